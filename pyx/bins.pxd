@@ -1,0 +1,126 @@
+# One bin of a region op, forward and backward, for the LANES channels that start at `tile`.
+# Taps hold offsets into the tile. Callers pass `interpolates` as a constant.
+
+from libc.math cimport INFINITY
+
+from boxes cimport Tap
+from vectors cimport (
+    choose, choose_lane, displaces, equal, ivec, lane, larger, load_reals, mask, multiply_add,
+    real, splat, splat_lane, store_reals, vec, within
+)
+
+
+cdef struct Bin:  # It has at least one row and one column.
+    const Tap* rows
+    const Tap* columns
+    Py_ssize_t row_count
+    Py_ssize_t column_count
+
+
+cdef inline vec weigh(vec low, vec high, const Tap* tap) noexcept nogil:
+    return multiply_add(high, splat(tap.high_weight), low * splat(tap.low_weight))
+
+
+cdef inline vec blend(vec low, vec high, const Tap* tap) noexcept nogil:
+    """Like `weigh`, but equal values pass through exactly, so that a flat area's samples tie."""
+    return choose(equal(low, high), low, weigh(low, high, tap))
+
+
+cdef inline vec sample(
+    const real* tile, const Tap* row, const Tap* column, bint interpolates
+) noexcept nogil:
+    cdef const real* top = tile + row.low
+    cdef const real* bottom = tile + row.high
+    if not interpolates:
+        return load_reals(top + column.low)
+    return blend(
+        blend(load_reals(top + column.low), load_reals(top + column.high), column),
+        blend(load_reals(bottom + column.low), load_reals(bottom + column.high), column),
+        row,
+    )
+
+
+cdef inline vec bin_maximum(const real* tile, Bin bin, bint interpolates) noexcept nogil:
+    cdef vec best = splat(-INFINITY)
+    cdef Py_ssize_t i, j
+    for i in range(bin.row_count):
+        for j in range(bin.column_count):
+            best = larger(best, sample(tile, &bin.rows[i], &bin.columns[j], interpolates))
+    return best
+
+
+cdef inline vec row_sum(const real* row, Bin bin, bint interpolates) noexcept nogil:
+    cdef vec total = splat(0)
+    cdef const Tap* column
+    for column in bin.columns[:bin.column_count]:
+        if interpolates:
+            total += weigh(load_reals(row + column.low), load_reals(row + column.high), column)
+        else:
+            total += load_reals(row + column.low)
+    return total
+
+
+cdef inline vec bin_sum(const real* tile, Bin bin, bint interpolates) noexcept nogil:
+    cdef vec total = splat(0)
+    cdef const Tap* row
+    for row in bin.rows[:bin.row_count]:
+        if interpolates:
+            total += weigh(
+                row_sum(tile + row.low, bin, True), row_sum(tile + row.high, bin, True), row
+            )
+        else:
+            total += row_sum(tile + row.low, bin, False)
+    return total
+
+
+cdef inline void add_weighted(real* pixel, vec gradient, real weight) noexcept nogil:
+    store_reals(pixel, multiply_add(gradient, splat(weight), load_reals(pixel)))
+
+
+cdef inline void add_to_sample(
+    real* d_tile, const Tap* row_tap, const Tap* column_tap, vec gradient, bint interpolates
+) noexcept nogil:
+    # Copies, because the compiler must assume that the stores change the taps.
+    cdef Tap row = row_tap[0], column = column_tap[0]
+    if not interpolates:
+        add_weighted(d_tile + row.low + column.low, gradient, 1)
+        return
+    cdef vec top = gradient * splat(row.low_weight), bottom = gradient * splat(row.high_weight)
+    add_weighted(d_tile + row.low + column.low, top, column.low_weight)
+    add_weighted(d_tile + row.high + column.low, bottom, column.low_weight)
+    add_weighted(d_tile + row.low + column.high, top, column.high_weight)
+    add_weighted(d_tile + row.high + column.high, bottom, column.high_weight)
+
+
+cdef inline void bin_sum_backward(
+    real* d_tile, Bin bin, vec gradient, bint interpolates
+) noexcept nogil:
+    cdef Py_ssize_t i, j
+    for i in range(bin.row_count):
+        for j in range(bin.column_count):
+            add_to_sample(d_tile, &bin.rows[i], &bin.columns[j], gradient, interpolates)
+
+
+cdef inline mask is_lane(ivec lanes, Py_ssize_t number) noexcept nogil:
+    return within(lanes - splat_lane(<lane>number), splat_lane(1))
+
+
+cdef inline void bin_maximum_backward(
+    const real* tile, real* d_tile, Bin bin, vec gradient, bint interpolates
+) noexcept nogil:
+    cdef vec best = splat(-INFINITY), value, share
+    cdef ivec best_row = splat_lane(0), best_column = splat_lane(0)
+    cdef mask wins
+    cdef Py_ssize_t i, j
+    for i in reversed(range(bin.row_count)):
+        for j in reversed(range(bin.column_count)):
+            value = sample(tile, &bin.rows[i], &bin.columns[j], interpolates)
+            wins = displaces(value, best)
+            best = choose(wins, value, best)
+            best_row = choose_lane(wins, splat_lane(<lane>i), best_row)
+            best_column = choose_lane(wins, splat_lane(<lane>j), best_column)
+    for i in range(bin.row_count):
+        value = choose(is_lane(best_row, i), gradient, splat(0))
+        for j in range(bin.column_count):
+            share = choose(is_lane(best_column, j), value, splat(0))
+            add_to_sample(d_tile, &bin.rows[i], &bin.columns[j], share, interpolates)

@@ -1,0 +1,301 @@
+# The inner loops of pooling. Each makes part of one line of the result, a line being a run along
+# the last spatial axis, from the source rows that the line's windows cover.
+#
+#   across_channels   a vector is LANES channels of one pixel: channels-last, any geometry
+#   along_row         a vector is LANES neighbouring windows: channels-first, narrow windows
+#   within_windows    a vector is LANES elements of one window: wide windows, and huge planes
+#   spread_along_row  a vector is LANES neighbouring elements: channels-first unpooling
+#
+# Callers pass `kind` and `stride` as constants.
+
+from libc.math cimport INFINITY
+from libc.stdint cimport int32_t, int64_t
+
+from vectors cimport (
+    LANES, any_lane, both, choose, choose_lane, displaces, either, equal, even_lanes, is_nan, ivec,
+    lane, lane_numbers, larger, largest_lane, load, load_indices, load_reals,
+    load_some, mask, multiply_add, permute, real, splat, splat_lane, store_indices_some,
+    store_some, stored, sum_of_lanes, to_real, to_stored, vec, within
+)
+from windows cimport Axis, Run
+
+
+cdef enum Kind:
+    MAXIMUM
+    INDEXED_MAXIMUM
+    SUM  # of a window's elements, over a divisor if there is one
+    SPREAD  # the sum of the windows that hold an element, each over its divisor if there is one
+
+
+cdef struct Row:
+    Py_ssize_t position  # of its first element, in the plane
+    real share  # for SPREAD
+
+
+cdef struct Line:
+    const stored* plane  # of the source
+    Py_ssize_t room_before  # elements of the source array before the plane
+    Py_ssize_t room_after  # and from its start on
+    Py_ssize_t channels  # that lie side by side; 1 for channels-first
+    const Row* rows
+    Py_ssize_t row_count
+
+    Axis axis
+    Py_ssize_t first  # the first column to make
+    Py_ssize_t length  # how many
+    const Run* runs  # each column's sources within a row
+    Py_ssize_t spacing  # between the sources of a run
+    const int32_t* firsts  # for spread_along_row: the runs again, as vectors can load them
+    const int32_t* counts
+
+    # For averages only, else NULL. SUM: each window's divisor on this axis. SPREAD: its inverse.
+    const real* factors
+    real divisor  # SUM: on the other axes
+
+    stored* target  # at column `first`
+    void* indices  # likewise
+    bint wide_indices
+
+
+cdef struct Tally:  # What a vector of windows has come to so far.
+    vec value
+    ivec position
+
+
+cdef inline Tally start_tally(Kind kind) noexcept nogil:
+    return Tally(splat(0 if kind == SUM or kind == SPREAD else -INFINITY), splat_lane(0))
+
+
+cdef inline Py_ssize_t nth(Py_ssize_t i, Py_ssize_t count, Kind kind) noexcept nogil:
+    """Indices are searched for backwards, as `displaces` asks."""
+    return count - 1 - i if kind == INDEXED_MAXIMUM else i
+
+
+cdef inline void record(Tally* tally, mask wins, vec value, ivec position) noexcept nogil:
+    tally.value = choose(wins, value, tally.value)
+    tally.position = choose_lane(wins, position, tally.position)
+
+
+cdef inline void finish(
+    const Line* line, Tally tally, Py_ssize_t offset, Py_ssize_t count, Kind kind
+) noexcept nogil:
+    store_some(line.target + offset, tally.value, count)
+    if kind == INDEXED_MAXIMUM:
+        store_indices_some(<int32_t*>line.indices + offset, tally.position, count)
+
+
+cdef inline Tally tally_channels(
+    const Line* line, Run run, Py_ssize_t channel, Py_ssize_t count, Kind kind
+) noexcept nogil:
+    cdef Tally tally = start_tally(kind)
+    cdef Py_ssize_t i, j, column, position
+    cdef const Row* row
+    cdef vec value, subtotal
+    for i in range(line.row_count):
+        row = &line.rows[nth(i, line.row_count, kind)]
+        subtotal = splat(0)
+        for j in range(run.count):
+            column = run.first + nth(j, run.count, kind) * line.spacing
+            position = row.position + column
+            value = load_some(line.plane + position * line.channels + channel, count)
+            if kind == MAXIMUM:
+                tally.value = larger(tally.value, value)
+            elif kind == INDEXED_MAXIMUM:
+                record(&tally, displaces(value, tally.value), value, splat_lane(<lane>position))
+            elif kind == SPREAD and line.factors != NULL:
+                subtotal = multiply_add(value, splat(line.factors[column]), subtotal)
+            else:
+                subtotal += value
+        if kind == SUM:
+            tally.value += subtotal
+        elif kind == SPREAD:
+            tally.value = multiply_add(subtotal, splat(row.share), tally.value)
+    return tally
+
+
+cdef inline void make_channels(
+    const Line* line, Py_ssize_t column, Py_ssize_t channel, Py_ssize_t count, Kind kind
+) noexcept nogil:
+    cdef Tally tally = tally_channels(line, line.runs[column], channel, count, kind)
+    if kind == SUM and line.factors != NULL:
+        tally.value /= splat(line.divisor * line.factors[line.first + column])
+    finish(line, tally, column * line.channels + channel, count, kind)
+
+
+cdef inline void across_channels(const Line* line, Kind kind) noexcept nogil:
+    cdef Py_ssize_t whole = line.channels - line.channels % LANES, column, channel
+    for column in range(line.length):
+        for channel from 0 <= channel < whole by LANES:
+            make_channels(line, column, channel, LANES, kind)
+        if whole < line.channels:
+            make_channels(line, column, whole, line.channels - whole, kind)
+
+
+cdef inline vec load_spaced(
+    const stored* row, Py_ssize_t first, Py_ssize_t spacing, Py_ssize_t size, Py_ssize_t count
+) noexcept nogil:
+    """Load `count` lanes one by one, with 0 for a column outside the row."""
+    cdef real[LANES] values
+    cdef Py_ssize_t i, column
+    for i in range(LANES):
+        column = first + i * spacing
+        values[i] = to_real(row[column]) if i < count and 0 <= column < size else 0
+    return load_reals(values)
+
+
+cdef inline Tally tally_windows(
+    const Line* line, Py_ssize_t start, Py_ssize_t count, Kind kind, int stride, bint at_edge
+) noexcept nogil:
+    """Tally `count` windows, the first of which starts at column `start`.
+
+    A stride of 1 or 2 loads whole vectors, which may run over the ends of the row; 0 is for any.
+    """
+    cdef ivec starts = splat_lane(<lane>start) + lane_numbers() * splat_lane(<lane>line.axis.stride)
+    cdef ivec columns
+    cdef Tally tally = start_tally(kind)
+    cdef Py_ssize_t i, j, offset, position
+    cdef const stored* source
+    cdef vec value, subtotal
+    cdef mask inside, wins
+    for i in range(line.row_count):
+        position = line.rows[nth(i, line.row_count, kind)].position
+        subtotal = splat(0)
+        for j in range(line.axis.kernel):
+            offset = nth(j, line.axis.kernel, kind) * line.axis.dilation
+            if stride == 0:
+                value = load_spaced(
+                    line.plane + position, start + offset, line.axis.stride, line.axis.size, count
+                )
+            else:
+                source = line.plane + (position + start + offset)
+                value = load(source) if stride == 1 else even_lanes(load(source), load(source + LANES))
+            columns = starts + splat_lane(<lane>offset)
+            inside = within(columns, splat_lane(<lane>line.axis.size))
+            if kind == INDEXED_MAXIMUM:
+                wins = displaces(value, tally.value)
+                wins = both(wins, inside) if at_edge else wins
+                record(&tally, wins, value, columns + splat_lane(<lane>position))
+            elif kind == MAXIMUM:
+                value = choose(inside, value, splat(-INFINITY)) if at_edge else value
+                tally.value = larger(tally.value, value)
+            else:
+                subtotal += choose(inside, value, splat(0)) if at_edge else value
+        if kind == SUM:
+            tally.value += subtotal
+    return tally
+
+
+cdef inline void along_row(const Line* line, Kind kind, int stride) noexcept nogil:
+    cdef Py_ssize_t reach = (line.axis.kernel - 1) * line.axis.dilation + LANES * line.axis.stride
+    cdef Py_ssize_t lowest = -line.room_before - line.rows[0].position
+    cdef Py_ssize_t highest = line.room_after - line.rows[line.row_count - 1].position
+    cdef Py_ssize_t column, start, count
+    cdef Tally tally
+    for column from 0 <= column < line.length by LANES:
+        start = (line.first + column) * line.axis.stride - line.axis.before
+        count = line.length - column
+        if stride and start >= 0 and start + reach <= line.axis.size:
+            tally = tally_windows(line, start, count, kind, stride, False)
+        elif stride and start >= lowest and start + reach <= highest:
+            tally = tally_windows(line, start, count, kind, stride, True)
+        else:
+            tally = tally_windows(line, start, count, kind, 0, True)
+        if kind == SUM and line.factors != NULL:
+            tally.value /= splat(line.divisor) * load_reals(line.factors + line.first + column)
+        finish(line, tally, column, count, kind)
+
+
+cdef inline vec load_part(
+    const stored* source, Py_ssize_t step, Py_ssize_t count, real padding
+) noexcept nogil:
+    cdef vec value = (
+        load_some(source, count) if step == 1
+        else load_spaced(source, 0, step, count * step, count)
+    )
+    if count >= LANES:
+        return value
+    return choose(within(lane_numbers(), splat_lane(<lane>count)), value, splat(padding))
+
+
+cdef inline real tally_window(
+    const Line* line, const stored* plane, Run run, Kind kind
+) noexcept nogil:
+    cdef vec total = start_tally(kind).value, value
+    cdef Py_ssize_t step = line.spacing * line.channels, i, j
+    cdef const stored* source
+    for i in range(line.row_count):
+        source = plane + (line.rows[i].position + run.first) * line.channels
+        for j from 0 <= j < run.count by LANES:
+            value = load_part(source + j * step, step, run.count - j, 0 if kind == SUM else -INFINITY)
+            total = total + value if kind == SUM else larger(total, value)
+    return sum_of_lanes(total) if kind == SUM else largest_lane(total)
+
+
+cdef inline Py_ssize_t find_first(
+    const Line* line, const stored* plane, Run run, real wanted
+) noexcept nogil:
+    """Return the position in the plane of a window's first element that is `wanted`, or NaN."""
+    cdef Py_ssize_t step = line.spacing * line.channels, i, j, k, position
+    cdef vec values
+    cdef real value
+    for i in range(line.row_count):
+        position = line.rows[i].position + run.first
+        for j from 0 <= j < run.count by LANES:
+            values = load_part(plane + position * line.channels + j * step, step, run.count - j, wanted)
+            if any_lane(either(equal(values, splat(wanted)), is_nan(values))):
+                for k in range(j, min(j + LANES, run.count)):
+                    value = to_real(plane[position * line.channels + k * step])
+                    if value == wanted or value != value:
+                        return position + k * line.spacing
+    return line.rows[0].position + run.first  # Only if another thread has changed the input.
+
+
+cdef inline void within_windows(const Line* line, Kind kind) noexcept nogil:
+    cdef Py_ssize_t column, channel, offset, position
+    cdef real value
+    for column in range(line.length):
+        for channel in range(line.channels):
+            offset = column * line.channels + channel
+            value = tally_window(line, line.plane + channel, line.runs[column], kind)
+            if kind == SUM and line.factors != NULL:
+                value /= line.divisor * line.factors[line.first + column]
+            # The lanes lose the order of equal values, which shows in an index or a zero's sign.
+            if kind == INDEXED_MAXIMUM or (kind == MAXIMUM and value == 0):
+                position = find_first(line, line.plane + channel, line.runs[column], value)
+                value = to_real(line.plane[position * line.channels + channel])
+                if kind == INDEXED_MAXIMUM and line.wide_indices:
+                    (<int64_t*>line.indices)[offset] = position
+                elif kind == INDEXED_MAXIMUM:
+                    (<int32_t*>line.indices)[offset] = <int32_t>position
+            line.target[offset] = to_stored(value)
+
+
+cdef inline void spread_along_row(const Line* line) noexcept nogil:
+    """The nth sources of LANES neighbours are within LANES of each other: one load has them all."""
+    cdef Py_ssize_t column, first, i, n
+    cdef ivec lanes, counts
+    cdef vec total, values
+    cdef mask present
+    for column from 0 <= column < line.length by LANES:
+        first = line.firsts[column]
+        lanes = load_indices(line.firsts + column) - splat_lane(<lane>first)
+        counts = load_indices(line.counts + column)
+        total = splat(0)
+        n = 0
+        present = within(splat_lane(0), counts)
+        while any_lane(present):
+            values = splat(0)
+            for i in range(line.row_count):
+                values = multiply_add(
+                    load_some(
+                        line.plane + line.rows[i].position + first + n, line.axis.count - first - n
+                    ),
+                    splat(line.rows[i].share),
+                    values,
+                )
+            if line.factors != NULL:
+                values *= load_reals(line.factors + first + n)
+            total += choose(present, permute(values, lanes), splat(0))
+            n += 1
+            present = within(splat_lane(<lane>n), counts)
+        store_some(line.target + column, total, line.length - column)

@@ -1,0 +1,327 @@
+"""Pooling and unpooling.
+
+Every op here is a gather: an element of the result is made in one go from the source elements that
+it depends on. Pooling reads each window, and its adjoint reads the windows that hold an element.
+This file finds the source rows for each line of the result, over any number of axes, and hands them
+to one of the loops in lines.pxd.
+"""
+
+cimport numpy as cnp
+from libc.stdint cimport INT32_MAX, int32_t, int64_t
+
+from lines cimport (
+    INDEXED_MAXIMUM, MAXIMUM, SPREAD, SUM, Kind, Line, Row, across_channels, along_row,
+    spread_along_row, within_windows
+)
+from tasks cimport allocate, data_of, elements_of, run_tasks
+from vectors cimport LANES, ceil_divide, real, stored
+from windows cimport Axis, Run, extent, holder_spacing, holders, taps_between
+
+cnp.import_array()
+
+include "indexed.pxi"
+
+cdef enum:
+    MOST_AXES = 64  # NumPy's limit
+    SEGMENT = 1024  # Columns to a line at most, which bounds a task's tables.
+
+
+cdef enum Loop:
+    ACROSS_CHANNELS
+    ALONG_ROW
+    WITHIN_WINDOWS
+
+
+cdef struct Job:
+    Kind kind
+    Loop loop
+    const stored* source
+    stored* target
+    char* indices
+    Py_ssize_t index_size
+    Py_ssize_t planes  # each with `channels` side by side
+    Py_ssize_t channels
+    Py_ssize_t source_size  # pixels in a plane
+    Py_ssize_t lines  # in a plane of the target
+    int rank
+    Axis[MOST_AXES] axes
+    real* factors[MOST_AXES]  # as in Line
+
+
+cdef struct Tables:  # A task's scratch. The rows follow it.
+    Run[SEGMENT] runs
+    int32_t[SEGMENT] firsts
+    int32_t[SEGMENT] counts
+
+
+# Which of an axis's two lengths is the source's depends on the direction.
+
+
+cdef inline Py_ssize_t source_length(const Job* job, int axis) noexcept nogil:
+    return job.axes[axis].count if job.kind == SPREAD else job.axes[axis].size
+
+
+cdef inline Py_ssize_t target_length(const Job* job, int axis) noexcept nogil:
+    return job.axes[axis].size if job.kind == SPREAD else job.axes[axis].count
+
+
+cdef inline Run sources(const Job* job, int axis, Py_ssize_t place) noexcept nogil:
+    if job.kind == SPREAD:
+        return holders(&job.axes[axis], place)
+    return taps_between(&job.axes[axis], place, 0, job.axes[axis].size)
+
+
+cdef inline Py_ssize_t source_spacing(const Job* job, int axis) noexcept nogil:
+    if job.kind == SPREAD and job.axes[axis].dilation > 1:
+        return holder_spacing(&job.axes[axis])
+    return job.axes[axis].dilation
+
+
+# Tasks
+
+
+cdef inline void list_rows(
+    const Job* job, const Py_ssize_t* places, Row* rows, Line* line
+) noexcept nogil:
+    """List, in row-major order, the source rows of the line at `places` on the leading axes."""
+    cdef Py_ssize_t count = 1, i, j, place, spacing
+    cdef const real* factors
+    cdef int axis
+    cdef Run run
+    cdef Row parent
+    rows[0] = Row(0, 1)
+    line.divisor = 1
+    for axis in range(job.rank - 1):
+        run, spacing = sources(job, axis, places[axis]), source_spacing(job, axis)
+        factors = job.factors[axis]
+        if factors != NULL and job.kind == SUM:
+            line.divisor *= factors[places[axis]]
+        for i in reversed(range(count)):
+            parent = rows[i]
+            for j in range(run.count):
+                place = run.first + j * spacing
+                rows[i * run.count + j] = Row(
+                    (parent.position + place) * source_length(job, axis + 1),
+                    parent.share * factors[place] if factors != NULL and job.kind == SPREAD else 1,
+                )
+        count *= run.count
+    line.row_count = count
+
+
+cdef inline void pool_line(const Job* job, const Line* line, Kind kind) noexcept nogil:
+    if job.loop == ACROSS_CHANNELS:
+        across_channels(line, kind)
+    elif job.loop == WITHIN_WINDOWS:
+        within_windows(line, kind)
+    elif line.axis.stride == 2:
+        along_row(line, kind, 2)
+    elif line.axis.stride == 1:
+        along_row(line, kind, 1)
+    else:
+        along_row(line, kind, 0)
+
+
+cdef inline void make_line(const Job* job, const Line* line) noexcept nogil:
+    if job.kind == MAXIMUM:
+        pool_line(job, line, MAXIMUM)
+    elif job.kind == INDEXED_MAXIMUM:
+        pool_line(job, line, INDEXED_MAXIMUM)
+    elif job.kind == SUM:
+        pool_line(job, line, SUM)
+    elif job.loop == ALONG_ROW:
+        spread_along_row(line)
+    else:
+        across_channels(line, SPREAD)
+
+
+cdef inline Line start_segment(const Job* job, Py_ssize_t segment, Tables* tables) noexcept nogil:
+    """Set up what all the lines over one range of columns have in common."""
+    cdef int last = job.rank - 1
+    cdef Py_ssize_t column
+    cdef Line line
+    line.channels, line.wide_indices = job.channels, job.index_size == 8
+    line.axis, line.factors = job.axes[last], job.factors[last]
+    line.spacing = source_spacing(job, last)
+    line.first = segment * SEGMENT
+    line.length = min(target_length(job, last) - line.first, SEGMENT)
+    line.rows = <Row*>(tables + 1)
+    line.runs, line.firsts, line.counts = tables.runs, tables.firsts, tables.counts
+    for column in range(line.length):
+        tables.runs[column] = sources(job, last, line.first + column)
+        tables.firsts[column] = <int32_t>tables.runs[column].first
+        tables.counts[column] = <int32_t>tables.runs[column].count
+    for column in range(line.length, ceil_divide(line.length, LANES) * LANES):
+        tables.firsts[column] = tables.counts[column] = 0
+    return line
+
+
+cdef void make_segment(
+    const Job* job, Py_ssize_t segment, Py_ssize_t first, Py_ssize_t last, Tables* tables
+) noexcept nogil:
+    """Make one range of columns of the lines from `first` to `last`, counted over all planes."""
+    cdef Line line = start_segment(job, segment, tables)
+    cdef Py_ssize_t plane_length = job.source_size * job.channels
+    cdef Py_ssize_t width = target_length(job, job.rank - 1), plane = first, number, offset
+    cdef Py_ssize_t[MOST_AXES] places
+    cdef int axis
+    for axis in reversed(range(job.rank - 1)):
+        places[axis] = plane % target_length(job, axis)
+        plane //= target_length(job, axis)
+    for number in range(first, last):
+        offset = (number * width + line.first) * job.channels
+        line.room_before = plane * plane_length
+        line.room_after = (job.planes - plane) * plane_length
+        line.plane = job.source + line.room_before
+        line.target = job.target + offset
+        line.indices = job.indices + offset * job.index_size if job.indices != NULL else NULL
+        list_rows(job, places, <Row*>(tables + 1), &line)
+        make_line(job, &line)
+        for axis in reversed(range(job.rank - 1)):
+            places[axis] += 1
+            if places[axis] < target_length(job, axis):
+                break
+            places[axis] = 0
+        else:
+            plane += 1
+
+
+cdef void window_task(
+    const void* shared, Py_ssize_t first, Py_ssize_t last, char* scratch
+) noexcept nogil:
+    """An item is one segment of one line. All lines' first segments come first."""
+    cdef const Job* job = <const Job*>shared
+    cdef Py_ssize_t lines = job.planes * job.lines, segment
+    for segment in range(first // lines, ceil_divide(last, lines)):
+        make_segment(
+            job, segment, max(first - segment * lines, 0), min(last - segment * lines, lines),
+            <Tables*>scratch,
+        )
+
+
+# Before the tasks
+
+
+cdef inline Py_ssize_t plane_count(cnp.ndarray array, bint channels_last) noexcept:
+    return array.shape[0] * (1 if channels_last else array.shape[1])
+
+
+cdef void merge_whole_axes(Job* job) noexcept:
+    """Fold a last axis that one window covers whole into the one before: global pooling is 1-D."""
+    cdef Axis* outer
+    cdef Axis* inner
+    while job.rank > 1:
+        outer, inner = &job.axes[job.rank - 2], &job.axes[job.rank - 1]
+        if (
+            inner.count != 1 or inner.kernel != inner.size or inner.before or inner.dilation > 1
+            or outer.dilation > 1
+            or <double>(outer.kernel + outer.stride + outer.before + outer.after) * inner.size > 1e14
+        ):
+            return
+        outer.size *= inner.size
+        outer.kernel *= inner.size
+        outer.stride *= inner.size
+        outer.before *= inner.size
+        outer.after *= inner.size
+        job.rank -= 1
+
+
+cdef Loop choose_loop(const Job* job) noexcept:
+    cdef const Axis* axis = &job.axes[job.rank - 1]
+    # Lanes hold positions, also those of padding and of the windows past the last.
+    cdef bint fits_lanes = (
+        <double>job.source_size + axis.size + axis.before + axis.after + extent(axis)
+        + <double>LANES * axis.stride < INT32_MAX
+    )
+    if job.index_size == 8:
+        return WITHIN_WINDOWS
+    if job.channels > 1:
+        return ACROSS_CHANNELS
+    if job.kind == SPREAD:
+        return ALONG_ROW if fits_lanes and axis.dilation == 1 else ACROSS_CHANNELS
+    # Along a row, a stride above 2 loads lane by lane, and so does best with few taps.
+    cdef Py_ssize_t widest = 4 * min(axis.count, LANES) if axis.stride <= 2 else 4
+    return ALONG_ROW if fits_lanes and axis.kernel <= widest else WITHIN_WINDOWS
+
+
+cdef object tabulate_factors(Job* job, bint count_include_pad):
+    """Fill in an average's divisors. Returns the memory that holds them."""
+    cdef double total = 0
+    cdef int number
+    for number in range(job.rank):
+        total += job.axes[number].count + LANES
+    cdef cnp.ndarray memory = allocate(total * sizeof(real))
+    cdef real* factors = <real*>cnp.PyArray_DATA(memory)
+    cdef const Axis* axis
+    cdef Py_ssize_t window, low, high, taps
+    for number in range(job.rank):
+        axis = &job.axes[number]
+        low = -axis.before if count_include_pad else 0
+        high = axis.size + axis.after if count_include_pad else axis.size
+        # A vector can be loaded from the last window on.
+        for window in range(axis.count + LANES):
+            taps = taps_between(axis, window, low, high).count if window < axis.count else 1
+            factors[window] = <real>(1.0 / taps if job.kind == SPREAD else taps)
+        job.factors[number] = factors
+        factors += axis.count + LANES
+    return memory
+
+
+cdef int run_windows(
+    Kind kind, cnp.ndarray source, cnp.ndarray target, cnp.ndarray indices, tuple window,
+    count_include_pad, bint channels_last, int threads,
+) except -1:
+    cdef cnp.ndarray elements = target if kind == SPREAD else source
+    cdef cnp.ndarray windows = source if kind == SPREAD else target
+    cdef int axis, first_spatial = 1 if channels_last else 2
+    cdef double most_rows = 1
+    cdef Job job
+    job.kind, job.rank = kind, max(source.ndim - 2, 1)
+    job.source, job.target = elements_of(source), elements_of(target)
+    job.index_size = 0 if indices is None else cnp.PyArray_ITEMSIZE(indices)
+    job.indices = NULL if indices is None else <char*>data_of(indices, job.index_size)
+    job.planes = plane_count(source, channels_last)
+    job.channels = source.shape[source.ndim - 1] if channels_last else 1
+    kernel, stride, padding, dilation = window
+    for axis in range(job.rank):
+        job.axes[axis] = Axis(
+            elements.shape[first_spatial + axis], windows.shape[first_spatial + axis],
+            kernel[axis], stride[axis], padding[axis][0], padding[axis][1],
+            1 if dilation is None else dilation[axis],
+        )
+        job.factors[axis] = NULL
+    merge_whole_axes(&job)
+
+    job.source_size, job.lines = source_length(&job, job.rank - 1), 1
+    for axis in range(job.rank - 1):
+        job.source_size *= source_length(&job, axis)
+        job.lines *= target_length(&job, axis)
+        most_rows *= min(job.axes[axis].kernel, source_length(&job, axis))
+    job.loop = choose_loop(&job)
+    memory = None if count_include_pad is None else tabulate_factors(&job, count_include_pad)
+    run_tasks(
+        window_task, &job,
+        job.planes * job.lines * ceil_divide(target_length(&job, job.rank - 1), SEGMENT),
+        threads, sizeof(Tables) + most_rows * sizeof(Row),
+    )
+    del memory
+    return 0
+
+
+# The entry points. No array is empty. `window` is (kernel_size, stride, padding, dilation or None).
+# `count_include_pad` is None for plain sums, and otherwise asks for an average.
+
+
+def maximum(x, y, indices, tuple window, bint channels_last, int threads):
+    """Fill `y`, and `indices` unless it is None, from the largest element of each window."""
+    cdef Kind kind = MAXIMUM if indices is None else INDEXED_MAXIMUM
+    run_windows(kind, x, y, indices, window, None, channels_last, threads)
+
+
+def total(x, y, count_include_pad, tuple window, bint channels_last, int threads):
+    """Fill `y` with the sum or the average of each window of `x`."""
+    run_windows(SUM, x, y, None, window, count_include_pad, channels_last, threads)
+
+
+def spread(y, x, count_include_pad, tuple window, bint channels_last, int threads):
+    """Fill `x` with the adjoint of `total`, applied to `y`."""
+    run_windows(SPREAD, y, x, None, window, count_include_pad, channels_last, threads)

@@ -1,0 +1,442 @@
+"""Region ops.
+
+A task takes a block of channels and walks down the map with the boxes sorted by their top row. It
+packs each row, as the first box reaches it, into a ring just tall enough for the tallest box, with
+a pixel's channels side by side. So one vector serves LANES channels, the ring stays in cache, and
+only the columns that some box needs are ever read. The backward pass adds into a second ring, and
+writes each row out once the boxes have passed it: every element has one owner and one order.
+"""
+
+cimport numpy as cnp
+from libc.math cimport fabs
+from libc.stdint cimport int64_t
+from libc.stdlib cimport qsort
+from libc.string cimport memset
+
+from bins cimport Bin, bin_maximum, bin_maximum_backward, bin_sum, bin_sum_backward
+from boxes cimport Grid, Side, Tap, Taps, most_taps, side_of, trace
+from tasks cimport allocate, data_of, elements_of, run_tasks
+from tiles cimport Steps, clear, pack, steps_of, unpack
+from vectors cimport (
+    LANES, ceil_divide, load_reals, real, splat, store_reals, stored, vec, whole_vectors
+)
+
+cnp.import_array()
+
+cdef enum:
+    # Channels to a block. Planes are read as that many streams, which the prefetcher can follow.
+    PLANAR_BLOCK = 16
+    # Channels-last memory is read in pieces of a block, which should be several cache lines.
+    INTERLEAVED_BLOCK = 64
+    # Bins whose results wait in scratch to be transposed together; 14 x 14 fit.
+    BIN_BATCH = 256
+    SPARE_BYTES = 64 << 20  # Scratch that a call may use, however small its arrays.
+
+
+cdef struct Span:  # [start, stop)
+    Py_ssize_t start
+    Py_ssize_t stop
+
+
+cdef struct Box:
+    Py_ssize_t number  # its row in `boxes`
+    Py_ssize_t image
+    Span reach  # the rows that it reads
+    Side[2] sides
+
+
+cdef struct Job:
+    const stored* x  # NULL where it is not read
+    stored* dx  # NULL in the forward pass
+    stored* y  # written in the forward pass; the backward pass reads dy here
+    Steps map_steps
+    Steps y_steps
+    Py_ssize_t images
+    Py_ssize_t channels
+    Grid[2] grids
+    bint maximum
+    real fill
+
+    Box* boxes  # by image, then by top row
+    Py_ssize_t box_count
+    Py_ssize_t* first_box  # of each image, and then box_count
+    Span* needed  # for each row of each image, the columns that any box reads
+
+    Py_ssize_t block  # channels to a task
+    Py_ssize_t pitch  # reals from one pixel of the ring to the next
+    Py_ssize_t row_length  # reals from one row of the ring to the next
+    Py_ssize_t ring_rows
+
+
+cdef struct Walk:  # A task's progress down one image, for one block of channels.
+    Py_ssize_t image
+    Py_ssize_t first_channel
+    Py_ssize_t channels
+    Py_ssize_t opened  # The ring has been given the rows before this one.
+    Py_ssize_t closed  # dx has been given the rows before this one.
+    real* ring
+    real* d_ring
+    real* batch  # BIN_BATCH pixels of y
+    Taps[2] taps
+
+
+# Scratch
+
+
+cdef double taps_size(const Grid* grid) noexcept nogil:
+    return most_taps(grid) * sizeof(Tap) + (grid.bins + 1.0) * sizeof(Py_ssize_t)
+
+
+cdef char* place_taps(const Job* job, Taps* taps, char* scratch) noexcept nogil:
+    cdef int axis
+    for axis in range(2):
+        taps[axis].starts = <Py_ssize_t*>scratch
+        taps[axis].taps = <Tap*>(taps[axis].starts + job.grids[axis].bins + 1)
+        scratch += <size_t>taps_size(&job.grids[axis])
+    return scratch
+
+
+cdef double walk_size(const Job* job) noexcept nogil:
+    cdef int rings = (job.x != NULL) + (job.dx != NULL)
+    cdef double reals = <double>rings * job.ring_rows * job.row_length + BIN_BATCH * job.block
+    return reals * sizeof(real) + taps_size(&job.grids[0]) + taps_size(&job.grids[1]) + 8
+
+
+cdef Walk start_walk(
+    const Job* job, Py_ssize_t image, Py_ssize_t block, char* scratch
+) noexcept nogil:
+    cdef Walk walk
+    cdef Py_ssize_t ring_length = job.ring_rows * job.row_length
+    walk.image = image
+    walk.first_channel = block * job.block
+    walk.channels = min(job.block, job.channels - walk.first_channel)
+    walk.opened = walk.closed = 0
+    walk.batch = <real*>scratch
+    walk.ring = walk.batch + BIN_BATCH * job.block
+    walk.d_ring = walk.ring + (ring_length if job.x != NULL else 0)
+    place_taps(job, walk.taps, <char*>(walk.d_ring + (ring_length if job.dx != NULL else 0)))
+    return walk
+
+
+# Rows in and out of the ring
+
+
+cdef inline Py_ssize_t in_map(
+    const Job* job, const Walk* walk, Py_ssize_t row, Py_ssize_t column
+) noexcept nogil:
+    cdef Py_ssize_t height = job.grids[0].size, width = job.grids[1].size
+    return (
+        walk.image * job.channels * height * width
+        + walk.first_channel * job.map_steps.channel
+        + (row * width + column) * job.map_steps.pixel
+    )
+
+
+cdef inline Py_ssize_t in_ring(const Job* job, Py_ssize_t row, Py_ssize_t column) noexcept nogil:
+    return row % job.ring_rows * job.row_length + column * job.pitch
+
+
+cdef void pack_run(
+    const stored* source, Steps steps, Py_ssize_t channels, Py_ssize_t pixels,
+    real* tile, Py_ssize_t pitch,
+) noexcept nogil:
+    pack(source, steps, channels, pixels, tile, pitch)
+
+
+cdef void unpack_run(
+    const real* tile, Py_ssize_t pitch, Py_ssize_t channels, Py_ssize_t pixels,
+    stored* target, Steps steps,
+) noexcept nogil:
+    unpack(tile, pitch, channels, pixels, target, steps)
+
+
+cdef void open_rows(const Job* job, Walk* walk, Span rows) noexcept nogil:
+    """Bring into the rings those of `rows` that are not there yet."""
+    cdef Py_ssize_t row, count, offset
+    cdef Span columns
+    for row in range(max(walk.opened, rows.start), rows.stop):
+        columns = job.needed[walk.image * job.grids[0].size + row]
+        count = columns.stop - columns.start
+        offset = in_ring(job, row, columns.start)
+        if job.x != NULL:
+            pack_run(
+                job.x + in_map(job, walk, row, columns.start), job.map_steps, walk.channels, count,
+                walk.ring + offset, job.pitch,
+            )
+        if job.dx != NULL:
+            memset(walk.d_ring + offset, 0, (count * job.pitch + LANES) * sizeof(real))
+        walk.opened = row + 1
+
+
+cdef void close_rows(const Job* job, Walk* walk, Py_ssize_t stop) noexcept nogil:
+    """Write the rows before `stop` to dx: from the ring where a box reached, and zeros elsewhere."""
+    cdef Py_ssize_t row
+    cdef Span columns
+    for row in range(walk.closed, stop):
+        columns = job.needed[walk.image * job.grids[0].size + row]
+        clear(job.dx + in_map(job, walk, row, 0), job.map_steps, walk.channels, columns.start)
+        unpack_run(
+            walk.d_ring + in_ring(job, row, columns.start), job.pitch, walk.channels,
+            columns.stop - columns.start, job.dx + in_map(job, walk, row, columns.start),
+            job.map_steps,
+        )
+        clear(
+            job.dx + in_map(job, walk, row, columns.stop), job.map_steps, walk.channels,
+            job.grids[1].size - columns.stop,
+        )
+        walk.closed = row + 1
+
+
+# One box
+
+
+cdef void aim_taps(const Job* job, Walk* walk, const Box* box) noexcept nogil:
+    """Trace a box, with offsets into the ring in place of rows and columns."""
+    cdef Py_ssize_t lap = box.reach.start - box.reach.start % job.ring_rows
+    cdef Py_ssize_t next_lap = lap + job.ring_rows
+    cdef Py_ssize_t rows = trace(&job.grids[0], &box.sides[0], &walk.taps[0])
+    cdef Py_ssize_t columns = trace(&job.grids[1], &box.sides[1], &walk.taps[1])
+    cdef Tap* tap
+    for tap in walk.taps[0].taps[:rows]:
+        tap.low = (tap.low - (lap if tap.low < next_lap else next_lap)) * job.row_length
+        tap.high = (tap.high - (lap if tap.high < next_lap else next_lap)) * job.row_length
+    for tap in walk.taps[1].taps[:columns]:
+        tap.low *= job.pitch
+        tap.high *= job.pitch
+
+
+cdef inline void visit_bin(
+    const Job* job, const Walk* walk, Bin bin, Py_ssize_t channel, real* slot, real cells,
+    bint interpolates, bint maximum, bint backward,
+) noexcept nogil:
+    """Put a bin's result in `slot`, or take its gradient from there."""
+    cdef vec divisor = splat(cells if interpolates else <real>(bin.row_count * bin.column_count))
+    if backward and maximum:
+        bin_maximum_backward(
+            walk.ring + channel, walk.d_ring + channel, bin, load_reals(slot), interpolates
+        )
+    elif backward:
+        bin_sum_backward(walk.d_ring + channel, bin, load_reals(slot) / divisor, interpolates)
+    elif maximum:
+        store_reals(slot, bin_maximum(walk.ring + channel, bin, interpolates))
+    else:
+        store_reals(slot, bin_sum(walk.ring + channel, bin, interpolates) / divisor)
+
+
+cdef inline void visit_batch(
+    const Job* job, const Walk* walk, const Box* box, Span bins,
+    bint interpolates, bint maximum, bint backward,
+) noexcept nogil:
+    """Visit some of a box's bins. The last three arguments are constants at each call."""
+    cdef Taps rows = walk.taps[0], columns = walk.taps[1]
+    cdef Py_ssize_t across = job.grids[1].bins, block = job.block, channel, i, j
+    cdef real cells = <real>box.sides[0].cells * <real>box.sides[1].cells
+    cdef real* slot
+    cdef Bin bin
+    for channel from 0 <= channel < walk.channels by LANES:
+        slot = walk.batch + channel
+        for i in range(bins.start // across, ceil_divide(bins.stop, across)):
+            bin.rows = rows.taps + rows.starts[i]
+            bin.row_count = rows.starts[i + 1] - rows.starts[i]
+            for j in range(max(bins.start - i * across, 0), min(bins.stop - i * across, across)):
+                bin.columns = columns.taps + columns.starts[j]
+                bin.column_count = columns.starts[j + 1] - columns.starts[j]
+                if interpolates and bin.row_count == 2 and bin.column_count == 2:
+                    # Nearly every detector samples 2 x 2, so that gets an unrolled copy.
+                    visit_bin(
+                        job, walk, Bin(bin.rows, bin.columns, 2, 2), channel, slot, cells,
+                        True, maximum, backward,
+                    )
+                elif bin.row_count and bin.column_count:
+                    visit_bin(job, walk, bin, channel, slot, cells, interpolates, maximum, backward)
+                elif not backward:
+                    store_reals(slot, splat(job.fill))
+                slot += block
+
+
+cdef inline void visit_bins(
+    const Job* job, const Walk* walk, const Box* box, Span bins, bint backward
+) noexcept nogil:
+    if job.grids[0].interpolates and job.maximum:
+        visit_batch(job, walk, box, bins, True, True, backward)
+    elif job.grids[0].interpolates:
+        visit_batch(job, walk, box, bins, True, False, backward)
+    elif job.maximum:
+        visit_batch(job, walk, box, bins, False, True, backward)
+    else:
+        visit_batch(job, walk, box, bins, False, False, backward)
+
+
+cdef void visit_box(const Job* job, Walk* walk, const Box* box) noexcept nogil:
+    cdef Py_ssize_t total = job.grids[0].bins * job.grids[1].bins, first, count
+    cdef stored* y = (
+        job.y + box.number * job.channels * total + walk.first_channel * job.y_steps.channel
+    )
+    open_rows(job, walk, box.reach)
+    aim_taps(job, walk, box)
+    for first from 0 <= first < total by BIN_BATCH:
+        count = min(total - first, BIN_BATCH)
+        if job.dx == NULL:
+            visit_bins(job, walk, box, Span(first, first + count), False)
+            unpack_run(
+                walk.batch, job.block, walk.channels, count, y + first * job.y_steps.pixel,
+                job.y_steps,
+            )
+        else:
+            pack_run(
+                y + first * job.y_steps.pixel, job.y_steps, walk.channels, count, walk.batch,
+                job.block,
+            )
+            visit_bins(job, walk, box, Span(first, first + count), True)
+
+
+# Tasks
+
+
+cdef void forward_task(
+    const void* shared, Py_ssize_t first, Py_ssize_t last, char* scratch
+) noexcept nogil:
+    """An item is one box, for one block of channels."""
+    cdef const Job* job = <const Job*>shared
+    cdef const Box* box
+    cdef Walk walk
+    cdef Py_ssize_t item, position
+    for item in range(first, last):
+        position = item % job.box_count
+        box = &job.boxes[position]
+        if item == first or position == job.first_box[box.image]:
+            walk = start_walk(job, box.image, item // job.box_count, scratch)
+        visit_box(job, &walk, box)
+
+
+cdef void backward_task(
+    const void* shared, Py_ssize_t first, Py_ssize_t last, char* scratch
+) noexcept nogil:
+    """An item is one image, for one block of channels."""
+    cdef const Job* job = <const Job*>shared
+    cdef Py_ssize_t blocks = ceil_divide(job.channels, job.block), item, position
+    cdef Walk walk
+    for item in range(first, last):
+        walk = start_walk(job, item // blocks, item % blocks, scratch)
+        for position in range(job.first_box[walk.image], job.first_box[walk.image + 1]):
+            close_rows(job, &walk, job.boxes[position].reach.start)
+            visit_box(job, &walk, &job.boxes[position])
+        close_rows(job, &walk, job.grids[0].size)
+
+
+# Before the tasks
+
+
+cdef inline void widen(Span* span, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
+    cdef bint empty = span.start == span.stop
+    span.start = start if empty else min(span.start, start)
+    span.stop = max(span.stop, stop)
+
+
+cdef void survey_box(Job* job, Box* box, Taps* taps) noexcept nogil:
+    """Find the rows that a box reads, and mark its columns as needed in each."""
+    cdef Py_ssize_t row_count = trace(&job.grids[0], &box.sides[0], &taps[0])
+    cdef Py_ssize_t column_count = trace(&job.grids[1], &box.sides[1], &taps[1])
+    cdef Span* needed = job.needed + box.image * job.grids[0].size
+    cdef Span columns = Span(0, 0)
+    cdef Tap* tap
+    box.reach = Span(0, 0)
+    for tap in taps[1].taps[:column_count]:
+        widen(&columns, tap.low, tap.high + 1)
+    for tap in taps[0].taps[:row_count if column_count else 0]:
+        widen(&box.reach, tap.low, tap.high + 1)
+        widen(&needed[tap.low], columns.start, columns.stop)
+        widen(&needed[tap.high], columns.start, columns.stop)
+    job.ring_rows = max(job.ring_rows, box.reach.stop - box.reach.start)
+
+
+cdef int walking_order(const void* first, const void* second) noexcept nogil:
+    cdef const Box* a = <const Box*>first
+    cdef const Box* b = <const Box*>second
+    cdef Py_ssize_t difference = (
+        a.image - b.image or a.reach.start - b.reach.start or a.number - b.number
+    )
+    return (difference > 0) - (difference < 0)
+
+
+cdef object survey(Job* job, cnp.ndarray corners, cnp.ndarray batch_indices):
+    """Fill in the job's boxes, in walking order. Returns the memory that holds them."""
+    cdef const double* ends = <const double*>data_of(corners, sizeof(double))
+    cdef const int64_t* images = <const int64_t*>data_of(batch_indices, sizeof(int64_t))
+    cdef Py_ssize_t rows = job.images * job.grids[0].size, number, axis
+    cdef cnp.ndarray memory = allocate(
+        <double>job.box_count * sizeof(Box) + (job.images + 1.0) * sizeof(Py_ssize_t)
+        + <double>rows * sizeof(Span) + taps_size(&job.grids[0]) + taps_size(&job.grids[1])
+    )
+    cdef Taps[2] taps
+    cdef Box* box
+    job.boxes = <Box*>place_taps(job, taps, <char*>cnp.PyArray_DATA(memory))
+    job.first_box = <Py_ssize_t*>(job.boxes + job.box_count)
+    job.needed = <Span*>(job.first_box + job.images + 1)
+    memset(job.first_box, 0, (job.images + 1) * sizeof(Py_ssize_t) + rows * sizeof(Span))
+    job.ring_rows = 1
+    for number in range(job.box_count):
+        box = &job.boxes[number]
+        box.number, box.image = number, images[number]
+        # The op has checked both, but another thread can have changed them since.
+        for axis in range(4):
+            if not (fabs(ends[4 * number + axis]) <= 1 << 24 and 0 <= box.image < job.images):
+                raise ValueError(f"box {number} was changed during the call")
+        for axis in range(2):
+            box.sides[axis] = side_of(
+                &job.grids[axis], ends[4 * number + axis], ends[4 * number + axis + 2]
+            )
+        survey_box(job, box, taps)
+        job.first_box[box.image + 1] += 1
+    for number in range(job.images):
+        job.first_box[number + 1] += job.first_box[number]
+    qsort(job.boxes, job.box_count, sizeof(Box), walking_order)
+    return memory
+
+
+def run(
+    cnp.ndarray x,  # in: the map; None for the backward pass of an average
+    cnp.ndarray y,  # out: the result; in the backward pass, in: its gradient
+    cnp.ndarray dx,  # out: the map's gradient; None for the forward pass
+    cnp.ndarray corners,  # in: (K, 4) float64, scaled, as top, left, bottom, right; not shared
+    cnp.ndarray batch_indices,  # in: (K,) int64
+    tuple ratios,  # align's samples per bin on each axis, 0 for adaptive; None for pool
+    bint adjusted,  # align's `aligned`, or pool's `inclusive`
+    fill,  # for a maximum; None for an average
+    bint channels_last,
+    int threads,
+):
+    """Run any of the region ops, forward or backward. `y` and the result must not be empty."""
+    cdef cnp.ndarray whole = x if dx is None else dx
+    cdef int axis, first_spatial = 1 if channels_last else 2
+    cdef Job job
+    job.x = NULL if x is None else elements_of(x)
+    job.dx = NULL if dx is None else elements_of(dx)
+    job.y = elements_of(y)
+    job.images, job.channels = whole.shape[0], whole.shape[3 if channels_last else 1]
+    job.box_count = y.shape[0]
+    job.maximum, job.fill = fill is not None, 0 if fill is None else fill
+    for axis in range(2):
+        job.grids[axis] = Grid(
+            whole.shape[first_spatial + axis], y.shape[first_spatial + axis],
+            0 if ratios is None else ratios[axis], ratios is not None, adjusted,
+        )
+    job.map_steps = steps_of(job.channels, job.grids[0].size * job.grids[1].size, channels_last)
+    job.y_steps = steps_of(job.channels, job.grids[0].bins * job.grids[1].bins, channels_last)
+    job.block = min(
+        whole_vectors(job.channels), INTERLEAVED_BLOCK if channels_last else PLANAR_BLOCK
+    )
+    # Few channels are packed tight, so that the ring is never much larger than the map. A vector
+    # then reaches into the next pixels, whose lanes are ignored, or have zero added to them.
+    job.pitch = job.channels if job.channels < LANES else job.block
+    job.row_length = whole_vectors(job.grids[1].size * job.pitch + LANES)
+
+    memory = survey(&job, corners, batch_indices)
+    cdef double scratch = walk_size(&job)
+    threads = <int>max(min(threads, max(whole.nbytes + y.nbytes, SPARE_BYTES) / scratch), 1)
+    cdef Py_ssize_t blocks = ceil_divide(job.channels, job.block)
+    if dx is None:
+        run_tasks(forward_task, &job, blocks * job.box_count, threads, scratch)
+    else:
+        run_tasks(backward_task, &job, blocks * job.images, threads, scratch)
+    del memory

@@ -1,0 +1,121 @@
+# Copies between arrays of either layout and tiles: scratch in which a pixel's channels lie side by
+# side as reals, so that one vector holds LANES channels.
+
+from vectors cimport (
+    LANES, load_reals, load_some, real, splat, store_reals, store_some, stored,
+    transpose, vec
+)
+
+
+cdef struct Steps:  # In elements. One of the two is 1.
+    Py_ssize_t channel
+    Py_ssize_t pixel
+
+
+cdef inline Steps steps_of(
+    Py_ssize_t channels, Py_ssize_t pixels, bint channels_last
+) noexcept nogil:
+    return Steps(1, channels) if channels_last else Steps(pixels, 1)
+
+
+cdef inline void pack_square(
+    const stored* source, Py_ssize_t channel_step, Py_ssize_t channels, Py_ssize_t pixels,
+    real* tile, Py_ssize_t pitch,
+) noexcept nogil:
+    cdef vec[LANES] square
+    cdef int i
+    for i in range(LANES):
+        square[i] = load_some(source + i * channel_step, pixels) if i < channels else splat(0)
+    transpose(square)
+    for i in range(LANES):
+        if i < pixels:
+            store_reals(tile + i * pitch, square[i])
+
+
+cdef inline void unpack_square(
+    const real* tile, Py_ssize_t pitch, Py_ssize_t channels, Py_ssize_t pixels,
+    stored* target, Py_ssize_t channel_step,
+) noexcept nogil:
+    cdef vec[LANES] square
+    cdef int i
+    for i in range(LANES):
+        square[i] = load_reals(tile + i * pitch) if i < pixels else splat(0)
+    transpose(square)
+    for i in range(LANES):
+        if i < channels:
+            store_some(target + i * channel_step, square[i], pixels)
+
+
+cdef inline void pack(
+    const stored* source, Steps steps, Py_ssize_t channels, Py_ssize_t pixels,
+    real* tile, Py_ssize_t pitch,
+) noexcept nogil:
+    """Copy a run of pixels to a tile, where they are `pitch` reals apart.
+
+    Whole vectors are written, with zeros after the channels. A pitch below LANES is allowed: each
+    pixel then overwrites the zeros of the one before, and the tile needs LANES reals to spare.
+    """
+    cdef Py_ssize_t channel, pixel
+    if steps.channel == 1:
+        for pixel in range(pixels):
+            for channel from 0 <= channel < channels by LANES:
+                store_reals(
+                    tile + pixel * pitch + channel,
+                    load_some(source + pixel * steps.pixel + channel, channels - channel),
+                )
+        return
+    for channel from 0 <= channel < channels by LANES:
+        for pixel from 0 <= pixel < pixels by LANES:
+            # The usual case gets a copy of its own, free of tests.
+            if channels - channel >= LANES and pixels - pixel >= LANES:
+                pack_square(
+                    source + channel * steps.channel + pixel, steps.channel, LANES, LANES,
+                    tile + pixel * pitch + channel, pitch,
+                )
+            else:
+                pack_square(
+                    source + channel * steps.channel + pixel, steps.channel, channels - channel,
+                    pixels - pixel, tile + pixel * pitch + channel, pitch,
+                )
+
+
+cdef inline void unpack(
+    const real* tile, Py_ssize_t pitch, Py_ssize_t channels, Py_ssize_t pixels,
+    stored* target, Steps steps,
+) noexcept nogil:
+    """Undo `pack`."""
+    cdef Py_ssize_t channel, pixel
+    if steps.channel == 1:
+        for pixel in range(pixels):
+            for channel from 0 <= channel < channels by LANES:
+                store_some(
+                    target + pixel * steps.pixel + channel,
+                    load_reals(tile + pixel * pitch + channel),
+                    channels - channel,
+                )
+        return
+    for channel from 0 <= channel < channels by LANES:
+        for pixel from 0 <= pixel < pixels by LANES:
+            if channels - channel >= LANES and pixels - pixel >= LANES:
+                unpack_square(
+                    tile + pixel * pitch + channel, pitch, LANES, LANES,
+                    target + channel * steps.channel + pixel, steps.channel,
+                )
+            else:
+                unpack_square(
+                    tile + pixel * pitch + channel, pitch, channels - channel, pixels - pixel,
+                    target + channel * steps.channel + pixel, steps.channel,
+                )
+
+
+cdef inline void clear(
+    stored* target, Steps steps, Py_ssize_t channels, Py_ssize_t pixels
+) noexcept nogil:
+    """Write zeros to a run of pixels in an array."""
+    cdef bint across = steps.channel == 1
+    cdef Py_ssize_t run, i, length = channels if across else pixels
+    for run in range(pixels if across else channels):
+        for i from 0 <= i < length by LANES:
+            store_some(
+                target + run * (steps.pixel if across else steps.channel) + i, splat(0), length - i
+            )

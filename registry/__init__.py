@@ -1,0 +1,39 @@
+"""Neural-network operators, forward and backward, for NumPy and CuPy arrays.
+
+The public names are those in `__all__` here, in `opdeck.ops` and in `opdeck.testing`. The modules
+behind them are private, and may change in any release.
+"""
+
+from . import ops
+from .core.arrays import Spec
+from .core.backend import Backend
+from .core.errors import (
+    API_VERSION,
+    Decline,
+    DispatchError,
+    MismatchError,
+    PluginError,
+    UnknownNameError,
+)
+from .core.op import Op, op
+from .core.registry import registry
+from .cpu.threads import get_num_threads, set_num_threads
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "API_VERSION",
+    "Backend",
+    "Decline",
+    "DispatchError",
+    "MismatchError",
+    "Op",
+    "PluginError",
+    "Spec",
+    "UnknownNameError",
+    "get_num_threads",
+    "op",
+    "ops",
+    "registry",
+    "set_num_threads",
+]

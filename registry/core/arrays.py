@@ -1,0 +1,163 @@
+"""Array intake: what counts as an array, where it lives and which dtype a kernel gets it in."""
+
+import importlib
+import math
+import sys
+from collections.abc import Iterable, Sequence
+from types import ModuleType
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+import numpy.typing as npt
+
+from .errors import DispatchError
+
+Array: TypeAlias = Any
+"""A NumPy or CuPy array or, as an argument, anything that converts to one."""
+
+DType: TypeAlias = np.dtype[Any]
+Role: TypeAlias = Literal["data", "shape", "float", "index", "any"]
+
+DEVICES = ("cpu", "cuda")
+PYTHON_VALUES = (bool, int, float, list, tuple)
+_DLPACK_HOST = (1, 3)  # kDLCPU, kDLCUDAHost
+_DLPACK_CUDA = (2, 13)  # kDLCUDA, kDLCUDAManaged
+
+
+class Spec:
+    """The shape and dtype of an array, without its values.
+
+    In an op's outputs, a size of None means that it depends on the data.
+    """
+
+    __slots__ = ("dtype", "shape")
+
+    def __init__(self, shape: Iterable[int | None], dtype: npt.DTypeLike) -> None:
+        self.shape: tuple[Any, ...] = tuple(shape)
+        self.dtype: DType = np.dtype(dtype)
+
+    @property
+    def ndim(self) -> int:
+        """The number of axes."""
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        """The number of elements."""
+        return int(math.prod(self.shape))
+
+    def __repr__(self) -> str:
+        return f"Spec({self.shape}, {self.dtype})"
+
+
+def array_module(device: str) -> ModuleType:
+    """Return NumPy or CuPy."""
+    if device == "cpu":
+        return np
+    try:
+        return importlib.import_module("cupy")
+    except ImportError as error:
+        raise DispatchError(f"GPU arrays need CuPy, which cannot be imported: {error}") from error
+
+
+def is_cupy(value: object) -> bool:
+    """Tell a CuPy array without importing CuPy: whoever holds one has imported it."""
+    return isinstance(value, getattr(sys.modules.get("cupy"), "ndarray", ()))
+
+
+def device_of(array: Array) -> str:
+    """Return "cpu" or "cuda"."""
+    return "cpu" if isinstance(array, np.ndarray) else "cuda"
+
+
+def place_of(array: Array) -> str:
+    """Return "cpu", or "cuda:N" with the number of the card."""
+    return "cpu" if isinstance(array, np.ndarray) else f"cuda:{array.device.id}"
+
+
+def to_host(array: Array) -> Array:
+    """Return `array` as a NumPy array."""
+    return array.get() if is_cupy(array) else np.asarray(array)
+
+
+def as_array(name: str, value: Any) -> Array:
+    """Return `value` as a plain NumPy or CuPy array, sharing its memory if it has any."""
+    if type(value) is np.ndarray or is_cupy(value):
+        return value
+    _refuse_lossy(name, value)
+    try:
+        if isinstance(value, np.ndarray) or not hasattr(value, "__dlpack_device__"):
+            return np.asarray(value)
+        kind, _ = value.__dlpack_device__()
+        if kind in _DLPACK_HOST:
+            return np.from_dlpack(value)
+        if kind in _DLPACK_CUDA:
+            return array_module("cuda").from_dlpack(value)
+    except DispatchError:
+        raise
+    except (BufferError, RuntimeError, TypeError, ValueError) as error:
+        raise TypeError(f"{name} cannot be read as an array: {error}") from error
+    raise TypeError(f"{name} is on DLPack device type {int(kind)}, but must be on a CPU or CUDA")
+
+
+def _refuse_lossy(name: str, value: Any, depth: int = 0) -> None:
+    """Refuse what NumPy would convert by dropping a mask or by computing a whole graph."""
+    if isinstance(value, (list, tuple)):
+        # NumPy refuses deeper nests, so a list that holds itself need not be followed.
+        if depth < 64:
+            for item in value:
+                if type(item) not in (float, int):
+                    _refuse_lossy(name, item, depth + 1)
+    elif isinstance(value, getattr(sys.modules.get("numpy.ma"), "MaskedArray", ())):
+        raise TypeError(f"{name} is a masked array, whose mask would be lost: use .filled(value)")
+    elif hasattr(value, "__dask_graph__") and value.__dask_graph__() is not None:
+        raise TypeError(f"{name} is a Dask array, but must be in memory: use .compute()")
+
+
+def check_dtype(name: str, role: Role, array: Array) -> None:
+    """Refuse an array whose dtype does not suit its role."""
+    dtype = array.dtype
+    if role == "index":
+        # An empty list arrives as float64.
+        if dtype.kind not in "iu" and not (dtype.kind == "f" and array.size == 0):
+            raise TypeError(f"{name} has dtype {dtype}, but must hold integers")
+    elif dtype.kind not in "biuf" or dtype.itemsize > 8:
+        raise TypeError(
+            f"{name} has dtype {dtype}, but must be float16, float32, float64, integer or boolean"
+        )
+
+
+def promote(dtypes: Sequence[DType]) -> DType:
+    """Return the floating-point dtype in which data of all these dtypes is worked on."""
+    floats = [d if d.kind == "f" else np.promote_types(d, np.float32) for d in dtypes]
+    return np.result_type(*floats).newbyteorder("=") if floats else np.dtype(np.float64)
+
+
+def kernel_dtype(role: Role, own: DType, data: DType) -> DType:
+    """Return the dtype in which a kernel gets an array, given the call's promoted `data` dtype."""
+    if role == "float":
+        return promote([own])
+    if role == "index":
+        return np.dtype(np.int32 if np.can_cast(own, np.int32) else np.int64)
+    return own.newbyteorder("=") if role == "any" else data
+
+
+def is_dense(array: Array, dtype: DType) -> bool:
+    """Tell whether a kernel can use `array` as it is: of `dtype`, C-contiguous and aligned."""
+    flags = array.flags
+    return bool(array.dtype == dtype and flags.c_contiguous and getattr(flags, "aligned", True))
+
+
+def densify(array: Array, dtype: DType) -> Array:
+    """Return `array` if a kernel can use it as it is, and otherwise a copy that it can."""
+    return array if is_dense(array, dtype) else array.astype(dtype, order="C")
+
+
+def channels_to_last(array: Array) -> Array:
+    """View `(N, C, *spatial)` as `(N, *spatial, C)`. Fewer than three axes stay as they are."""
+    return array.transpose(0, *range(2, array.ndim), 1) if array.ndim > 2 else array
+
+
+def channels_to_first(array: Array) -> Array:
+    """View `(N, *spatial, C)` as `(N, C, *spatial)`. Fewer than three axes stay as they are."""
+    return array.transpose(0, -1, *range(1, array.ndim - 1)) if array.ndim > 2 else array

@@ -1,0 +1,153 @@
+"""Finding ops and back ends by name, among those declared so far and those of installed plugins."""
+
+from collections import defaultdict
+from functools import cache
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+from .definition import is_built_in
+from .errors import PluginError, UnknownNameError
+
+if TYPE_CHECKING:
+    from importlib.metadata import EntryPoint, EntryPoints
+
+    from .backend import Backend
+    from .op import Op
+    from .plan import Plan
+
+T = TypeVar("T")
+
+plans: dict[tuple[Any, ...], "Plan"] = {}
+"""Recent calls' plans. They hold their choice of kernels, so any declaration outdates them."""
+
+
+def forget_plans() -> None:
+    """Make the next calls choose their kernels anew."""
+    plans.clear()
+
+
+@cache
+def _installed() -> "EntryPoints":
+    # The import and the scan take longer than the rest of opdeck, and built-ins need neither.
+    from importlib.metadata import entry_points
+
+    return entry_points()
+
+
+def _package(entry: "EntryPoint") -> str:
+    return f"{entry.dist.name} {entry.dist.version}" if entry.dist else entry.module
+
+
+class Catalogue(Generic[T]):
+    """Everything of one kind that has a name: the ops, or the back ends."""
+
+    def __init__(self, noun: str, group: str) -> None:
+        self._noun = noun
+        self._group = group
+        self._built_in: dict[str, T] = {}
+        self._declared: dict[str, dict[str, T]] = defaultdict(dict)
+        self._entries: dict[str, list[EntryPoint]] | None = None
+        self._failures: dict[str, BaseException] = {}
+
+    def declare(self, name: str, module: str, item: T) -> None:
+        """Add `item`. A module may declare a name again, as a notebook's cell does when rerun."""
+        if is_built_in(module):
+            self._built_in[name] = item
+        elif name in self._built_in:
+            raise PluginError(f"{module} cannot take the name of the built-in {self._noun} {name}")
+        else:
+            self._declared[name][module] = item
+        forget_plans()
+
+    def built_in(self, name: str) -> T | None:
+        """Return opdeck's own item of this name, if there is one."""
+        return self._built_in.get(name)
+
+    def names(self) -> list[str]:
+        """List every name, importing no plugin."""
+        return sorted({*self._built_in, *self._declared, *self._entry_points()})
+
+    def find(self, name: str) -> T:
+        """Return the item of this name, importing its plugin if need be."""
+        if not isinstance(name, str):
+            raise TypeError(f"the name of the {self._noun} must be a string, not {name!r}")
+        if name in self._built_in:
+            return self._built_in[name]
+        entries = self._entries_for(name)
+        if len({entry.value for entry in entries}) > 1:
+            raise self._clash(name, [_package(entry) for entry in entries])
+        if entries:
+            self._load(entries[0])
+        claims = self._declared.get(name, {})
+        if len(claims) > 1:
+            raise self._clash(name, list(claims))
+        if not claims:
+            raise self._unknown(name)
+        return next(iter(claims.values()))
+
+    def origin(self, name: str) -> str:
+        """Name the package, or failing that the module, that an item comes from."""
+        if name in self._built_in:
+            return "opdeck"
+        return ", ".join(map(_package, self._entries_for(name))) or ", ".join(self._declared.get(name, ()))
+
+    def problems(self) -> list[PluginError]:
+        """Load every plugin, and return what is wrong with them."""
+        found = [
+            PluginError(
+                f"{_package(entry)} claims the name of the built-in {self._noun} {name}, "
+                "and is ignored there"
+            )
+            for name in self._built_in
+            for entry in self._entry_points().get(name, [])
+        ]
+        for name in self.names():
+            try:
+                self.find(name)
+            except PluginError as error:
+                found.append(error)
+        return found
+
+    def _entry_points(self) -> dict[str, list["EntryPoint"]]:
+        if self._entries is None:
+            entries = defaultdict(list)
+            for entry in _installed().select(group=self._group):
+                entries[entry.name].append(entry)
+            self._entries = dict(entries)
+        return self._entries
+
+    def _entries_for(self, name: str) -> list["EntryPoint"]:
+        """Return the entry points that lead to a name. A backward op comes with its op's."""
+        entries = self._entry_points()
+        return entries.get(name) or entries.get(name.removesuffix("_backward"), [])
+
+    def _load(self, entry: "EntryPoint") -> None:
+        if entry.name not in self._failures:
+            try:
+                item = entry.load()
+                if not any(item is own for own in self._declared.get(entry.name, {}).values()):
+                    raise TypeError(f"{entry.value} is no {self._noun} called {entry.name}")
+                return
+            except (Exception, SystemExit) as error:
+                self._failures[entry.name] = error
+        cause = self._failures[entry.name]
+        raise PluginError(
+            f"the {self._noun} {entry.name} from {_package(entry)} cannot be loaded: "
+            f"{type(cause).__name__}: {cause}"
+        ) from cause
+
+    def _clash(self, name: str, claimants: list[str]) -> PluginError:
+        return PluginError(
+            f"the {self._noun} {name} is claimed by {' and '.join(sorted(claimants))}: "
+            "remove all but one"
+        )
+
+    def _unknown(self, name: str) -> UnknownNameError:
+        from difflib import get_close_matches
+
+        near = get_close_matches(name, self.names())
+        hint = f"did you mean {' or '.join(near)}?" if near else "`opdeck list` shows them all"
+        return UnknownNameError(f"there is no {self._noun} {name!r}; {hint}")
+
+
+ops: "Catalogue[Op[..., Any]]" = Catalogue("op", "opdeck.ops")
+backends: "Catalogue[Backend]" = Catalogue("back end", "opdeck.backends")

@@ -1,0 +1,147 @@
+"""What an op's declaration holds, and how a call's arguments are matched to it."""
+
+import inspect
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, TypeAlias, get_args
+
+import numpy as np
+
+from .arrays import Role
+
+# A string, because importing numpy.random takes longer than importing opdeck.
+Generator: TypeAlias = "np.random.Generator"
+Arguments: TypeAlias = dict[str, Any]
+Samples: TypeAlias = Callable[[Generator], Iterable[Arguments]]
+Workload: TypeAlias = Callable[[Generator], Arguments]
+REQUIRED = inspect.Parameter.empty
+
+
+class ByName:
+    """A function that is given, out of a call's arguments, only those that it names."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        parameters = inspect.signature(function).parameters.values()
+        self._function = function
+        self._takes_all = any(p.kind is p.VAR_KEYWORD for p in parameters)
+        self._names = [p.name for p in parameters]
+
+    def __call__(self, arguments: Mapping[str, Any]) -> Any:
+        if self._takes_all:
+            return self._function(**arguments)
+        return self._function(**{n: arguments[n] for n in self._names if n in arguments})
+
+
+@dataclass(eq=False, kw_only=True)
+class Definition:
+    """One op, apart from its kernels. `opdeck.op` describes the fields."""
+
+    name: str
+    function: Callable[..., Any]
+    signature: inspect.Signature
+    outputs: ByName
+    check: ByName | None = None
+    check_values: ByName | None = None
+    samples: Samples | None = None
+    workload: Workload | None = None
+    roles: Mapping[str, Role] = field(default_factory=dict)
+    lists: tuple[str, ...] = ()
+    mutates: tuple[str, ...] = ()
+    layout: str | None = None
+    tolerance: float
+    gradient: "Gradient | None" = None
+    forward: "Definition | None" = None
+    """For a backward op, the op whose gradient it is."""
+
+    def __post_init__(self) -> None:
+        parameters = self.signature.parameters.values()
+        self.reference = ByName(self.function)
+        self.arrays = {p.name: p.default for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD}
+        self.options = {p.name: p.default for p in parameters if p.kind is p.KEYWORD_ONLY}
+        if len(self.arrays) + len(self.options) != len(parameters):
+            raise TypeError(f"{self.name}: an op takes named arrays, then keyword-only options")
+        if "out" in self.signature.parameters:
+            raise TypeError(f"{self.name}: no parameter may be called out; opdeck adds that one")
+        if self.layout and "channels_last" not in self.options:
+            raise TypeError(f"{self.name}: layout needs an option called channels_last")
+        self.require_arrays("roles", self.roles)
+        self.require_arrays("lists", self.lists)
+        self.require_arrays("mutates", self.mutates)
+        self.require_arrays("layout", [self.layout] if self.layout else [])
+        for name, role in self.roles.items():
+            if role not in get_args(Role):
+                raise ValueError(
+                    f"{self.name}: the role of {name} is {role!r}, but must be one of "
+                    f"{', '.join(get_args(Role))}"
+                )
+        self.roles = {name: self.roles.get(name, "data") for name in self.arrays}
+
+    @cached_property
+    def built_in(self) -> bool:
+        """Whether the op is part of opdeck."""
+        return is_built_in(self.function.__module__)
+
+    def require_arrays(self, setting: str, names: Iterable[str]) -> None:
+        """Refuse a setting of the declaration that names something other than an array."""
+        for name in names:
+            if name not in self.arrays:
+                raise ValueError(
+                    f"{self.name}: {setting} names {name!r}, but the arrays are "
+                    f"{', '.join(self.arrays)}"
+                )
+
+    def bind_arrays(self, given: Sequence[Any], keywords: Arguments) -> Sequence[Any]:
+        """Return every array argument in order, moving those given by name out of `keywords`."""
+        if len(given) > len(self.arrays):
+            raise TypeError(
+                f"got {len(given)} positional arguments, but takes only {', '.join(self.arrays)} "
+                "by position; options are given by keyword"
+            )
+        bound = list(given)
+        for name, default in list(self.arrays.items())[len(given) :]:
+            bound.append(keywords.pop(name, default))
+            if bound[-1] is REQUIRED:
+                raise TypeError(f"the array {name} is missing")
+        return bound
+
+    def bind_options(self, given: Arguments) -> Arguments:
+        """Return every option, with defaults filled in."""
+        for name in given:
+            if name in self.arrays:
+                raise TypeError(f"{name} is given both by position and by name")
+            if name not in self.options:
+                known = ", ".join(self.options) or "none"
+                raise TypeError(f"there is no option {name}; the options are: {known}")
+        options = self.options | given
+        for name, value in options.items():
+            if value is REQUIRED:
+                raise TypeError(f"the option {name} is missing")
+        return options
+
+    def normalise(self, specs: Arguments, options: Arguments) -> Arguments:
+        """Check shapes and options, and return the options in the form that kernels get."""
+        changes = self.check(specs | options) if self.check else None
+        return options | dict(changes or {})
+
+
+@dataclass(frozen=True)
+class Gradient:
+    """How an op is differentiated. `Op.backward` describes the fields."""
+
+    backward: Definition
+    wrt: tuple[str, ...]
+    incoming: tuple[str, ...]
+    """The backward op's parameters that take the gradients of the outputs."""
+    forward: Callable[..., tuple[Any, Arguments]] | None
+    surrogate: bool
+
+
+def is_built_in(module: str) -> bool:
+    """Tell whether a module is one of opdeck's."""
+    return module.partition(".")[0] == __name__.partition(".")[0]
+
+
+def as_names(names: str | Iterable[str]) -> tuple[str, ...]:
+    """Read one name, or several, as a tuple."""
+    return (names,) if isinstance(names, str) else tuple(names)

@@ -1,0 +1,196 @@
+"""Backward ops, which inherit their forward op's declaration, and the pullbacks that call them."""
+
+import inspect
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from .arrays import PYTHON_VALUES, Array, Role, Spec, array_module, as_array, check_dtype, device_of
+from .definition import Arguments, ByName, Definition, Gradient, as_names
+from .errors import raise_named
+from .nested import leaves, map_leaves
+
+if TYPE_CHECKING:
+    from .op import Op
+
+
+def define(
+    primal: Definition,
+    function: Callable[..., Any],
+    *,
+    wrt: str | Iterable[str],
+    forward: Callable[..., tuple[Any, Arguments]] | None,
+    roles: Mapping[str, Role],
+    lists: str | Iterable[str],
+    check: ByName | None,
+    check_values: ByName | None,
+    tolerance: float | None,
+    surrogate: bool,
+) -> Gradient:
+    """Build the backward op of `primal` around its reference `function`."""
+    name = f"{primal.name}_backward"
+    differentiable = as_names(wrt)
+    primal.require_arrays("wrt", differentiable)
+    signature, incoming = _signature(name, primal, function)
+
+    def check_all(**arguments: Any) -> Arguments:
+        specs = {key: arguments[key] for key in primal.arrays}
+        options = primal.normalise(specs, {key: arguments[key] for key in primal.options})
+        results = floating_outputs(primal.outputs(specs | options))
+        for key, result in zip(incoming, results, strict=True):
+            _check_incoming(key, arguments[key], result)
+        if check:
+            check(arguments | options)
+        if "wrt" in arguments:
+            options["wrt"] = _wanted(arguments["wrt"], differentiable)
+        return options
+
+    def check_all_values(**arguments: Any) -> None:
+        if primal.check_values:
+            primal.check_values({key: arguments[key] for key in primal.signature.parameters})
+        if check_values:
+            check_values(arguments)
+
+    def outputs(**arguments: Any) -> Any:
+        wanted = arguments.get("wrt", differentiable)
+        specs = tuple(arguments[key] if key in wanted else None for key in differentiable)
+        return specs if len(specs) > 1 else specs[0]
+
+    backward = Definition(
+        name=name,
+        function=function,
+        signature=signature,
+        outputs=ByName(outputs),
+        check=ByName(check_all),
+        check_values=ByName(check_all_values) if primal.check_values or check_values else None,
+        roles={**primal.roles, **roles},
+        lists=primal.lists + as_names(lists),
+        layout=primal.layout,
+        tolerance=primal.tolerance if tolerance is None else tolerance,
+        forward=primal,
+    )
+    return Gradient(backward, differentiable, incoming, forward, surrogate)
+
+
+def _signature(
+    name: str, primal: Definition, function: Callable[..., Any]
+) -> tuple[inspect.Signature, tuple[str, ...]]:
+    """Return the backward op's signature, and its parameters for the outputs' gradients.
+
+    The options are always the forward op's own, so that their defaults cannot drift apart.
+    """
+    own = inspect.signature(function)
+    arrays = [p for p in own.parameters.values() if p.kind is p.POSITIONAL_OR_KEYWORD]
+    names = [p.name for p in arrays]
+    first = next((i for i, key in enumerate(names) if key in primal.arrays), 0)
+    if first == 0 or names[first : first + len(primal.arrays)] != list(primal.arrays):
+        raise TypeError(
+            f"{name} must take the outputs' gradients, and then {', '.join(primal.arrays)}"
+        )
+    for parameter in own.parameters.values():
+        known = parameter.name in primal.options or parameter.name == "wrt"
+        if parameter.kind is parameter.KEYWORD_ONLY and not known:
+            raise TypeError(f"{name} has an option {parameter.name}, but {primal.name} has not")
+    arrays[first : first + len(primal.arrays)] = [
+        p.replace(default=None) if primal.arrays[p.name] is None else p
+        for p in arrays[first : first + len(primal.arrays)]
+    ]
+    options = [primal.signature.parameters[key] for key in primal.options]
+    if "wrt" in own.parameters:
+        options.append(own.parameters["wrt"].replace(default=None))
+    return own.replace(parameters=arrays + options), tuple(names[:first])
+
+
+def floating_outputs(result: Any) -> list[Any]:
+    """Return the parts of a result, or of its Specs, that have a gradient."""
+    parts = result if isinstance(result, tuple) else (result,)
+    return [p for p in parts if p is not None and all(a.dtype.kind == "f" for a in leaves(p))]
+
+
+def _check_incoming(name: str, given: Spec | list[Spec] | None, result: Spec | list[Spec]) -> None:
+    if given is None:
+        return
+    shapes, wanted = (map_leaves(lambda spec: spec.shape, nest) for nest in (given, result))
+    if shapes != wanted and not any(None in spec.shape for spec in leaves(result)):
+        raise ValueError(f"{name} has shape {shapes}, but the result has shape {wanted}")
+
+
+def _wanted(wrt: str | Iterable[str] | None, differentiable: tuple[str, ...]) -> tuple[str, ...]:
+    wanted = differentiable if wrt is None else as_names(wrt)
+    for name in wanted:
+        if name not in differentiable:
+            raise ValueError(
+                f"wrt names {name!r}, but there are gradients only for {', '.join(differentiable)}"
+            )
+    return wanted
+
+
+def run_forward(op: "Op[..., Any]", arguments: Arguments) -> tuple[Any, Arguments]:
+    """Return an op's result, and the arguments of its backward op but for the gradients."""
+    gradient = op._definition.gradient
+    if gradient and gradient.forward:
+        result, saved = gradient.forward(op, **arguments)
+        return result, arguments | saved
+    return op(**arguments), arguments
+
+
+def vjp(
+    op: "Op[..., Any]", arrays: Sequence[Any], wrt: str | Iterable[str] | None, options: Arguments
+) -> tuple[Any, Callable[..., tuple[Array, ...]]]:
+    """Do the work of `Op.vjp`."""
+    definition, gradient = op._definition, op._definition.gradient
+    if gradient is None:
+        raise TypeError("it has no gradient")
+    wanted = _wanted(wrt, gradient.wrt)
+    inputs = dict(zip(definition.arrays, definition.bind_arrays(arrays, options), strict=True))
+    result, arguments = run_forward(op, inputs | definition.bind_options(options))
+    if "wrt" in gradient.backward.options:
+        arguments["wrt"] = wanted
+    backward = type(op)(gradient.backward, op.device, op._backend)
+    # Only the form of the result is kept, so that the pullback does not hold its memory.
+    forms = map_leaves(lambda a: Spec(a.shape, a.dtype), floating_outputs(result))
+    device = next(map(device_of, leaves(result)), "cpu")
+
+    def pullback(*incoming: Any) -> tuple[Array, ...]:
+        try:
+            named = _take_incoming(gradient.incoming, incoming, forms, device)
+        except (TypeError, ValueError) as error:
+            raise_named(backward.name, error)
+        computed = backward(**named, **arguments)
+        parts = computed if len(gradient.wrt) > 1 else (computed,)
+        gradients = dict(zip(gradient.wrt, parts, strict=True))
+        return tuple(map_leaves(_in_dtype_of, gradients[name], inputs[name]) for name in wanted)
+
+    return result, pullback
+
+
+def _take_incoming(
+    names: tuple[str, ...], given: Sequence[Any], forms: list[Any], device: str
+) -> Arguments:
+    """Name the outputs' gradients, in the outputs' dtypes. With several, None stands for zeros."""
+    if len(given) != len(forms):
+        raise TypeError(f"got {len(given)} gradients, but needs {len(forms)}: {', '.join(names)}")
+    module = array_module(device)
+
+    def take(name: str, value: Any, form: Any) -> Any:
+        if value is None and len(forms) > 1:
+            return map_leaves(lambda spec: module.zeros(spec.shape, spec.dtype), form)
+        if isinstance(form, list):
+            if not isinstance(value, (list, tuple)) or len(value) != len(form):
+                raise TypeError(f"{name} must be a list of {len(form)} arrays")
+            return [take(name, *pair) for pair in zip(value, form, strict=True)]
+        array = as_array(name, value)
+        check_dtype(name, "data", array)
+        _check_incoming(name, Spec(array.shape, array.dtype), form)
+        if type(value) in PYTHON_VALUES:
+            array = module.asarray(array)
+        return array.astype(form.dtype, copy=False)
+
+    return {name: take(name, *pair) for name, *pair in zip(names, given, forms, strict=True)}
+
+
+def _in_dtype_of(gradient: Array, argument: Any) -> Array:
+    """Undo the promotion of a floating-point argument."""
+    if type(argument) in PYTHON_VALUES:
+        return gradient
+    dtype = as_array("an argument", argument).dtype
+    return gradient.astype(dtype.newbyteorder("="), copy=False) if dtype.kind == "f" else gradient

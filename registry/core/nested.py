@@ -1,0 +1,21 @@
+"""Walks over arguments and results, which nest arrays in tuples and lists, with None for gaps."""
+
+from collections.abc import Callable
+from typing import Any
+
+
+def map_leaves(function: Callable[..., Any], nest: Any, *alike: Any) -> Any:
+    """Apply `function` to each leaf of `nest`, and to its counterparts in the nests `alike`."""
+    if nest is None:
+        return None
+    if isinstance(nest, (tuple, list)):
+        mapped = [map_leaves(function, *parts) for parts in zip(nest, *alike, strict=True)]
+        return mapped if isinstance(nest, list) else tuple(mapped)
+    return function(nest, *alike)
+
+
+def leaves(nest: Any) -> list[Any]:
+    """List the leaves of `nest` in order."""
+    found: list[Any] = []
+    map_leaves(found.append, nest)
+    return found

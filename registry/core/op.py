@@ -1,0 +1,250 @@
+"""The callable op, and the decorators that declare one and its gradient."""
+
+import functools
+import inspect
+import pickle
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, Generic, ParamSpec, Self, TypeVar, overload
+
+from numpy import ndarray
+
+from . import gradient, modes
+from .arrays import Array, Role
+from .backend import Backend
+from .catalogue import ops, plans
+from .definition import Arguments, ByName, Definition, Samples, Workload, as_names
+from .errors import raise_named, require_api
+from .intake import Intake
+from .plan import Plan, entering
+
+P = ParamSpec("P")
+Q = ParamSpec("Q")
+R = TypeVar("R")
+S = TypeVar("S")
+
+_MOST_PLANS = 512  # Several networks' worth of layers, in about a megabyte.
+INPUT_ERRORS = (IndexError, MemoryError, TypeError, ValueError)
+
+
+class Op(Generic[P, R]):
+    """An operator, called as `op(*arrays, **options)`. `opdeck.op` makes one.
+
+    Attributes:
+        name: Its name in the registry.
+        device: The device that it is pinned to, or None.
+        backend: The name of the back end that it is pinned to, or None.
+    """
+
+    def __init__(
+        self, definition: Definition, device: str | None = None, backend: Backend | None = None
+    ) -> None:
+        functools.update_wrapper(self, definition.function, updated=())
+        self.__name__ = self.name = definition.name
+        self.__signature__ = definition.signature
+        self.device = device
+        self.backend = backend.name if backend else None
+        self._definition = definition
+        self._backend = backend
+        self._arity = len(definition.arrays)
+        self._plain = not (definition.lists or definition.mutates)
+
+    @overload
+    def __call__(self, /, *arrays: P.args, **options: P.kwargs) -> R: ...
+    @overload
+    def __call__(self, /, *arrays: Any, out: Array, **options: Any) -> R: ...
+    def __call__(self, /, *arrays: Any, out: Array = None, **options: Any) -> Any:
+        try:
+            bound: Sequence[Any] = arrays
+            if len(arrays) != self._arity:
+                bound = self._definition.bind_arrays(arrays, options)
+            form = self._form(bound, options) if self._plain else None
+            plan = plans.get(form) if form else None
+            if plan:
+                return plan.run(bound, out)
+            with self._planned(bound, options) as (plan, taken):
+                if form:
+                    if len(plans) >= _MOST_PLANS:
+                        plans.clear()
+                    plans[form] = plan
+                return plan.run(taken, out)
+        except INPUT_ERRORS as error:
+            raise_named(self.name, error)
+
+    def vjp(
+        self, /, *arrays: Any, wrt: str | Iterable[str] | None = None, **options: Any
+    ) -> tuple[R, Callable[..., tuple[Array, ...]]]:
+        """Run the op, and return its result with a function that runs its backward pass.
+
+        That function, the pullback, takes one gradient for each floating-point output and returns
+        a tuple with the gradient of each argument in `wrt`: by default every differentiable one,
+        in the signature's order, with None for one that was left out. It can be called many
+        times. It refers to the inputs, so they must not change in the meantime.
+        """
+        try:
+            return gradient.vjp(self, arrays, wrt, options)
+        except INPUT_ERRORS as error:
+            raise_named(self.name, error)
+
+    def backward(
+        self,
+        *,
+        wrt: str | Iterable[str],
+        forward: Callable[..., tuple[Any, Arguments]] | None = None,
+        roles: Mapping[str, Role] | None = None,
+        lists: str | Iterable[str] = (),
+        check: Callable[..., None] | None = None,
+        check_values: Callable[..., None] | None = None,
+        tolerance: float | None = None,
+        surrogate: bool = False,
+    ) -> Callable[[Callable[Q, S]], "Op[Q, S]"]:
+        """Declare the decorated function as the reference of the op `<name>_backward`.
+
+        It takes a gradient for each floating-point output, then this op's arrays, then any that
+        `forward` saves, and whichever of this op's options it names. It returns the gradient of
+        each argument in `wrt`: an array for one, a tuple for several. If it has an option `wrt`,
+        that holds the names wanted, and the other gradients may be None. This op's checks,
+        samples and layout apply to it too.
+
+        Args:
+            wrt: The differentiable arguments.
+            forward: Stands in for the op in `vjp`, to save work for the backward pass. Called as
+                `forward(op, **arguments)`, it returns the result and a dict of saved arrays.
+            roles: The roles of the saved arrays, and "shape" for arguments that are not read.
+            lists: The gradients and saved arrays that are lists.
+            check: Checks the shapes of the saved arrays.
+            check_values: Checks their values.
+            tolerance: As for `opdeck.op`; by default this op's.
+            surrogate: Whether the gradient is meant to differ from the true derivative.
+        """
+
+        def declare(function: Callable[Q, S]) -> "Op[Q, S]":
+            self._definition.gradient = gradient.define(
+                self._definition,
+                function,
+                wrt=wrt,
+                forward=forward,
+                roles=roles or {},
+                lists=lists,
+                check=_by_name(check),
+                check_values=_by_name(check_values),
+                tolerance=tolerance,
+                surrogate=surrogate,
+            )
+            return _register(self._definition.gradient.backward)
+
+        return declare
+
+    @contextmanager
+    def _planned(self, arrays: Sequence[Any], options: Arguments) -> Iterator[tuple[Plan, list[Any]]]:
+        """Make a new plan, and yield it with the arrays to run it on, their device current."""
+        bound = self._definition.bind_arrays(arrays, options)
+        intake = Intake(self._definition, bound, self.device)
+        with entering(intake.place):
+            plan = Plan(self._definition, self._backend, intake, options, _modes())
+            yield plan, intake.on_device()
+
+    def _form(self, arrays: Sequence[Any], options: Arguments) -> tuple[Any, ...] | None:
+        """Return all that a plan depends on, or None unless the arrays are plain NumPy ones."""
+        try:
+            # Unlike the values, their pickle tells 2 from 2.0 and 0.0 from -0.0, and is hashable.
+            settings = pickle.dumps(options)
+        except Exception:
+            return None
+        form: tuple[Any, ...] = (self._definition, self.device, self._backend, _modes(), settings)
+        for array in arrays:
+            if type(array) is ndarray:
+                form += (array.shape, array.strides, array.dtype, array.flags.aligned)
+            elif array is None:
+                form += (None,)
+            else:
+                return None
+        return form
+
+    def __get__(self, instance: object, owner: type | None = None) -> Self:
+        # Being a descriptor is what makes help() show the op as a function, with its signature.
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from .registry import registry
+
+        return registry.get, (self.name, self.device, self.backend)
+
+    def __repr__(self) -> str:
+        pin = self.backend or self.device
+        return f"<opdeck op {self.name}{f' on {pin}' if pin else ''}>"
+
+
+def op(
+    *,
+    outputs: Callable[..., Any],
+    samples: Samples | None = None,
+    check: Callable[..., Mapping[str, Any] | None] | None = None,
+    check_values: Callable[..., None] | None = None,
+    roles: Mapping[str, Role] | None = None,
+    lists: str | Iterable[str] = (),
+    mutates: str | Iterable[str] = (),
+    layout: str | None = None,
+    tolerance: float = 16,
+    workload: Workload | None = None,
+    api: int = 1,
+) -> Callable[[Callable[P, R]], Op[P, R]]:
+    """Declare and register an op, with the decorated function as its NumPy reference.
+
+    The function's name, signature and docstring become the op's: positional parameters are
+    arrays, and keyword-only ones are options. `outputs`, `check` and `check_values` are given
+    whichever of these they name. The first two see a `Spec` in place of each array.
+
+    Args:
+        outputs: Returns the result's `Spec`; or a tuple or list of them; or None for no result.
+        samples: Given a NumPy `Generator`, yields small dicts of arguments for the conformance
+            kit, with float64 data.
+        check: Raises on bad shapes or options, and may return a dict of normalised options.
+        check_values: Raises on bad values, such as an index out of range.
+        roles: How arrays are converted. "data", the default, is promoted to one floating-point
+            dtype with the other data. "shape" takes part in that, but is never read or copied.
+            "float" keeps a floating-point dtype of its own, "index" becomes int32 or int64, and
+            "any" keeps its dtype.
+        lists: The arguments that are lists of arrays.
+        mutates: The arguments that are updated in place.
+        layout: For an op with a `channels_last` option that moves axis 1 of every array with three
+            or more axes to the end: the argument whose memory order the result follows.
+        tolerance: How many roundings of the largest value a kernel may be off by; 0 for exact.
+        workload: Given a `Generator`, returns arguments of a realistic size for `opdeck bench`.
+        api: The version of the plugin API that the op was written for.
+    """
+
+    def declare(function: Callable[P, R]) -> Op[P, R]:
+        require_api(f"the op {function.__name__}", api)
+        return _register(
+            Definition(
+                name=function.__name__,
+                function=function,
+                signature=inspect.signature(function),
+                outputs=ByName(outputs),
+                check=_by_name(check),
+                check_values=_by_name(check_values),
+                samples=samples,
+                workload=workload,
+                roles=roles or {},
+                lists=as_names(lists),
+                mutates=as_names(mutates),
+                layout=layout,
+                tolerance=tolerance,
+            )
+        )
+
+    return declare
+
+
+_modes = modes.current.get
+
+
+def _by_name(function: Callable[..., Any] | None) -> ByName | None:
+    return ByName(function) if function else None
+
+
+def _register(definition: Definition) -> Op[..., Any]:
+    declared: Op[..., Any] = Op(definition)
+    ops.declare(definition.name, definition.function.__module__, declared)
+    return declared

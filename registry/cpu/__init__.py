@@ -1,0 +1,5 @@
+"""The back end "cython": binds the built-in ops to the kernels in pyx/."""
+
+from . import pooling, roi
+
+__all__ = ["pooling", "roi"]

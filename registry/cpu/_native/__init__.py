@@ -1,0 +1,1 @@
+"""The compiled modules: `machine`, and `<family>_<build>_<dtype>` for each family in pyx/."""

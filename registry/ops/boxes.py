@@ -1,0 +1,150 @@
+"""Boxes: their checks, and how the region ops divide them into bins and samples."""
+
+import bisect
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from ..core.arrays import Array, Spec
+from ..core.definition import Arguments
+from .checks import (
+    check_indices,
+    choice,
+    counted,
+    element,
+    flag,
+    integer,
+    per_axis,
+    positive,
+    real,
+    sizes,
+)
+
+Ratios: TypeAlias = int | Sequence[int | None] | None
+"""Samples per bin on each axis, where None means as many as the bin has pixels."""
+
+# These two bound the work that one box can ask for.
+LARGEST_COORDINATE = 2**24
+LARGEST_RATIO = 1024
+
+
+def _ratio(name: str, value: Any) -> int | None:
+    if isinstance(value, int) and value <= 0:
+        raise ValueError(f"{name} is {value}, but must be at least 1, or None for adaptive")
+    return None if value is None else integer(name, value, most=LARGEST_RATIO)
+
+
+def region_options(given: Arguments) -> Arguments:
+    """Normalise whichever options of the region ops are given."""
+
+    def read(name: str, value: Any) -> Any:
+        match name:
+            case "output_size":
+                return sizes(name, value, 2)
+            case "sampling_ratio":
+                return per_axis(name, value, 2, _ratio)
+            case "spatial_scale":
+                return positive(name, value)
+            case "fill":
+                return real(name, value)
+            case "box_format":
+                return choice(name, value, "xyxy", "yxyx")
+        return flag(name, value)
+
+    return {name: read(name, value) for name, value in given.items()}
+
+
+def check_box_shapes(boxes: Spec, batch_indices: Spec | None, images: int) -> None:
+    """Refuse boxes that are not `(K, 4)` with an image each. An empty list is no boxes."""
+    if boxes.shape[1:] != (4,) and boxes.shape != (0,):
+        hint = "; pass the first column as batch_indices" if boxes.shape[1:] == (5,) else ""
+        raise ValueError(f"boxes has shape {boxes.shape}, but must be (K, 4){hint}")
+    count = boxes.shape[0]
+    if batch_indices is None:
+        if images != 1 and count:
+            raise ValueError(
+                f"batch_indices is left out, but x holds {counted(images, 'image')}, not one"
+            )
+    elif batch_indices.shape != (count,):
+        raise ValueError(
+            f"batch_indices has shape {batch_indices.shape}, but must be ({count},) like boxes"
+        )
+
+
+def check_box_values(boxes: Array, batch_indices: Array, images: int, scale: float) -> None:
+    """Refuse a box that is not finite, is too far out, or names no image."""
+    if boxes.size and not float(abs(boxes.astype(np.float64)).max()) * scale <= LARGEST_COORDINATE:
+        with np.errstate(over="ignore"):
+            faults = ~(abs(boxes.astype(np.float64)) * scale <= LARGEST_COORDINATE)
+        raise ValueError(
+            f"{element('boxes', boxes, faults)}, but must be finite, and at most 2**24 in size "
+            "once scaled"
+        )
+    if batch_indices is not None:
+        check_indices("batch_indices", batch_indices, images, f"x holds {counted(images, 'image')}")
+
+
+def each_box(
+    boxes: Array, batch_indices: Array, spatial_scale: float, box_format: str
+) -> Iterator[tuple[int, tuple[float, float], tuple[float, float]]]:
+    """Yield each box's image, and its scaled (start, end) on the rows and on the columns."""
+    for number, box in enumerate(boxes.astype(np.float64) * spatial_scale):
+        first, second = (box[0], box[2]), (box[1], box[3])
+        rows, columns = (second, first) if box_format == "xyxy" else (first, second)
+        yield 0 if batch_indices is None else int(batch_indices[number]), rows, columns
+
+
+class Bin(NamedTuple):
+    """One bin, along one axis.
+
+    Attributes:
+        positions: Where on the map it is sampled, in pixels.
+        divisor: How many samples an average divides by.
+    """
+
+    positions: Array
+    divisor: int
+
+
+def align_bins(
+    ends: tuple[float, float], count: int, size: int, ratio: int | None, aligned: bool
+) -> list[Bin]:
+    """Divide one side of a box into `count` bins, each sampled at the centres of equal cells."""
+    start, end = (value - 0.5 if aligned else value for value in ends)
+    side = end - start if aligned else max(end - start, 1.0)
+    width = side / count
+    cells = max(math.ceil(width), 0) if ratio is None else ratio
+
+    def sample(number: int) -> Bin:
+        def position(cell: Any) -> Any:
+            return start + number * width + (cell + 0.5) * width / cells
+
+        near = range(cells if size else 0)
+        if width > 0:  # A huge box has millions of cells, so find those near the map by bisection.
+            first = bisect.bisect_left(near, -1, key=position)
+            near = near[first : bisect.bisect_right(near, size, key=position)]
+        positions = position(np.array(near))
+        inside = positions[(positions >= -1) & (positions <= size)]
+        return Bin(np.clip(inside, 0, size - 1), cells)
+
+    return [sample(number) for number in range(count)]
+
+
+def pool_bins(ends: tuple[float, float], count: int, size: int, inclusive: bool) -> list[Bin]:
+    """Divide one side of a box into `count` bins of whole pixels."""
+    start, end = map(_round_half_away, ends)
+    side = max(end - start + inclusive, 1)
+
+    def pixels(number: int) -> Bin:
+        low, high = start + number * side // count, start - (-(number + 1) * side // count)
+        positions = np.arange(max(low, 0), min(high, size), dtype=np.float64)
+        return Bin(positions, len(positions))
+
+    return [pixels(number) for number in range(count)]
+
+
+def _round_half_away(value: float) -> int:
+    whole = math.trunc(value)
+    return whole + math.trunc(2 * (value - whole))

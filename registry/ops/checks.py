@@ -1,0 +1,110 @@
+"""Checks of options and of index values that all families use. The core adds the op's name."""
+
+import math
+import numbers
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, SupportsIndex, TypeAlias, TypeVar
+
+import numpy as np
+
+from ..core.arrays import Array, to_host
+
+T = TypeVar("T")
+
+Sizes: TypeAlias = int | Sequence[int]
+"""One int, or one for each spatial axis."""
+
+# Beyond any array, yet small enough that kernels can add a few sizes without overflow.
+LARGEST_SIZE = 2**48
+
+
+def integer(name: str, value: Any, least: int = 1, most: int = LARGEST_SIZE) -> int:
+    """Return an option as an int from `least` to `most`."""
+    if isinstance(value, (bool, np.bool_)) or not isinstance(value, SupportsIndex):
+        raise TypeError(f"{name} is {value!r}, but must be an integer")
+    try:
+        number = operator.index(value)
+    except TypeError:
+        raise TypeError(f"{name} is {value!r}, but must be one integer") from None
+    if not least <= number <= most:
+        bound = f"at least {least}" if number < least else f"at most {most}"
+        raise ValueError(f"{name} is {number}, but must be {bound}")
+    return number
+
+
+def real(name: str, value: Any) -> float:
+    """Return an option as a float, which may be infinite or NaN."""
+    if isinstance(value, np.ndarray) and value.ndim == 0:
+        value = value[()]
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise TypeError(f"{name} is {value!r}, but must be a number")
+    try:
+        return float(value)
+    except OverflowError:
+        raise ValueError(f"{name} is too large, and must fit in a float") from None
+
+
+def positive(name: str, value: Any) -> float:
+    """Return an option as a finite float above 0."""
+    number = real(name, value)
+    if not 0 < number < math.inf:
+        raise ValueError(f"{name} is {number}, but must be positive and finite")
+    return number
+
+
+def flag(name: str, value: Any) -> bool:
+    """Return an option as a bool. 0 and 1 will do."""
+    if not isinstance(value, (int, np.integer, np.bool_)) or value not in (0, 1):
+        raise TypeError(f"{name} is {value!r}, but must be True or False")
+    return bool(value)
+
+
+def choice(name: str, value: Any, *choices: str) -> str:
+    """Return an option that is one of `choices`."""
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"{name} is {value!r}, but must be {' or '.join(map(repr, choices))}")
+    return value
+
+
+def is_sequence(value: Any) -> bool:
+    """Tell an option that has several values from one that has one."""
+    return isinstance(value, (tuple, list)) or (isinstance(value, np.ndarray) and value.ndim > 0)
+
+
+def per_axis(name: str, value: Any, rank: int, read: Callable[[str, Any], T]) -> tuple[T, ...]:
+    """Return an option that is given once, or once for each of `rank` axes, as a tuple."""
+    if not is_sequence(value):
+        return (read(name, value),) * rank
+    if len(value) != rank:
+        raise ValueError(
+            f"{name} is {value!r}, but must be one value, or one for each of {rank} spatial axes"
+        )
+    return tuple(read(f"{name}[{axis}]", item) for axis, item in enumerate(value))
+
+
+def sizes(name: str, value: Any, rank: int, least: int = 1) -> tuple[int, ...]:
+    """Return an option as one int for each of `rank` axes."""
+    return per_axis(name, value, rank, lambda label, item: integer(label, item, least))
+
+
+def element(name: str, array: Array, faults: Array) -> str:
+    """Name the first element of `array` where `faults` is true, as in `indices[0, 3] is 9`."""
+    where = np.unravel_index(int(faults.argmax()), faults.shape)
+    return f"{name}[{', '.join(map(str, where))}] is {to_host(array[where])}"
+
+
+def check_indices(name: str, indices: Array, count: int, because: str) -> None:
+    """Refuse any index that is not from 0 to `count - 1`; `because` ends the message."""
+    if indices.size == 0:
+        return
+    # Read as unsigned, a negative index is a large one, so that a single pass finds both faults.
+    unsigned = indices.view(indices.dtype.str.replace("i", "u"))
+    if int(unsigned.max()) >= min(count, int(np.iinfo(indices.dtype).max) + 1):
+        faults = (indices < 0) | (indices > min(count - 1, int(np.iinfo(indices.dtype).max)))
+        raise IndexError(f"{element(name, indices, faults)}, but {because}")
+
+
+def counted(count: int, noun: str) -> str:
+    """Return "1 image" or "2 images"."""
+    return f"{count} {noun}{'' if count == 1 else 's'}"

@@ -1,0 +1,352 @@
+"""Region ops: a fixed-size summary of each box of a feature map.
+
+Align interpolates samples, and pool reads whole pixels, which are samples that need no
+interpolating. So the four references differ only in their bins and in how they reduce one.
+"""
+
+import functools
+import itertools
+from collections.abc import Iterator
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+from ..core.arrays import Array, Spec
+from ..core.definition import Arguments
+from ..core.op import op
+from .boxes import (
+    Bin,
+    Ratios,
+    align_bins,
+    check_box_shapes,
+    check_box_values,
+    each_box,
+    pool_bins,
+    region_options,
+)
+from .checks import Sizes
+from .layout import from_layout, join_shape, split_shape, to_layout
+from .samples import roi as samples
+
+BoxFormat: TypeAlias = Literal["xyxy", "yxyx"]
+
+# Checks and shapes
+
+
+def _check(x: Spec, boxes: Spec, batch_indices: Spec | None, **given: Any) -> Arguments:
+    options = region_options(given)
+    if x.ndim != 4:
+        form = "(N, H, W, C)" if options["channels_last"] else "(N, C, H, W)"
+        raise ValueError(f"x has shape {x.shape}, but must be {form}")
+    check_box_shapes(boxes, batch_indices, x.shape[0])
+    return options
+
+
+def _check_values(x: Array, boxes: Array, batch_indices: Array, spatial_scale: float) -> None:
+    check_box_values(boxes, batch_indices, len(x), spatial_scale)
+
+
+def _per_box(x: Spec, boxes: Spec, output_size: tuple[int, int], channels_last: bool) -> Spec:
+    _, channels, _ = split_shape(x.shape, channels_last)
+    return Spec(join_shape(boxes.shape[0], channels, output_size, channels_last), x.dtype)
+
+
+_DECLARATION: Arguments = {
+    "check": _check,
+    "check_values": _check_values,
+    "outputs": _per_box,
+    "roles": {"boxes": "float", "batch_indices": "index"},
+    "layout": "x",
+}
+
+# What the references share
+
+
+def _each_bin(
+    x: Array, boxes: Array, batch_indices: Array, options: Arguments
+) -> Iterator[tuple[tuple[Any, ...], int, Bin, Bin]]:
+    """Yield each bin that has samples: its place in the result, its image, its rows and columns."""
+
+    def bins(ends: tuple[float, float], axis: int) -> list[Bin]:
+        count, size = options["output_size"][axis], x.shape[2 + axis]
+        if "inclusive" in options:
+            return pool_bins(ends, count, size, options["inclusive"])
+        return align_bins(ends, count, size, options["sampling_ratio"][axis], options["aligned"])
+
+    scaled = each_box(boxes, batch_indices, options["spatial_scale"], options["box_format"])
+    for box, (image, row_ends, column_ends) in enumerate(scaled):
+        grid = itertools.product(enumerate(bins(row_ends, 0)), enumerate(bins(column_ends, 1)))
+        for (i, rows), (j, columns) in grid:
+            if len(rows.positions) and len(columns.positions):
+                yield (box, slice(None), i, j), image, rows, columns
+
+
+def _neighbours(positions: Array) -> tuple[Array, Array, Array]:
+    """Return the pixels below and above each position, and how far it is towards the second."""
+    low = np.floor(positions)
+    return low.astype(np.intp), np.ceil(positions).astype(np.intp), positions - low
+
+
+def _blend(low: Array, high: Array, fraction: Array) -> Array:
+    # Equal values pass through exactly: samples of a flat area tie, and no inf meets a weight of 0.
+    return np.where(low == high, low, (1 - fraction) * low + fraction * high)
+
+
+def _interpolate(image: Array, rows: Bin, columns: Bin) -> Array:
+    """Return a bin's samples as `(C, samples)`, in row-major order."""
+    top, bottom, down = (part[:, None] for part in _neighbours(rows.positions))
+    left, right, across = _neighbours(columns.positions)
+    upper = _blend(image[:, top, left], image[:, top, right], across)
+    lower = _blend(image[:, bottom, left], image[:, bottom, right], across)
+    return _blend(upper, lower, down).reshape(len(image), top.size * left.size)
+
+
+def _distribute(d_image: Array, rows: Bin, columns: Bin, d_samples: Array) -> None:
+    """Add the gradients of a bin's samples to their pixels: the adjoint of `_interpolate`."""
+    top, bottom, down = (part[:, None] for part in _neighbours(rows.positions))
+    left, right, across = _neighbours(columns.positions)
+    d_grid = d_samples.reshape(len(d_image), top.size, left.size)
+    for row, row_weight in ((top, 1 - down), (bottom, down)):
+        for column, column_weight in ((left, 1 - across), (right, across)):
+            weight = row_weight * column_weight
+            np.add.at(d_image, (slice(None), row, column), np.where(weight, weight * d_grid, 0))
+
+
+def _forward(x: Array, boxes: Array, batch_indices: Array, **options: Any) -> Array:
+    """Reduce each bin to its maximum if there is an option `fill`, and otherwise to its mean."""
+    x = from_layout(x, options["channels_last"])
+    y = np.full((len(boxes), x.shape[1], *options["output_size"]), options.get("fill", 0.0))
+    for place, image, rows, columns in _each_bin(x, boxes, batch_indices, options):
+        values = _interpolate(x[image], rows, columns)
+        if "fill" in options:
+            y[place] = values.max(axis=1)
+        else:
+            y[place] = values.sum(axis=1) / (rows.divisor * columns.divisor)
+    return to_layout(y, options["channels_last"])
+
+
+def _backward(dy: Array, x: Array, boxes: Array, batch_indices: Array, **options: Any) -> Array:
+    """Return the gradient of `_forward`."""
+    dy, x = from_layout(dy, options["channels_last"]), from_layout(x, options["channels_last"])
+    dx = np.zeros(x.shape)
+    for place, image, rows, columns in _each_bin(x, boxes, batch_indices, options):
+        d_samples = np.zeros((x.shape[1], len(rows.positions) * len(columns.positions)))
+        if "fill" in options:
+            winners = _interpolate(x[image], rows, columns).argmax(axis=1)
+            d_samples[np.arange(len(winners)), winners] = dy[place]
+        else:
+            d_samples[:] = dy[place][:, None] / float(rows.divisor * columns.divisor)
+        _distribute(dx[image], rows, columns, d_samples)
+    return to_layout(dx, options["channels_last"])
+
+
+# The ops
+
+
+@op(
+    **_DECLARATION,
+    samples=functools.partial(samples.align, fill=-np.inf),
+    workload=functools.partial(samples.box_head, sampling_ratio=2),
+)
+def roi_max_align(
+    x: Array,
+    boxes: Array,
+    batch_indices: Array = None,
+    *,
+    output_size: Sizes,
+    spatial_scale: float = 1.0,
+    sampling_ratio: Ratios = None,
+    aligned: bool = False,
+    fill: float = 0.0,
+    box_format: BoxFormat = "xyxy",
+    channels_last: bool = False,
+) -> Array:
+    """Divide each box into bins, and take the largest interpolated sample of each.
+
+    The samples are those of `roi_average_align`. Only those on the map compete; the first of equal
+    ones wins, as does the first NaN, and the gradient goes to the winner's pixels.
+
+    Args:
+        x: The feature map, `(N, C, H, W)`.
+        boxes: `(K, 4)`: two opposite corners of each box.
+        batch_indices: `(K,)`: each box's image. May be left out when `N` is 1.
+        output_size: The number of bins down and across.
+        spatial_scale: Multiplies the boxes, to bring them from the image's scale to the map's.
+        sampling_ratio: Samples per bin down and across, up to 1024. None, also within a pair,
+            means `ceil(side / output_size)`.
+        aligned: Put pixel centres at halves. Otherwise they are at whole numbers, and a box's
+            sides are raised to at least 1.
+        fill: The result for a bin with no sample on the map.
+        box_format: The order of a box's coordinates.
+        channels_last: Whether the channel axis is the last one.
+
+    Returns:
+        `(K, C, *output_size)`.
+
+    Example:
+        >>> ramp = [[[[0.0, 1.0, 2.0, 3.0, 4.0]]]]
+        >>> roi_max_align(ramp, [[0, 0, 4, 1]], output_size=(1, 2), sampling_ratio=2)
+        array([[[[1.5, 3.5]]]])
+    """
+    return _forward(**locals())
+
+
+@roi_max_align.backward(wrt="x")
+def roi_max_align_backward(
+    dy: Array, x: Array, boxes: Array, batch_indices: Array, **options: Any
+) -> Array:
+    """Find each bin's largest sample again, and share `dy` out over its pixels."""
+    return _backward(dy, x, boxes, batch_indices, **options)
+
+
+@op(
+    **_DECLARATION,
+    samples=samples.align,
+    workload=functools.partial(samples.box_head, sampling_ratio=2),
+)
+def roi_average_align(
+    x: Array,
+    boxes: Array,
+    batch_indices: Array = None,
+    *,
+    output_size: Sizes,
+    spatial_scale: float = 1.0,
+    sampling_ratio: Ratios = None,
+    aligned: bool = False,
+    box_format: BoxFormat = "xyxy",
+    channels_last: bool = False,
+) -> Array:
+    """Divide each box into bins, and average the interpolated samples of each.
+
+    A bin is sampled at the centres of equal cells. A sample below -1 or above the map's size is
+    outside, and counts as 0. Any other is clamped into the map and interpolated bilinearly, without
+    touching a pixel whose weight is 0. With `aligned`, a side of 0 or less has no adaptive samples,
+    and a fixed ratio samples it as it is. Positions are worked out in float64.
+
+    Args:
+        x: The feature map, `(N, C, H, W)`.
+        boxes: `(K, 4)`: two opposite corners of each box.
+        batch_indices: `(K,)`: each box's image. May be left out when `N` is 1.
+        output_size: The number of bins down and across.
+        spatial_scale: Multiplies the boxes, to bring them from the image's scale to the map's.
+        sampling_ratio: Samples per bin down and across, up to 1024. None, also within a pair,
+            means `ceil(side / output_size)`.
+        aligned: Put pixel centres at halves. Otherwise they are at whole numbers, and a box's
+            sides are raised to at least 1.
+        box_format: The order of a box's coordinates.
+        channels_last: Whether the channel axis is the last one.
+
+    Returns:
+        `(K, C, *output_size)`.
+
+    Example:
+        >>> ramp = [[[[0.0, 1.0, 2.0, 3.0, 4.0]]]]
+        >>> roi_average_align(ramp, [[0, 0, 4, 1]], output_size=(1, 2), sampling_ratio=2)
+        array([[[[1., 3.]]]])
+    """
+    return _forward(**locals())
+
+
+@roi_average_align.backward(wrt="x", roles={"x": "shape"})
+def roi_average_align_backward(
+    dy: Array, x: Array, boxes: Array, batch_indices: Array, **options: Any
+) -> Array:
+    """Share `dy` out over the pixels of each bin's samples."""
+    return _backward(dy, x, boxes, batch_indices, **options)
+
+
+@op(
+    **_DECLARATION,
+    tolerance=0,
+    samples=functools.partial(samples.pool, fill=-2.5),
+    workload=samples.box_head,
+)
+def roi_max_pool(
+    x: Array,
+    boxes: Array,
+    batch_indices: Array = None,
+    *,
+    output_size: Sizes,
+    spatial_scale: float = 1.0,
+    inclusive: bool = False,
+    fill: float = 0.0,
+    box_format: BoxFormat = "xyxy",
+    channels_last: bool = False,
+) -> Array:
+    """Divide each box into bins of whole pixels, and take the largest pixel of each.
+
+    The bins are those of `roi_average_pool`. The first of equal pixels wins, as does the first NaN.
+
+    Args:
+        x: The feature map, `(N, C, H, W)`.
+        boxes: `(K, 4)`: two opposite corners of each box.
+        batch_indices: `(K,)`: each box's image. May be left out when `N` is 1.
+        output_size: The number of bins down and across.
+        spatial_scale: Multiplies the boxes, to bring them from the image's scale to the map's.
+        inclusive: Whether a box includes its last row and column, as in torchvision's `roi_pool`.
+        fill: The result for a bin with no pixel on the map.
+        box_format: The order of a box's coordinates.
+        channels_last: Whether the channel axis is the last one.
+
+    Returns:
+        `(K, C, *output_size)`.
+
+    Example:
+        >>> roi_max_pool([[[[0.0, 1.0, 2.0, 3.0, 4.0]]]], [[0, 0, 4, 1]], output_size=(1, 2))
+        array([[[[1., 3.]]]])
+    """
+    return _forward(**locals())
+
+
+@roi_max_pool.backward(wrt="x", tolerance=16)
+def roi_max_pool_backward(
+    dy: Array, x: Array, boxes: Array, batch_indices: Array, **options: Any
+) -> Array:
+    """Find each bin's largest pixel again, and add `dy` there."""
+    return _backward(dy, x, boxes, batch_indices, **options)
+
+
+@op(**_DECLARATION, samples=samples.pool, workload=samples.box_head)
+def roi_average_pool(
+    x: Array,
+    boxes: Array,
+    batch_indices: Array = None,
+    *,
+    output_size: Sizes,
+    spatial_scale: float = 1.0,
+    inclusive: bool = False,
+    box_format: BoxFormat = "xyxy",
+    channels_last: bool = False,
+) -> Array:
+    """Divide each box into bins of whole pixels, and average each.
+
+    The scaled corners are rounded, halves away from zero, and a side is at least 1. Bin `i` of `n`
+    spans from `floor(i * side / n)` up to `ceil((i + 1) * side / n)`, clipped to the map. A bin
+    with no pixel gives 0.
+
+    Args:
+        x: The feature map, `(N, C, H, W)`.
+        boxes: `(K, 4)`: two opposite corners of each box.
+        batch_indices: `(K,)`: each box's image. May be left out when `N` is 1.
+        output_size: The number of bins down and across.
+        spatial_scale: Multiplies the boxes, to bring them from the image's scale to the map's.
+        inclusive: Whether a box includes its last row and column, as in torchvision's `roi_pool`.
+        box_format: The order of a box's coordinates.
+        channels_last: Whether the channel axis is the last one.
+
+    Returns:
+        `(K, C, *output_size)`.
+
+    Example:
+        >>> roi_average_pool([[[[0.0, 1.0, 2.0, 3.0, 4.0]]]], [[0, 0, 4, 1]], output_size=(1, 2))
+        array([[[[0.5, 2.5]]]])
+    """
+    return _forward(**locals())
+
+
+@roi_average_pool.backward(wrt="x", roles={"x": "shape"})
+def roi_average_pool_backward(
+    dy: Array, x: Array, boxes: Array, batch_indices: Array, **options: Any
+) -> Array:
+    """Share `dy` out over each bin's pixels."""
+    return _backward(dy, x, boxes, batch_indices, **options)

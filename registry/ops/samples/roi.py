@@ -1,0 +1,79 @@
+"""Inputs for the region ops."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from ...core.arrays import Array
+from ...core.definition import Arguments, Generator
+from .common import in_both_layouts, with_extremes
+
+
+def random_boxes(
+    rng: Generator, count: int, sides: tuple[float, float], image: tuple[int, int]
+) -> Array:
+    """Return xyxy boxes in a (height, width) image, of log-uniform size, from 1:2 to 2:1."""
+    side = np.exp(rng.uniform(*np.log(sides), count))
+    stretch = np.exp2(rng.uniform(-0.5, 0.5, count))
+    limits = np.array(image[::-1])
+    extents = np.minimum(np.stack([side * stretch, side / stretch], axis=1), limits)
+    corners = rng.random((count, 2)) * (limits - extents)
+    return np.concatenate([corners, corners + extents], axis=1).astype(np.float32)
+
+
+# For a map of 9 rows and 21 columns.
+_AWKWARD_BOXES = np.array(
+    [
+        [-4.2, -3.1, 7.7, 5.3],  # over the top left corner
+        [14.6, 4.4, 26.3, 12.9],  # over the bottom right one
+        [30.0, 15.0, 40.0, 20.0],  # outside
+        [2.0, 1.0, 14.0, 7.0],  # with samples on whole pixels
+        [2.5, 0.5, 6.5, 4.5],  # with corners on halves
+        [5.3, 4.1, 5.3, 4.1],  # a point
+        [11.9, 6.2, 3.4, 1.7],  # inside out
+        [-3e6, -1e6, 2e6, 4e6],  # huge
+    ]
+)
+
+
+def _regions(rng: Generator, *variants: Arguments) -> Iterator[Arguments]:
+    def case(shape: tuple[int, ...], count: int, **options: Any) -> Arguments:
+        boxes = random_boxes(rng, count, (1.5, 20), (max(shape[2], 2), max(shape[3], 2)))
+        images = rng.integers(0, max(shape[0], 1), count)
+        return {"x": rng.standard_normal(shape), "boxes": boxes, "batch_indices": images} | options
+
+    awkward = case((1, 5, 9, 21), 0, output_size=(2, 3), boxes=_AWKWARD_BOXES, batch_indices=None)
+    extreme = awkward | {"x": with_extremes(awkward["x"], rng)}
+    for variant in ({}, *variants):
+        yield case((3, 19, 11, 23), 5, output_size=(4, 5)) | variant
+        yield awkward | variant
+        yield extreme | variant
+    yield case((2, 70, 6, 7), 3, output_size=2, spatial_scale=0.6, box_format="yxyx")
+    yield case((2, 1, 47, 35), 9, output_size=(1, 7))
+    yield case((2, 3, 4, 5), 0, output_size=2)
+    yield case((0, 3, 4, 5), 0, output_size=2)
+    yield case((2, 0, 4, 5), 3, output_size=2)
+    yield case((2, 3, 0, 5), 4, output_size=2)
+
+
+def align(rng: Generator, **extra: Any) -> Iterator[Arguments]:
+    """Boxes of every kind with fixed and adaptive sampling, once with the options `extra`."""
+    variants: list[Arguments] = [
+        {"sampling_ratio": 2, **extra},
+        {"aligned": True},
+        {"sampling_ratio": (3, None), "aligned": True},
+    ]
+    return in_both_layouts(_regions(rng, *variants))
+
+
+def pool(rng: Generator, **extra: Any) -> Iterator[Arguments]:
+    """Boxes of every kind with both meanings of their ends, once with the options `extra`."""
+    return in_both_layouts(_regions(rng, {"inclusive": True, **extra}))
+
+
+def box_head(rng: Generator, **options: Any) -> Arguments:
+    """A small detector's pooling of its proposals."""
+    x = rng.standard_normal((1, 256, 50, 68))
+    boxes = random_boxes(rng, 100, (64, 448), (800, 1088))
+    return {"x": x, "boxes": boxes, "output_size": 7, "spatial_scale": 1 / 16, **options}

@@ -1,0 +1,129 @@
+"""An op's sample arguments, and the variations that the kit makes of them."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from ..core.arrays import Array, channels_to_first, channels_to_last
+from ..core.definition import Arguments, Definition, Generator
+from ..core.dispatch import REFERENCE
+from ..core.gradient import floating_outputs, run_forward
+from ..core.nested import leaves, map_leaves
+from ..core.op import Op
+
+
+def map_arrays(
+    definition: Definition, arguments: Arguments, function: Callable[[str, Array], Array]
+) -> Arguments:
+    """Replace each NumPy array among `arguments` by `function(name, array)`."""
+
+    def visit(name: str, value: Any) -> Any:
+        if isinstance(value, np.ndarray):
+            return function(name, value)
+        return [visit(name, item) for item in value] if name in definition.lists else value
+
+    arrays = {n: v for n, v in arguments.items() if n in definition.arrays and v is not None}
+    return arguments | {name: visit(name, value) for name, value in arrays.items()}
+
+
+def fresh(definition: Definition, arguments: Arguments) -> Arguments:
+    """Return `arguments` with copies of those that a call would change."""
+    return map_arrays(
+        definition, arguments, lambda name, a: a.copy() if name in definition.mutates else a
+    )
+
+
+def in_dtype(definition: Definition, arguments: Arguments, dtype: npt.DTypeLike) -> Arguments:
+    """Return `arguments` with the floating-point data in `dtype`."""
+
+    def convert(name: str, array: Array) -> Array:
+        follows = array.dtype.kind == "f" and definition.roles[name] in ("data", "shape", "any")
+        return array.astype(dtype) if follows else array
+
+    with np.errstate(over="ignore"):
+        return map_arrays(definition, arguments, convert)
+
+
+def backward_arguments(forward: Op[..., Any], arguments: Arguments, rng: Generator) -> Arguments:
+    """Run `forward`, and return arguments for its backward op, with random gradients."""
+    definition = forward._definition
+    assert definition.gradient
+    complete = {name: None for name in definition.arrays} | definition.options | arguments
+    result, saved = run_forward(forward, fresh(definition, complete))
+    incoming = map_leaves(lambda y: rng.standard_normal(y.shape), floating_outputs(result))
+    return dict(zip(definition.gradient.incoming, incoming, strict=True)) | saved | complete
+
+
+def samples_of(definition: Definition, rng: Generator) -> list[Arguments]:
+    """Return an op's samples and an empty one. A backward op's come from its forward op's."""
+    if definition.forward:
+        forward: Op[..., Any] = Op(definition.forward, "cpu", REFERENCE)
+        samples = samples_of(definition.forward, rng)
+        complete = [backward_arguments(forward, sample, rng) for sample in samples]
+        return complete + list(_asking_for_one_gradient(definition, complete[0]))
+    samples = list(definition.samples(rng)) if definition.samples else []
+    if not samples:
+        raise ValueError(f"{definition.name} has no samples: declare some with samples=")
+    return samples + list(_emptied(definition, samples[0]))
+
+
+def _asking_for_one_gradient(definition: Definition, sample: Arguments) -> Iterator[Arguments]:
+    if "wrt" in definition.options and definition.forward and definition.forward.gradient:
+        yield from (sample | {"wrt": (name,)} for name in definition.forward.gradient.wrt)
+
+
+def _emptied(definition: Definition, sample: Arguments) -> Iterator[Arguments]:
+    """Yield `sample` with a batch of none, if the op's reference can take that."""
+    first = next(iter(arrays_of(definition, sample)), np.zeros(()))
+    empty = map_arrays(
+        definition, sample, lambda _, a: a[:0] if a.ndim and a.shape[:1] == first.shape[:1] else a
+    )
+    try:
+        Op(definition, "cpu", REFERENCE)(**fresh(definition, empty))
+    except (ArithmeticError, IndexError, RuntimeWarning, ValueError):
+        return
+    yield empty
+
+
+def arrays_of(definition: Definition, arguments: Arguments) -> list[Array]:
+    """List the NumPy arrays among `arguments`, in the signature's order."""
+    values: Iterable[Any] = leaves([arguments.get(name) for name in definition.arrays])
+    return [value for value in values if isinstance(value, np.ndarray)]
+
+
+# Each form takes a NumPy or CuPy array, and returns equal values that lie otherwise in memory.
+
+
+def _strided(array: Array) -> Array:
+    return array.repeat(2, axis=-1)[..., ::2] if array.ndim else array
+
+
+def _reversed(array: Array) -> Array:
+    backwards = (*[slice(None, None, -1)] * array.ndim, ...)
+    return array[backwards].copy()[backwards]
+
+
+def _read_only(array: Array) -> Array:
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+def _unaligned(array: Array) -> Array:
+    shifted = np.empty(array.nbytes + 1, np.uint8)[1:].view(array.dtype).reshape(array.shape)
+    shifted[...] = array
+    return shifted
+
+
+FORMS: dict[str, Callable[[Array], Array]] = {
+    "strided": _strided,
+    "reversed": _reversed,
+    "channels-last in memory": lambda a: channels_to_first(channels_to_last(a).copy(order="C")),
+}
+HOST_FORMS: dict[str, Callable[[Array], Array]] = {
+    "read-only": _read_only,
+    "unaligned": _unaligned,
+    "byte-swapped": lambda a: a.astype(a.dtype.newbyteorder()),
+}
