@@ -33,7 +33,7 @@ if platform.machine() == "x86_64" and "universal" not in sysconfig.get_platform(
 # Contraction is off because box geometry must round as NumPy's does; kernels fuse explicitly.
 COMPILE = ["-O2", "-g0", "-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math"]
 COMPILE += ["-ftree-vectorize", "-fvisibility=hidden", "-Wno-psabi"]
-LINK = ["-Wl,-x"]
+LINK = []
 if SANITIZE:
     LINK = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
     COMPILE += ["-O1", "-g1", "-fno-wrapv", *LINK]

@@ -6,7 +6,7 @@
 #   within_windows    a vector is LANES elements of one window: wide windows, and huge planes
 #   spread_along_row  a vector is LANES neighbouring elements: channels-first unpooling
 #
-# Callers pass `kind` and `stride` as constants.
+# Callers pass `kind` and `shape` as constants.
 
 from libc.math cimport INFINITY
 from libc.stdint cimport int32_t, int64_t
@@ -14,10 +14,10 @@ from libc.stdint cimport int32_t, int64_t
 from vectors cimport (
     LANES, any_lane, both, choose, choose_lane, displaces, either, equal, even_lanes, is_nan, ivec,
     lane, lane_numbers, larger, largest_lane, load, load_indices, load_reals,
-    load_some, mask, multiply_add, permute, real, splat, splat_lane, store_indices_some,
+    load_some, mask, multiply_add, odd_lanes, permute, prefetch, real, splat, splat_lane, store_indices_some,
     store_some, stored, sum_of_lanes, to_real, to_stored, vec, within
 )
-from windows cimport Axis, Run
+from windows cimport Axis, Run, extent
 
 
 cdef enum Kind:
@@ -25,6 +25,15 @@ cdef enum Kind:
     INDEXED_MAXIMUM
     SUM  # of a window's elements, over a divisor if there is one
     SPREAD  # the sum of the windows that hold an element, each over its divisor if there is one
+
+
+cdef enum:
+    PREFETCH_DISTANCE = 8192  # Bytes. The hardware alone loses track of rows read in turns.
+
+
+cdef struct Shape:  # What a copy of along_row is specialised for.
+    int stride  # 1 or 2, which load whole vectors; or 0 for any, which loads lane by lane
+    int width  # 2 or 3, undilated; or 0 for any
 
 
 cdef struct Row:
@@ -47,6 +56,7 @@ cdef struct Line:
     Py_ssize_t spacing  # between the sources of a run
     const int32_t* firsts  # for spread_along_row: the runs again, as vectors can load them
     const int32_t* counts
+    Py_ssize_t longest_run
 
     # For averages only, else NULL. SUM: each window's divisor on this axis. SPREAD: its inverse.
     const real* factors
@@ -143,66 +153,77 @@ cdef inline vec load_spaced(
     return load_reals(values)
 
 
-cdef inline Tally tally_windows(
-    const Line* line, Py_ssize_t start, Py_ssize_t count, Kind kind, int stride, bint at_edge
+cdef inline vec load_taps(
+    const Line* line, const stored* row, Py_ssize_t start, Py_ssize_t tap, Py_ssize_t count,
+    Shape shape,
 ) noexcept nogil:
-    """Tally `count` windows, the first of which starts at column `start`.
+    """Load one tap of each of `count` windows, the first of which starts at column `start`."""
+    cdef Py_ssize_t column = start + (tap if shape.width else tap * line.axis.dilation)
+    if shape.stride == 0:
+        return load_spaced(row, column, line.axis.stride, line.axis.size, count)
+    if shape.stride == 1:
+        return load(row + column)
+    if shape.width and tap % 2:  # The tap before has made the same two loads.
+        return odd_lanes(load(row + column - 1), load(row + column - 1 + LANES))
+    return even_lanes(load(row + column), load(row + column + LANES))
 
-    A stride of 1 or 2 loads whole vectors, which may run over the ends of the row; 0 is for any.
-    """
-    cdef ivec starts = splat_lane(<lane>start) + lane_numbers() * splat_lane(<lane>line.axis.stride)
-    cdef ivec columns
+
+cdef inline void add_tap(
+    const Line* line, Tally* tally, Py_ssize_t position, Py_ssize_t start, Py_ssize_t step,
+    Py_ssize_t count, Kind kind, Shape shape,
+) noexcept nogil:
+    cdef Py_ssize_t tap = nth(step, shape.width or line.axis.kernel, kind)
+    cdef vec value = load_taps(line, line.plane + position, start, tap, count, shape)
+    cdef ivec columns = (
+        lane_numbers() * splat_lane(<lane>(shape.stride or line.axis.stride))
+        + splat_lane(<lane>(start + (tap if shape.width else tap * line.axis.dilation)))
+    )
+    cdef mask inside = within(columns, splat_lane(<lane>line.axis.size))
+    if kind == INDEXED_MAXIMUM:
+        columns += splat_lane(<lane>position)
+        record(tally, both(inside, displaces(value, tally.value)), value, columns)
+    elif kind == MAXIMUM:
+        tally.value = larger(tally.value, choose(inside, value, splat(-INFINITY)))
+    else:
+        tally.value += choose(inside, value, splat(0))
+
+
+cdef inline void make_windows(
+    const Line* line, Py_ssize_t column, Py_ssize_t start, Kind kind, Shape shape
+) noexcept nogil:
     cdef Tally tally = start_tally(kind)
-    cdef Py_ssize_t i, j, offset, position
-    cdef const stored* source
-    cdef vec value, subtotal
-    cdef mask inside, wins
+    cdef Py_ssize_t count = line.length - column, i, step, position
+    cdef size_t ahead
     for i in range(line.row_count):
         position = line.rows[nth(i, line.row_count, kind)].position
-        subtotal = splat(0)
-        for j in range(line.axis.kernel):
-            offset = nth(j, line.axis.kernel, kind) * line.axis.dilation
-            if stride == 0:
-                value = load_spaced(
-                    line.plane + position, start + offset, line.axis.stride, line.axis.size, count
-                )
-            else:
-                source = line.plane + (position + start + offset)
-                value = load(source) if stride == 1 else even_lanes(load(source), load(source + LANES))
-            columns = starts + splat_lane(<lane>offset)
-            inside = within(columns, splat_lane(<lane>line.axis.size))
-            if kind == INDEXED_MAXIMUM:
-                wins = displaces(value, tally.value)
-                wins = both(wins, inside) if at_edge else wins
-                record(&tally, wins, value, columns + splat_lane(<lane>position))
-            elif kind == MAXIMUM:
-                value = choose(inside, value, splat(-INFINITY)) if at_edge else value
-                tally.value = larger(tally.value, value)
-            else:
-                subtotal += choose(inside, value, splat(0)) if at_edge else value
-        if kind == SUM:
-            tally.value += subtotal
-    return tally
+        ahead = <size_t>(line.plane + position) + start * sizeof(stored) + PREFETCH_DISTANCE
+        prefetch(ahead)
+        if shape.stride == 2:
+            prefetch(ahead + LANES * sizeof(stored))
+        if shape.width == 0:
+            for step in range(line.axis.kernel):
+                add_tap(line, &tally, position, start, step, count, kind, shape)
+        else:
+            add_tap(line, &tally, position, start, 0, count, kind, shape)
+            add_tap(line, &tally, position, start, 1, count, kind, shape)
+            if shape.width == 3:
+                add_tap(line, &tally, position, start, 2, count, kind, shape)
+    if kind == SUM and line.factors != NULL:
+        tally.value /= splat(line.divisor) * load_reals(line.factors + line.first + column)
+    finish(line, tally, column, count, kind)
 
 
-cdef inline void along_row(const Line* line, Kind kind, int stride) noexcept nogil:
-    cdef Py_ssize_t reach = (line.axis.kernel - 1) * line.axis.dilation + LANES * line.axis.stride
+cdef inline void along_row(const Line* line, Kind kind, Shape shape) noexcept nogil:
+    """Whole vectors run over the ends of a row, which is harmless except at those of the array."""
+    cdef Py_ssize_t reach = extent(&line.axis) + LANES * line.axis.stride, column, start
     cdef Py_ssize_t lowest = -line.room_before - line.rows[0].position
-    cdef Py_ssize_t highest = line.room_after - line.rows[line.row_count - 1].position
-    cdef Py_ssize_t column, start, count
-    cdef Tally tally
+    cdef Py_ssize_t highest = line.room_after - line.rows[line.row_count - 1].position - reach
     for column from 0 <= column < line.length by LANES:
         start = (line.first + column) * line.axis.stride - line.axis.before
-        count = line.length - column
-        if stride and start >= 0 and start + reach <= line.axis.size:
-            tally = tally_windows(line, start, count, kind, stride, False)
-        elif stride and start >= lowest and start + reach <= highest:
-            tally = tally_windows(line, start, count, kind, stride, True)
+        if shape.stride and lowest <= start <= highest:
+            make_windows(line, column, start, kind, shape)
         else:
-            tally = tally_windows(line, start, count, kind, 0, True)
-        if kind == SUM and line.factors != NULL:
-            tally.value /= splat(line.divisor) * load_reals(line.factors + line.first + column)
-        finish(line, tally, column, count, kind)
+            make_windows(line, column, start, kind, Shape(0, 0))
 
 
 cdef inline vec load_part(
@@ -270,32 +291,27 @@ cdef inline void within_windows(const Line* line, Kind kind) noexcept nogil:
             line.target[offset] = to_stored(value)
 
 
-cdef inline void spread_along_row(const Line* line) noexcept nogil:
+cdef inline void spread_along_row(
+    const Line* line, Py_ssize_t row_count, Py_ssize_t longest_run
+) noexcept nogil:
     """The nth sources of LANES neighbours are within LANES of each other: one load has them all."""
     cdef Py_ssize_t column, first, i, n
     cdef ivec lanes, counts
-    cdef vec total, values
-    cdef mask present
+    cdef vec total, values, row
     for column from 0 <= column < line.length by LANES:
         first = line.firsts[column]
         lanes = load_indices(line.firsts + column) - splat_lane(<lane>first)
         counts = load_indices(line.counts + column)
+        prefetch(<size_t>(line.target + column) + PREFETCH_DISTANCE)
         total = splat(0)
-        n = 0
-        present = within(splat_lane(0), counts)
-        while any_lane(present):
+        for n in range(min(longest_run, line.axis.count - first)):
             values = splat(0)
-            for i in range(line.row_count):
-                values = multiply_add(
-                    load_some(
-                        line.plane + line.rows[i].position + first + n, line.axis.count - first - n
-                    ),
-                    splat(line.rows[i].share),
-                    values,
+            for i in range(row_count):
+                row = load_some(
+                    line.plane + line.rows[i].position + first + n, line.axis.count - first - n
                 )
+                values = multiply_add(row, splat(line.rows[i].share), values)
             if line.factors != NULL:
                 values *= load_reals(line.factors + first + n)
-            total += choose(present, permute(values, lanes), splat(0))
-            n += 1
-            present = within(splat_lane(<lane>n), counts)
+            total += choose(within(splat_lane(<lane>n), counts), permute(values, lanes), splat(0))
         store_some(line.target + column, total, line.length - column)

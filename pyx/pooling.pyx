@@ -10,7 +10,7 @@ cimport numpy as cnp
 from libc.stdint cimport INT32_MAX, int32_t, int64_t
 
 from lines cimport (
-    INDEXED_MAXIMUM, MAXIMUM, SPREAD, SUM, Kind, Line, Row, across_channels, along_row,
+    INDEXED_MAXIMUM, MAXIMUM, SPREAD, SUM, Kind, Line, Row, Shape, across_channels, along_row,
     spread_along_row, within_windows
 )
 from tasks cimport allocate, data_of, elements_of, run_tasks
@@ -81,7 +81,7 @@ cdef inline Py_ssize_t source_spacing(const Job* job, int axis) noexcept nogil:
 
 
 cdef inline void list_rows(
-    const Job* job, const Py_ssize_t* places, Row* rows, Line* line
+    const Job* job, int rank, const Py_ssize_t* places, Row* rows, Line* line
 ) noexcept nogil:
     """List, in row-major order, the source rows of the line at `places` on the leading axes."""
     cdef Py_ssize_t count = 1, i, j, place, spacing
@@ -91,7 +91,7 @@ cdef inline void list_rows(
     cdef Row parent
     rows[0] = Row(0, 1)
     line.divisor = 1
-    for axis in range(job.rank - 1):
+    for axis in range(rank - 1):
         run, spacing = sources(job, axis, places[axis]), source_spacing(job, axis)
         factors = job.factors[axis]
         if factors != NULL and job.kind == SUM:
@@ -109,16 +109,23 @@ cdef inline void list_rows(
 
 
 cdef inline void pool_line(const Job* job, const Line* line, Kind kind) noexcept nogil:
+    cdef Py_ssize_t width = line.axis.kernel if line.axis.dilation == 1 else 0
     if job.loop == ACROSS_CHANNELS:
         across_channels(line, kind)
     elif job.loop == WITHIN_WINDOWS:
         within_windows(line, kind)
+    elif line.axis.stride > 2:
+        along_row(line, kind, Shape(0, 0))
+    elif line.axis.stride == 2 and width == 2:
+        along_row(line, kind, Shape(2, 2))
+    elif line.axis.stride == 2 and width == 3:
+        along_row(line, kind, Shape(2, 3))
     elif line.axis.stride == 2:
-        along_row(line, kind, 2)
-    elif line.axis.stride == 1:
-        along_row(line, kind, 1)
+        along_row(line, kind, Shape(2, 0))
+    elif width == 3:
+        along_row(line, kind, Shape(1, 3))
     else:
-        along_row(line, kind, 0)
+        along_row(line, kind, Shape(1, 0))
 
 
 cdef inline void make_line(const Job* job, const Line* line) noexcept nogil:
@@ -128,10 +135,12 @@ cdef inline void make_line(const Job* job, const Line* line) noexcept nogil:
         pool_line(job, line, INDEXED_MAXIMUM)
     elif job.kind == SUM:
         pool_line(job, line, SUM)
-    elif job.loop == ALONG_ROW:
-        spread_along_row(line)
-    else:
+    elif job.loop == ACROSS_CHANNELS:
         across_channels(line, SPREAD)
+    elif line.row_count == 1 and line.longest_run == 1:
+        spread_along_row(line, 1, 1)
+    else:
+        spread_along_row(line, line.row_count, line.longest_run)
 
 
 cdef inline Line start_segment(const Job* job, Py_ssize_t segment, Tables* tables) noexcept nogil:
@@ -146,8 +155,10 @@ cdef inline Line start_segment(const Job* job, Py_ssize_t segment, Tables* table
     line.length = min(target_length(job, last) - line.first, SEGMENT)
     line.rows = <Row*>(tables + 1)
     line.runs, line.firsts, line.counts = tables.runs, tables.firsts, tables.counts
+    line.longest_run = 0
     for column in range(line.length):
         tables.runs[column] = sources(job, last, line.first + column)
+        line.longest_run = max(line.longest_run, tables.runs[column].count)
         tables.firsts[column] = <int32_t>tables.runs[column].first
         tables.counts[column] = <int32_t>tables.runs[column].count
     for column in range(line.length, ceil_divide(line.length, LANES) * LANES):
@@ -174,7 +185,10 @@ cdef void make_segment(
         line.plane = job.source + line.room_before
         line.target = job.target + offset
         line.indices = job.indices + offset * job.index_size if job.indices != NULL else NULL
-        list_rows(job, places, <Row*>(tables + 1), &line)
+        if job.rank == 2:
+            list_rows(job, 2, places, <Row*>(tables + 1), &line)
+        else:
+            list_rows(job, job.rank, places, <Row*>(tables + 1), &line)
         make_line(job, &line)
         for axis in reversed(range(job.rank - 1)):
             places[axis] += 1

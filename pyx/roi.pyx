@@ -15,19 +15,22 @@ from libc.string cimport memset
 
 from bins cimport Bin, bin_maximum, bin_maximum_backward, bin_sum, bin_sum_backward
 from boxes cimport Grid, Side, Tap, Taps, most_taps, side_of, trace
-from tasks cimport allocate, data_of, elements_of, run_tasks
+from tasks cimport CACHE_LINE, allocate, data_of, elements_of, run_tasks, touch_pages
 from tiles cimport Steps, clear, pack, steps_of, unpack
 from vectors cimport (
-    LANES, ceil_divide, load_reals, real, splat, store_reals, stored, vec, whole_vectors
+    LANES, ceil_divide, load_reals, prefetch, real, splat, store_reals, stored, vec, whole_vectors
 )
 
 cnp.import_array()
 
 cdef enum:
-    # Channels to a block. Planes are read as that many streams, which the prefetcher can follow.
-    PLANAR_BLOCK = 16
-    # Channels-last memory is read in pieces of a block, which should be several cache lines.
-    INTERLEAVED_BLOCK = 64
+    # Channels to a block. More of them share the work on geometry, while the rings fit the cache.
+    LEAST_BLOCK = 16
+    MOST_BLOCK = 64
+    RING_BYTES = 600 << 10
+    # Rows are prefetched this far below the ring's last, in so many parts each.
+    ROWS_AHEAD = 2
+    ROW_PARTS = 16
     # Bins whose results wait in scratch to be transposed together; 14 x 14 fit.
     BIN_BATCH = 256
     SPARE_BYTES = 64 << 20  # Scratch that a call may use, however small its arrays.
@@ -74,6 +77,7 @@ cdef struct Walk:  # A task's progress down one image, for one block of channels
     Py_ssize_t channels
     Py_ssize_t opened  # The ring has been given the rows before this one.
     Py_ssize_t closed  # dx has been given the rows before this one.
+    Py_ssize_t fetched  # Parts of rows, from the top, that have been prefetched or passed.
     real* ring
     real* d_ring
     real* batch  # BIN_BATCH pixels of y
@@ -96,10 +100,14 @@ cdef char* place_taps(const Job* job, Taps* taps, char* scratch) noexcept nogil:
     return scratch
 
 
+cdef inline int ring_count(const Job* job) noexcept nogil:
+    return (job.x != NULL) + (job.dx != NULL)
+
+
 cdef double walk_size(const Job* job) noexcept nogil:
-    cdef int rings = (job.x != NULL) + (job.dx != NULL)
-    cdef double reals = <double>rings * job.ring_rows * job.row_length + BIN_BATCH * job.block
-    return reals * sizeof(real) + taps_size(&job.grids[0]) + taps_size(&job.grids[1]) + 8
+    cdef double reals = <double>ring_count(job) * job.ring_rows * job.row_length
+    reals += BIN_BATCH * job.block
+    return reals * sizeof(real) + taps_size(&job.grids[0]) + taps_size(&job.grids[1])
 
 
 cdef Walk start_walk(
@@ -110,7 +118,7 @@ cdef Walk start_walk(
     walk.image = image
     walk.first_channel = block * job.block
     walk.channels = min(job.block, job.channels - walk.first_channel)
-    walk.opened = walk.closed = 0
+    walk.opened = walk.closed = walk.fetched = 0
     walk.batch = <real*>scratch
     walk.ring = walk.batch + BIN_BATCH * job.block
     walk.d_ring = walk.ring + (ring_length if job.x != NULL else 0)
@@ -187,6 +195,32 @@ cdef void close_rows(const Job* job, Walk* walk, Py_ssize_t stop) noexcept nogil
         walk.closed = row + 1
 
 
+cdef inline void prefetch_part(const Job* job, const Walk* walk, const stored* map) noexcept nogil:
+    """Rows are too short and too far apart for the hardware to see them coming."""
+    cdef Py_ssize_t row = walk.fetched // ROW_PARTS, part = walk.fetched % ROW_PARTS
+    cdef Span columns = job.needed[walk.image * job.grids[0].size + row]
+    cdef size_t start = <size_t>(map + in_map(job, walk, row, columns.start))
+    cdef bint planar = job.map_steps.pixel == 1
+    cdef Py_ssize_t runs = walk.channels if planar else columns.stop - columns.start
+    cdef Py_ssize_t length = columns.stop - columns.start if planar else walk.channels
+    cdef Py_ssize_t step = job.map_steps.channel if planar else job.map_steps.pixel, run, line
+    for run in range(part * runs // ROW_PARTS, (part + 1) * runs // ROW_PARTS):
+        for line in range(length * sizeof(stored) // CACHE_LINE + 1):
+            prefetch(start + run * step * sizeof(stored) + line * CACHE_LINE)
+
+
+cdef void prefetch_rows(const Job* job, Walk* walk) noexcept nogil:
+    """Ask for a little more of the rows to come. Called between bins, it overlaps their work."""
+    cdef Py_ssize_t stop = min(walk.opened + ROWS_AHEAD, job.grids[0].size) * ROW_PARTS
+    walk.fetched = max(walk.fetched, walk.opened * ROW_PARTS)
+    if walk.fetched < stop:
+        if job.x != NULL:
+            prefetch_part(job, walk, job.x)
+        if job.dx != NULL:
+            prefetch_part(job, walk, job.dx)
+        walk.fetched += 1
+
+
 # One box
 
 
@@ -206,56 +240,70 @@ cdef void aim_taps(const Job* job, Walk* walk, const Box* box) noexcept nogil:
 
 
 cdef inline void visit_bin(
-    const Job* job, const Walk* walk, Bin bin, Py_ssize_t channel, real* slot, real cells,
+    const Walk* walk, Bin bin, real* slot, real cells,
     bint interpolates, bint maximum, bint backward,
 ) noexcept nogil:
     """Put a bin's result in `slot`, or take its gradient from there."""
     cdef vec divisor = splat(cells if interpolates else <real>(bin.row_count * bin.column_count))
-    if backward and maximum:
-        bin_maximum_backward(
-            walk.ring + channel, walk.d_ring + channel, bin, load_reals(slot), interpolates
-        )
-    elif backward:
-        bin_sum_backward(walk.d_ring + channel, bin, load_reals(slot) / divisor, interpolates)
-    elif maximum:
-        store_reals(slot, bin_maximum(walk.ring + channel, bin, interpolates))
-    else:
-        store_reals(slot, bin_sum(walk.ring + channel, bin, interpolates) / divisor)
+    cdef const real* ring = walk.ring
+    cdef real* d_ring = walk.d_ring
+    cdef Py_ssize_t channels = walk.channels, c
+    for c from 0 <= c < channels by LANES:
+        if backward and maximum:
+            bin_maximum_backward(ring + c, d_ring + c, bin, load_reals(slot + c), interpolates)
+        elif backward:
+            bin_sum_backward(d_ring + c, bin, load_reals(slot + c) / divisor, interpolates)
+        elif maximum:
+            store_reals(slot + c, bin_maximum(ring + c, bin, interpolates))
+        else:
+            store_reals(slot + c, bin_sum(ring + c, bin, interpolates) / divisor)
+
+
+cdef inline stored* in_y(const Job* job, const Walk* walk, const Box* box) noexcept nogil:
+    cdef Py_ssize_t bins = job.grids[0].bins * job.grids[1].bins
+    return job.y + box.number * job.channels * bins + walk.first_channel * job.y_steps.channel
 
 
 cdef inline void visit_batch(
-    const Job* job, const Walk* walk, const Box* box, Span bins,
+    const Job* job, Walk* walk, const Box* box, Span bins,
     bint interpolates, bint maximum, bint backward,
 ) noexcept nogil:
     """Visit some of a box's bins. The last three arguments are constants at each call."""
     cdef Taps rows = walk.taps[0], columns = walk.taps[1]
-    cdef Py_ssize_t across = job.grids[1].bins, block = job.block, channel, i, j
+    cdef Py_ssize_t across = job.grids[1].bins, block = job.block, c, i, j
     cdef real cells = <real>box.sides[0].cells * <real>box.sides[1].cells
-    cdef real* slot
+    cdef real* slot = walk.batch
     cdef Bin bin
-    for channel from 0 <= channel < walk.channels by LANES:
-        slot = walk.batch + channel
-        for i in range(bins.start // across, ceil_divide(bins.stop, across)):
-            bin.rows = rows.taps + rows.starts[i]
-            bin.row_count = rows.starts[i + 1] - rows.starts[i]
-            for j in range(max(bins.start - i * across, 0), min(bins.stop - i * across, across)):
-                bin.columns = columns.taps + columns.starts[j]
-                bin.column_count = columns.starts[j + 1] - columns.starts[j]
-                if interpolates and bin.row_count == 2 and bin.column_count == 2:
-                    # Nearly every detector samples 2 x 2, so that gets an unrolled copy.
-                    visit_bin(
-                        job, walk, Bin(bin.rows, bin.columns, 2, 2), channel, slot, cells,
-                        True, maximum, backward,
-                    )
-                elif bin.row_count and bin.column_count:
-                    visit_bin(job, walk, bin, channel, slot, cells, interpolates, maximum, backward)
-                elif not backward:
-                    store_reals(slot, splat(job.fill))
-                slot += block
+    # With each bin, a bin's worth of the next box's part of y is prefetched.
+    cdef size_t step = max(job.y_steps.pixel, walk.channels) * sizeof(stored)
+    cdef size_t ahead = <size_t>in_y(job, walk, box + (box + 1 < job.boxes + job.box_count))
+    cdef Py_ssize_t lines = ceil_divide(walk.channels * sizeof(stored), CACHE_LINE)
+    ahead += bins.start * step
+    for i in range(bins.start // across, ceil_divide(bins.stop, across)):
+        prefetch_rows(job, walk)
+        bin.rows = rows.taps + rows.starts[i]
+        bin.row_count = rows.starts[i + 1] - rows.starts[i]
+        for j in range(max(bins.start - i * across, 0), min(bins.stop - i * across, across)):
+            bin.columns = columns.taps + columns.starts[j]
+            bin.column_count = columns.starts[j + 1] - columns.starts[j]
+            for c in range(lines):
+                prefetch(ahead + c * CACHE_LINE)
+            # The commonest samplings get unrolled copies.
+            if interpolates and bin.row_count == 2 and bin.column_count == 2:
+                visit_bin(walk, Bin(bin.rows, bin.columns, 2, 2), slot, cells, 1, maximum, backward)
+            elif interpolates and bin.row_count == 1 and bin.column_count == 1:
+                visit_bin(walk, Bin(bin.rows, bin.columns, 1, 1), slot, cells, 1, maximum, backward)
+            elif bin.row_count and bin.column_count:
+                visit_bin(walk, bin, slot, cells, interpolates, maximum, backward)
+            elif not backward:
+                for c from 0 <= c < block by LANES:
+                    store_reals(slot + c, splat(job.fill))
+            slot += block
+            ahead += step
 
 
 cdef inline void visit_bins(
-    const Job* job, const Walk* walk, const Box* box, Span bins, bint backward
+    const Job* job, Walk* walk, const Box* box, Span bins, bint backward
 ) noexcept nogil:
     if job.grids[0].interpolates and job.maximum:
         visit_batch(job, walk, box, bins, True, True, backward)
@@ -269,9 +317,7 @@ cdef inline void visit_bins(
 
 cdef void visit_box(const Job* job, Walk* walk, const Box* box) noexcept nogil:
     cdef Py_ssize_t total = job.grids[0].bins * job.grids[1].bins, first, count
-    cdef stored* y = (
-        job.y + box.number * job.channels * total + walk.first_channel * job.y_steps.channel
-    )
+    cdef stored* y = in_y(job, walk, box)
     open_rows(job, walk, box.reach)
     aim_taps(job, walk, box)
     for first from 0 <= first < total by BIN_BATCH:
@@ -394,6 +440,22 @@ cdef object survey(Job* job, cnp.ndarray corners, cnp.ndarray batch_indices):
     return memory
 
 
+cdef void size_rings(Job* job, int threads) noexcept:
+    cdef Py_ssize_t width = job.grids[1].size, block = MOST_BLOCK
+    cdef double channel_size = <double>ring_count(job) * job.ring_rows * width * sizeof(real)
+    while block > LEAST_BLOCK and (
+        # Channels-last memory is read in pieces of a block, which must be long.
+        block * channel_size > RING_BYTES and job.map_steps.pixel == 1
+        or job.dx != NULL and job.images * ceil_divide(job.channels, block) < threads
+    ):
+        block //= 2
+    job.block = min(block, whole_vectors(job.channels))
+    # Few channels are packed tight, so that the ring is never much larger than the map. A vector
+    # then reaches into the next pixels, whose lanes are ignored, or have zero added to them.
+    job.pitch = job.channels if job.channels < LANES else job.block
+    job.row_length = whole_vectors(width * job.pitch + LANES)
+
+
 def run(
     cnp.ndarray x,  # in: the map; None for the backward pass of an average
     cnp.ndarray y,  # out: the result; in the backward pass, in: its gradient
@@ -423,19 +485,14 @@ def run(
         )
     job.map_steps = steps_of(job.channels, job.grids[0].size * job.grids[1].size, channels_last)
     job.y_steps = steps_of(job.channels, job.grids[0].bins * job.grids[1].bins, channels_last)
-    job.block = min(
-        whole_vectors(job.channels), INTERLEAVED_BLOCK if channels_last else PLANAR_BLOCK
-    )
-    # Few channels are packed tight, so that the ring is never much larger than the map. A vector
-    # then reaches into the next pixels, whose lanes are ignored, or have zero added to them.
-    job.pitch = job.channels if job.channels < LANES else job.block
-    job.row_length = whole_vectors(job.grids[1].size * job.pitch + LANES)
 
     memory = survey(&job, corners, batch_indices)
+    size_rings(&job, threads)
     cdef double scratch = walk_size(&job)
     threads = <int>max(min(threads, max(whole.nbytes + y.nbytes, SPARE_BYTES) / scratch), 1)
     cdef Py_ssize_t blocks = ceil_divide(job.channels, job.block)
     if dx is None:
+        touch_pages(y, threads)
         run_tasks(forward_task, &job, blocks * job.box_count, threads, scratch)
     else:
         run_tasks(backward_task, &job, blocks * job.images, threads, scratch)

@@ -7,6 +7,7 @@ from vectors cimport stored
 
 cdef enum:
     CACHE_LINE = 64
+    HUGE_PAGE = 2 << 20
     # Enough that a thread which is held up leaves its share to the others.
     RANGES_PER_THREAD = 8
 
@@ -62,3 +63,18 @@ cdef inline int run_tasks(
                     scratch + threadid() * share,
                 )
     return 0
+
+
+cdef inline void touch_task(
+    const void* start, Py_ssize_t first, Py_ssize_t last, char* scratch
+) noexcept nogil:
+    cdef Py_ssize_t page
+    for page in range(first, last):
+        (<char*>start)[page * HUGE_PAGE] = 0
+
+
+cdef inline int touch_pages(cnp.ndarray output, int threads) except -1:
+    """Have each page of a fresh output mapped by one thread. Two that reach a huge page together
+    both clear one, so this pays before tasks whose writes are spread over the whole array."""
+    cdef Py_ssize_t size = cnp.PyArray_NBYTES(output)
+    return run_tasks(touch_task, cnp.PyArray_DATA(output), size // HUGE_PAGE, threads, 0)

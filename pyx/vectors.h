@@ -85,6 +85,7 @@ typedef int32_t indices32 __attribute__((vector_size(LANES * 4)));
 #endif
 #define SAME(i, s) (s)
 #define TIMES(i, s) ((i) * (s))
+#define ODD(i, s) (2 * (i) + 1)
 #define PARTNER(i, s) ((i) ^ (s))
 #define LOW_BLOCKS(i, s) ((i) & (s) ? (i) - (s) + LANES : (i))
 #define HIGH_BLOCKS(i, s) ((i) & (s) ? (i) + LANES : (i) + (s))
@@ -93,6 +94,7 @@ PRIMITIVE vec splat(real value) { return (vec){EACH_LANE(SAME, value)}; }
 PRIMITIVE ivec splat_lane(lane value) { return (ivec){EACH_LANE(SAME, value)}; }
 PRIMITIVE ivec lane_numbers(void) { return (ivec){EACH_LANE(TIMES, 1)}; }
 PRIMITIVE vec even_lanes(vec first, vec second) { return SHUFFLE(first, second, TIMES, 2); }
+PRIMITIVE vec odd_lanes(vec first, vec second) { return SHUFFLE(first, second, ODD, 0); }
 
 PRIMITIVE vec permute(vec values, ivec from) {
 #ifdef __clang__
@@ -219,6 +221,9 @@ PRIMITIVE real to_real(stored value) { return widen((packed){value})[0]; }
 PRIMITIVE stored to_stored(real value) { return narrow((vec){value})[0]; }
 
 /* Memory */
+
+/* An integer, because the address need not lie in any array. */
+PRIMITIVE void prefetch(size_t address) { __builtin_prefetch((const void *)address, 0, 2); }
 
 #if VECTOR_BYTES == 64
 #define FIRST_BYTES(count) _bzhi_u64(~0ull, count)

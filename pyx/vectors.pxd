@@ -20,6 +20,7 @@ cdef extern from "vectors.h" nogil:
     ivec splat_lane(lane value)
     ivec lane_numbers()  # 0, 1, 2, ...
     vec even_lanes(vec first, vec second)  # of the two, laid end to end
+    vec odd_lanes(vec first, vec second)
     vec permute(vec values, ivec source_lanes)
     void transpose(vec* rows)  # LANES of them, in place
 
@@ -40,6 +41,8 @@ cdef extern from "vectors.h" nogil:
 
     real to_real(stored value)
     stored to_stored(real value)
+
+    void prefetch(size_t address)  # into the L2 cache
 
     # The *_some forms touch only the first `count` elements, and load zeros into the other lanes.
     vec load(const stored* source)

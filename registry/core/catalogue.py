@@ -88,7 +88,9 @@ class Catalogue(Generic[T]):
         """Name the package, or failing that the module, that an item comes from."""
         if name in self._built_in:
             return "opdeck"
-        return ", ".join(map(_package, self._entries_for(name))) or ", ".join(self._declared.get(name, ()))
+        return ", ".join(map(_package, self._entries_for(name))) or ", ".join(
+            self._declared.get(name, ())
+        )
 
     def problems(self) -> list[PluginError]:
         """Load every plugin, and return what is wrong with them."""

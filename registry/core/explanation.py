@@ -56,7 +56,9 @@ def explain(op: Op[..., Any], arrays: Sequence[Any], options: Arguments) -> Expl
             plan.kernels = [(name, watched(name, kernel)) for name, kernel in plan.kernels]
             named = zip(definition.arrays, taken, strict=True)
             spared = [
-                map_leaves(lambda a: a.copy(order="A"), value) if key in definition.mutates else value
+                map_leaves(lambda a: a.copy(order="A"), value)
+                if key in definition.mutates
+                else value
                 for key, value in named
             ]
             with suppress(DispatchError):

@@ -136,7 +136,9 @@ class Op(Generic[P, R]):
         return declare
 
     @contextmanager
-    def _planned(self, arrays: Sequence[Any], options: Arguments) -> Iterator[tuple[Plan, list[Any]]]:
+    def _planned(
+        self, arrays: Sequence[Any], options: Arguments
+    ) -> Iterator[tuple[Plan, list[Any]]]:
         """Make a new plan, and yield it with the arrays to run it on, their device current."""
         bound = self._definition.bind_arrays(arrays, options)
         intake = Intake(self._definition, bound, self.device)

@@ -15,12 +15,15 @@ _NATIVE = f"{__package__}._native"
 
 backend = Backend("cython", device="cpu", api=API_VERSION)
 machine: Any = importlib.import_module(f"{_NATIVE}.machine")
-requested = os.environ.get("OPDECK_CPU") or None
+_requested = os.environ.get("OPDECK_CPU") or None
+_families: list["Family"] = []
 
 
 def runnable_builds() -> list[str]:
     """List the builds that are installed and that this processor can run, the fastest last."""
-    return [name for name in machine.supported_builds() if find_spec(f"{_NATIVE}.roi_{name}_float32")]
+    return [
+        name for name in machine.supported_builds() if find_spec(f"{_NATIVE}.roi_{name}_float32")
+    ]
 
 
 def current_build() -> str:
@@ -29,15 +32,23 @@ def current_build() -> str:
     A bad OPDECK_CPU fails here and not at import, so that `opdeck doctor` can still explain it.
     """
     runnable = runnable_builds()
-    if requested is None:
+    if _requested is None:
         return runnable[-1]
-    if requested not in runnable:
-        fault = "cannot run on this processor" if requested in BUILDS else "is no build"
+    if _requested not in runnable:
+        fault = "cannot run on this processor" if _requested in BUILDS else "is no build"
         raise DispatchError(
-            f"OPDECK_CPU is {requested!r}, which {fault}: unset it, or set it to one of "
+            f"OPDECK_CPU is {_requested!r}, which {fault}: unset it, or set it to one of "
             f"{', '.join(runnable)}"
         )
-    return requested
+    return _requested
+
+
+def select_build(name: str | None) -> None:
+    """Act from now on as if OPDECK_CPU were `name`, so that one process can test every build."""
+    global _requested
+    _requested = name
+    for family in _families:
+        family.clear()
 
 
 class Family(dict[DType, ModuleType]):
@@ -45,6 +56,7 @@ class Family(dict[DType, ModuleType]):
 
     def __init__(self, name: str) -> None:
         self._name = name
+        _families.append(self)
 
     def __missing__(self, dtype: DType) -> ModuleType:
         self[dtype] = importlib.import_module(f"{_NATIVE}.{self._name}_{current_build()}_{dtype}")

@@ -27,7 +27,9 @@ def _cgroup_quota(root: Path, membership: Path) -> float:
             own = Path(group.lstrip("/"))
             for folder in (root / controllers / part for part in (own, *own.parents)):
                 with suppress(OSError, ValueError):  # No such file, or "max".
-                    quota, period = map(int, " ".join((folder / f).read_text() for f in files).split())
+                    quota, period = map(
+                        int, " ".join((folder / f).read_text() for f in files).split()
+                    )
                     quotas.append(quota / period if quota > 0 else math.inf)
     return min(quotas)
 
@@ -44,7 +46,9 @@ class _State(threading.local):
 
 
 _state = _State()
-_cores = min(machine.processor_count(), _cgroup_quota(Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")))
+_cores = min(
+    machine.processor_count(), _cgroup_quota(Path("/sys/fs/cgroup"), Path("/proc/self/cgroup"))
+)
 _count: int = _from_environment() or math.ceil(_cores)
 _single: bool = not machine.HAS_OPENMP
 _forced: ContextVar[int | None] = ContextVar("opdeck.forced_threads", default=None)

@@ -27,14 +27,25 @@ from .windows import (
 # Checks and shapes
 
 
-def _windows(x: Spec | Array, kernel_size: Any, stride: Any, padding: Any, dilation: Any, ceil_mode: bool, channels_last: bool, **_: bool) -> tuple[list[Axis], list[int]]:
+def _windows(
+    x: Spec | Array,
+    kernel_size: Any,
+    stride: Any,
+    padding: Any,
+    dilation: Any,
+    ceil_mode: bool,
+    channels_last: bool,
+    **_: bool,
+) -> tuple[list[Axis], list[int]]:
     """Return the axes of a pooling over `x`, and the number of windows on each."""
     _, _, spatial = split_shape(x.shape, channels_last)
     axes = window_axes(spatial, kernel_size, stride, padding, dilation)
     return axes, [axis.window_count(ceil_mode) for axis in axes]
 
 
-def _check_pool(x: Spec, kernel_size: Any, stride: Any, padding: Any, dilation: Any, **flags: Any) -> Arguments:
+def _check_pool(
+    x: Spec, kernel_size: Any, stride: Any, padding: Any, dilation: Any, **flags: Any
+) -> Arguments:
     options: Arguments = {name: flag(name, value) for name, value in flags.items()}
     rank = spatial_rank("x", x, options["channels_last"])
     options |= window_options(rank, kernel_size, stride, padding)
@@ -68,7 +79,10 @@ def _check_max_unpool(x: Spec, indices: Spec, output_size: Any, channels_last: A
     channels_last = flag("channels_last", channels_last)
     rank = spatial_rank("x", x, channels_last)
     _check_same_shape("x", x, indices)
-    return {"output_size": sizes("output_size", output_size, rank, 0), "channels_last": channels_last}
+    return {
+        "output_size": sizes("output_size", output_size, rank, 0),
+        "channels_last": channels_last,
+    }
 
 
 def _check_unpool(x: Spec, output_size: Any, channels_last: Any, **given: Any) -> Arguments:
@@ -187,7 +201,9 @@ def max_pool(
         better = (winners < 0) | (value > best) | (np.isnan(value) & ~np.isnan(best))
         best = np.where(present & better, value, best)
         winners = np.where(present & better, position, winners)
-    y, indices = (to_layout(a.reshape(*a.shape[:2], *counts), channels_last) for a in (best, winners))
+    y, indices = (
+        to_layout(a.reshape(*a.shape[:2], *counts), channels_last) for a in (best, winners)
+    )
     return (y, indices) if return_indices else y
 
 
@@ -259,9 +275,7 @@ def average_pool(
 
 
 @average_pool.backward(wrt="x", roles={"x": "shape"})
-def average_pool_backward(
-    dy: Array, x: Array, *, count_include_pad: bool, **options: Any
-) -> Array:
+def average_pool_backward(dy: Array, x: Array, *, count_include_pad: bool, **options: Any) -> Array:
     """Share each element of `dy` out over its window."""
     axes, counts = _windows(x, **options)
     shares = from_layout(dy, options["channels_last"]) / _divisors(axes, counts, count_include_pad)
@@ -309,7 +323,13 @@ def max_unpool_backward(dy: Array, x: Array, indices: Array, *, channels_last: b
     return to_layout(gathered.reshape(indices.shape), channels_last)
 
 
-@op(check=_check_unpool, outputs=_unpooled, layout="x", samples=samples.unpool, workload=samples.decoder)
+@op(
+    check=_check_unpool,
+    outputs=_unpooled,
+    layout="x",
+    samples=samples.unpool,
+    workload=samples.decoder,
+)
 def unpool(
     x: Array,
     *,

@@ -50,7 +50,7 @@ def backward_arguments(forward: Op[..., Any], arguments: Arguments, rng: Generat
     """Run `forward`, and return arguments for its backward op, with random gradients."""
     definition = forward._definition
     assert definition.gradient
-    complete = {name: None for name in definition.arrays} | definition.options | arguments
+    complete = dict.fromkeys(definition.arrays) | definition.options | arguments
     result, saved = run_forward(forward, fresh(definition, complete))
     incoming = map_leaves(lambda y: rng.standard_normal(y.shape), floating_outputs(result))
     return dict(zip(definition.gradient.incoming, incoming, strict=True)) | saved | complete

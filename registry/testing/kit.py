@@ -69,7 +69,9 @@ def check(op: Op[..., Any] | str, backend: str | None = None, *, seed: int = 0) 
     if gradient:
         if not gradient.surrogate:
             check_derivatives(definition, samples, rng)
-        if name is None or not obstacle(backends.find(name), gradient.backward, str(forward.device)):
+        if name is None or not obstacle(
+            backends.find(name), gradient.backward, str(forward.device)
+        ):
             backward = _pinned(gradient.backward, name, str(forward.device))
             counts = _check_kernel(backward, samples_of(gradient.backward, rng))
             passed, declined = passed + counts[0], declined + counts[1]
@@ -139,7 +141,9 @@ def _check_forms(op: Op[..., Any], arguments: Arguments, expected: list[Array]) 
     scale = float(np.abs(first[np.isfinite(first)]).max(initial=0))
     for label, form in (FORMS | HOST_FORMS if op.device == "cpu" else FORMS).items():
         spared = definition.mutates if label == "read-only" else ()
-        require(label, lambda n, a, form=form, spared=spared: a if n in spared else form(a), expected)  # type: ignore[misc]
+        require(
+            label, lambda n, a, form=form, spared=spared: a if n in spared else form(a), expected
+        )  # type: ignore[misc]
     require("broadcast", broadcast, _outcome(op, arguments, lambda n, a: broadcast(n, a).copy()))
 
 

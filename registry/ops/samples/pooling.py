@@ -30,6 +30,7 @@ _GEOMETRIES: list[Case] = [
 
 def pool(rng: Generator, **variant: bool) -> Iterator[Arguments]:
     """Windows of many forms, each also with the options `variant`."""
+
     def samples() -> Iterator[Arguments]:
         for shape, options in _GEOMETRIES:
             yield {"x": rng.standard_normal(shape), **options}

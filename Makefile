@@ -1,0 +1,77 @@
+# Each target sets up what it needs in a local virtual environment.
+
+PYTHON ?= python3
+BIN := .venv/bin
+PEERS := .venv-peers/bin
+KERNELS := setup.py pyproject.toml $(wildcard pyx/*)
+EDITABLE := -m pip install --quiet --no-build-isolation --editable
+
+.PHONY: demo test test-peers test-sanitizers test-wheel lint bench docs clean
+
+demo: .venv/built
+	$(BIN)/opdeck demo
+
+test: .venv/built .venv/with-test
+	$(BIN)/pytest --numprocesses auto
+
+# PyTorch's wheels make this environment about 6 GB.
+test-peers: .venv-peers/built
+	$(PEERS)/pytest tests/peers
+
+bench: .venv-peers/built
+	$(PEERS)/python -m benchmarks $(ARGS)
+
+# The suites that reach every kernel, on a build with AddressSanitizer and UBSan.
+test-sanitizers: .venv/built .venv/with-test
+	OPDECK_SANITIZE=1 $(BIN)/pip install --quiet --no-build-isolation --no-deps --upgrade \
+		--target build/sanitized .
+	PYTHONPATH=build/sanitized LD_PRELOAD=$$($(CC) -print-file-name=libasan.so) \
+		ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 \
+		$(BIN)/pytest --numprocesses auto --capture=sys -m kernels
+
+# A wheel built from the sdist, used from outside the checkout with the oldest NumPy.
+test-wheel: .venv/with-lint
+	rm -rf dist
+	$(BIN)/python -m build --quiet
+	set -e; folder=$$(mktemp -d); trap 'rm -rf "$$folder"' EXIT; \
+	$(PYTHON) -m venv "$$folder"; \
+	"$$folder/bin/pip" install --quiet "$$(echo dist/*.whl)[demo]" "numpy==1.26.*"; \
+	cd "$$folder"; bin/opdeck doctor; bin/opdeck check; bin/opdeck demo
+
+lint: .venv/built .venv/with-lint
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/cython-lint pyx/*.pyx pyx/*.pxd pyx/*.pxi
+	$(BIN)/mypy --strict registry
+
+docs: .venv/built
+	$(BIN)/python docs/write_reference.py
+
+clean:
+	rm -rf .venv .venv-peers build dist *.egg-info registry/cpu/_native/*.so
+
+.venv/created .venv-peers/created:
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet --upgrade "pip>=25.1"
+	touch $@
+
+.PRECIOUS: .venv/with-%
+.venv/with-%: .venv/created pyproject.toml
+	$(BIN)/pip install --quiet --group $*
+	touch $@
+
+.venv/built: .venv/with-build $(KERNELS)
+	@echo "Compiling the kernels; the first time takes a few minutes."
+	$(BIN)/python $(EDITABLE) ".[demo]"
+	touch $@
+
+# Chainer builds only with a setuptools older than PyTorch accepts, so it goes in first.
+.venv-peers/with-chainer: .venv-peers/created
+	$(PEERS)/pip install --quiet "setuptools<70" wheel
+	$(PEERS)/pip install --quiet --no-build-isolation chainer==7.8.1
+	touch $@
+
+.venv-peers/built: .venv-peers/with-chainer $(KERNELS)
+	$(PEERS)/pip install --quiet --group build --group test --group peers
+	$(PEERS)/python $(EDITABLE) ".[demo]"
+	touch $@

@@ -1,0 +1,1 @@
+"""Times opdeck beside its peers. Run it with `make bench`."""

@@ -1,0 +1,114 @@
+"""How a comparison is described and timed."""
+
+import statistics
+import time
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+
+Call = Callable[[], Any]
+
+_ROUNDS = 5
+_BURST_SECONDS = 0.05
+# Longer than OpenMP's and ONNX Runtime's threads spin after a call.
+_IDLE_SECONDS = 0.1
+
+
+@dataclass
+class Case:
+    """One workload, as opdeck and each peer run it.
+
+    Attributes:
+        workload: Its name.
+        ours: Calls opdeck.
+        peers: Calls each peer. Their results must match ours.
+        reads: The arrays that any implementation has to read, for the floor.
+        stand_ins: Peers that are timed on the nearest op they have, and so give other results.
+        tolerance: How far results may differ, as a share of the largest value.
+    """
+
+    workload: str
+    ours: Call
+    peers: dict[str, Call]
+    reads: Sequence[Any]
+    stand_ins: dict[str, Call] = field(default_factory=dict)
+    tolerance: float = 1e-5
+
+
+@dataclass
+class Group:
+    """Workloads that share a target for the geometric mean of their ratios."""
+
+    title: str
+    cases: Callable[[], Iterable[Case]]
+    target: float | None = None
+    least: float | None = None
+
+
+@dataclass
+class Timing:
+    """A case's median times, in seconds."""
+
+    workload: str
+    ours: float
+    peers: dict[str, float]
+    floor: float | None = None
+
+    @property
+    def ratio(self) -> float:
+        """The fastest peer's time over ours."""
+        return min(self.peers.values()) / self.ours
+
+
+def as_arrays(result: Any) -> list[Any]:
+    """Flatten a result into NumPy arrays."""
+    if isinstance(result, (tuple, list)):
+        return [array for part in result if part is not None for array in as_arrays(part)]
+    return [result.detach().numpy() if isinstance(result, torch.Tensor) else np.asarray(result)]
+
+
+def time_interleaved(calls: dict[str, Call]) -> dict[str, float]:
+    """Return each call's median time, over rounds in which each takes a turn on an idle machine."""
+    seen: dict[str, list[float]] = {name: [] for name in calls}
+    for _ in range(_ROUNDS):
+        for name, call in calls.items():
+            time.sleep(_IDLE_SECONDS)
+            burst: list[float] = []
+            while sum(burst) < _BURST_SECONDS:
+                start = time.perf_counter()
+                call()
+                burst.append(time.perf_counter() - start)
+            seen[name].append(statistics.median(burst))
+    return {name: statistics.median(times) for name, times in seen.items()}
+
+
+def _floor(reads: Sequence[Any], results: Sequence[Any]) -> Call:
+    """Return a call that only reads the inputs and writes fresh outputs, on all cores."""
+    inputs = [torch.from_numpy(a.ravel(order="K").view(np.float32)) for a in reads]
+    sizes = [result.nbytes // 4 for result in results]
+
+    def touch() -> None:
+        for array in inputs:
+            array.sum()
+        for size in sizes:
+            torch.from_numpy(np.empty(size, np.float32)).fill_(1)
+
+    return touch
+
+
+def measure(case: Case) -> Timing:
+    """Compare the results, which also warms everything up, and then time the case."""
+    results = as_arrays(case.ours())
+    for name, peer in case.peers.items():
+        for ours, theirs in zip(results, as_arrays(peer()), strict=True):
+            allowed = case.tolerance * np.abs(ours).max() if ours.dtype.kind == "f" else 0
+            if ours.shape != theirs.shape or not np.abs(ours - theirs).max() <= allowed:
+                raise SystemExit(f"{case.workload}: opdeck and {name} give different results")
+    for stand_in in case.stand_ins.values():
+        stand_in()
+    calls = {"ours": case.ours, "floor": _floor(case.reads, results)} | case.peers | case.stand_ins
+    times = time_interleaved(calls)
+    return Timing(case.workload, times.pop("ours"), floor=times.pop("floor"), peers=times)

@@ -1,0 +1,139 @@
+"""The region ops, on the feature maps and proposals of common detectors."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import torch
+from torchvision.ops import roi_align, roi_pool
+
+from opdeck import ops
+from opdeck.ops.samples.roi import random_boxes
+
+from .harness import Case, Group
+from .peers import onnx_runtime, torch_backward
+
+IMAGE = (800, 1088)
+TOLERANCE = 1e-3  # The peers place their samples in float32.
+
+
+@dataclass
+class Head:
+    """One detector stage's pooling."""
+
+    name: str
+    shape: tuple[int, int, int, int]
+    count: int
+    sides: tuple[int, int]
+    output_size: int
+    scale: float
+    ratio: int | None
+    channels_last: bool = False
+
+    @cached_property
+    def arrays(self) -> tuple[Any, Any, Any]:
+        """The map, the boxes and their images. Channels-last is a transposed view, as in PyTorch."""
+        rng = np.random.default_rng(0)
+        boxes = random_boxes(rng, self.count, self.sides, IMAGE)
+        return self.random(self.shape), boxes, rng.integers(0, self.shape[0], self.count)
+
+    def random(self, shape: tuple[int, ...]) -> Any:
+        """Return random data in the head's memory order."""
+        values = np.random.default_rng(1).standard_normal(shape, np.float32)
+        return (
+            values.transpose(0, 2, 3, 1).copy().transpose(0, 3, 1, 2)
+            if self.channels_last
+            else values
+        )
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """The options that align and pool share."""
+        return {"output_size": self.output_size, "spatial_scale": self.scale}
+
+    def torchvision(self, function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
+        """Return one of torchvision's ops as a function of the map."""
+        _, boxes, images = self.arrays
+        rois = torch.from_numpy(np.column_stack([images, boxes]).astype(np.float32))
+        return lambda x: function(x, rois, **self.options, **options)
+
+
+HEADS = [
+    Head("box head", (1, 256, 200, 272), 1000, (16, 112), 7, 1 / 4, 2),
+    Head("mask head", (2, 256, 100, 136), 200, (112, 224), 14, 1 / 8, 2),
+    Head("C4", (1, 1024, 50, 68), 128, (32, 640), 14, 1 / 16, None),
+]
+FEW_BOXES = [replace(HEADS[0], name="4 boxes", count=4)]
+OTHER_SHAPES = [
+    replace(HEADS[0], name="box head, channels-last", channels_last=True),
+    Head("37 channels", (3, 37, 100, 136), 500, (32, 320), 5, 1 / 8, None),
+    Head("RGB crops", (1, 3, *IMAGE), 64, (64, 400), 64, 1, 2),
+]
+
+
+def _align(heads: list[Head], mode: str) -> Iterator[Case]:
+    op = ops.roi_max_align if mode == "max" else ops.roi_average_align
+    for head in heads:
+        x, boxes, images = head.arrays
+        vision = head.torchvision(roi_align, sampling_ratio=head.ratio or -1)
+        peers = {
+            "ONNX Runtime": onnx_runtime(
+                "RoiAlign",
+                np.ascontiguousarray(x),
+                boxes,
+                images,
+                mode=mode,
+                output_height=head.output_size,
+                output_width=head.output_size,
+                sampling_ratio=head.ratio or 0,
+                spatial_scale=float(head.scale),
+                coordinate_transformation_mode="output_half_pixel",
+            ),
+            "torchvision": partial(vision, torch.from_numpy(x)),
+        }
+        ours = partial(op, *head.arrays, **head.options, sampling_ratio=head.ratio)
+        reads = [x] if head.count > 4 else []
+        # torchvision has no max align, and ONNX's is the largest weighted corner.
+        exact, stand_ins = ({}, peers) if mode == "max" else (peers, {})
+        yield Case(head.name, ours, exact, reads, stand_ins, TOLERANCE)
+
+
+def _align_backward(heads: list[Head], mode: str) -> Iterator[Case]:
+    op = ops.roi_max_align if mode == "max" else ops.roi_average_align
+    for head in heads:
+        x = head.arrays[0]
+        y, pullback = op.vjp(*head.arrays, **head.options, sampling_ratio=head.ratio)
+        dy = head.random(y.shape)
+        vision = head.torchvision(roi_align, sampling_ratio=head.ratio or -1)
+        peers = {"torchvision": torch_backward(vision, [x], dy)}
+        if mode == "max":
+            yield Case(head.name, partial(pullback, dy), {}, [dy, x], stand_ins=peers)
+        else:
+            yield Case(head.name, partial(pullback, dy), peers, [dy], tolerance=TOLERANCE)
+
+
+def _max_pool() -> Iterator[Case]:
+    for head in HEADS:
+        x = head.arrays[0]
+        ours = partial(ops.roi_max_pool, *head.arrays, **head.options, inclusive=True)
+        peers = {"torchvision": partial(head.torchvision(roi_pool), torch.from_numpy(x))}
+        # torchvision finds bin edges in float32, which moves a few of them by a pixel.
+        if np.mean(ours() != peers["torchvision"]().numpy()) > 0.01:
+            raise SystemExit(f"{head.name}: opdeck and torchvision give different results")
+        yield Case(head.name, ours, {}, [x], stand_ins=peers)
+
+
+GROUPS = [
+    Group("roi_average_align", partial(_align, HEADS, "avg"), 10, least=6),
+    Group("roi_max_align", partial(_align, HEADS, "max"), 10, least=6),
+    Group("roi_average_align, backward", partial(_align_backward, HEADS, "avg"), 30),
+    Group("roi_max_align, backward", partial(_align_backward, HEADS, "max"), 30),
+    Group("roi_max_pool", _max_pool, 10),
+    Group("roi_average_align, few boxes", partial(_align, FEW_BOXES, "avg"), 1),
+    Group("roi_average_align, other shapes", partial(_align, OTHER_SHAPES, "avg")),
+    Group(
+        "roi_average_align, other shapes, backward", partial(_align_backward, OTHER_SHAPES, "avg")
+    ),
+]

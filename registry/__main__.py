@@ -1,0 +1,7 @@
+"""Makes `python -m opdeck` the `opdeck` command."""
+
+import sys
+
+from .cli import main
+
+sys.exit(main())

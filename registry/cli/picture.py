@@ -1,0 +1,66 @@
+"""The demo's photograph in, and its picture out. Needs the extra "demo"."""
+
+from pathlib import Path
+
+import numpy as np
+from matplotlib import cbook
+from matplotlib.figure import Figure
+from matplotlib.patches import Rectangle
+from PIL import Image, ImageOps
+
+from ..core.arrays import Array
+
+_DETAIL = 56  # Pixels across the close-up: few enough to see each one.
+
+
+def load(path: Path | None) -> Array:
+    """Return a photograph, or Matplotlib's public-domain one, upright as RGB from 0 to 1."""
+    source = path or Path(str(cbook.get_sample_data("grace_hopper.jpg", asfileobj=False)))
+    try:
+        with Image.open(source) as stored:
+            image = ImageOps.exif_transpose(stored)
+    except Image.DecompressionBombError as error:
+        raise ValueError(f"{source} is too large: {error}") from None
+    if image.mode.startswith(("I", "F")):  # Deep greys, which Pillow would clip at 255.
+        grey = np.nan_to_num(np.asarray(image, np.float32))
+        return np.repeat(grey[..., None] / (grey.max() or 1), 3, axis=2).clip(0, 1)
+    on_white = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return np.asarray(on_white.convert("RGB"), np.float32) / 255
+
+
+def draw(photo: Array, box: tuple[float, ...], results: dict[str, Array], path: Path) -> None:
+    """Save the photograph beside the box's aligned bins and a close-up of the pooling."""
+    left, top, right, bottom = box
+    height, width, _ = photo.shape
+    # Even, so that the close-up starts where a pooling window does.
+    row, column = (
+        int(np.clip((start + end - _DETAIL) / 2, 0, max(size - _DETAIL, 0))) // 2 * 2
+        for start, end, size in ((top, bottom, height), (left, right, width))
+    )
+    close = np.s_[row : row + _DETAIL, column : column + _DETAIL]
+    halved = np.s_[row // 2 : (row + _DETAIL) // 2, column // 2 : (column + _DETAIL) // 2]
+    bins = "{} x {} bins of the box".format(*results["roi_max_align"].shape)
+    panels = {
+        "P": (photo, "The photograph\nbox in yellow, close-up in blue"),
+        "a": (results["roi_average_align"], f"roi_average_align\n{bins}"),
+        "b": (results["roi_max_align"], f"roi_max_align\n{bins}"),
+        "c": (photo[close], "The close-up\nbefore pooling"),
+        "d": (results["max_pool"][halved], "max_pool\nthe largest of each 2 x 2"),
+        "e": (results["max_unpool"][close], "max_unpool\neach back at its index, by channel"),
+        "f": (results["unpool"][close], "unpool\neach over its whole window"),
+    }
+    figure = Figure(figsize=(13, 6.4), layout="constrained")
+    axes = figure.subplot_mosaic("Pabc\nPdef", width_ratios=[1.7, 1, 1, 1])
+    for key, (image, title) in panels.items():
+        extent = (0, image.shape[1], image.shape[0], 0)
+        smoothing = "antialiased" if key == "P" else "nearest"
+        axes[key].imshow(image.clip(0, 1), extent=extent, interpolation=smoothing)
+        axes[key].set_title(title, fontsize=10)
+        axes[key].set(xticks=[], yticks=[], autoscale_on=False)
+    outlines = {
+        "gold": ((left, top), right - left, bottom - top),
+        "deepskyblue": ((column, row), *photo[close].shape[1::-1]),
+    }
+    for colour, outline in outlines.items():
+        axes["P"].add_patch(Rectangle(*outline, fill=False, color=colour, linewidth=2))
+    figure.savefig(path, dpi=100)
