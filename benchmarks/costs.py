@@ -1,5 +1,6 @@
 """What opdeck costs apart from its kernels' time: calls, start-up, size, building and memory."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -53,7 +54,9 @@ def _tiny_call() -> Iterator[Cost]:
 
 def _start_up() -> Iterator[Cost]:
     def python(code: str) -> Call:
-        return partial(subprocess.run, [sys.executable, "-c", code], check=True)
+        # Both sides start from bytecode, as they do once installed.
+        environment = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}
+        return partial(subprocess.run, [sys.executable, "-c", code], check=True, env=environment)
 
     first_call = "import opdeck; opdeck.ops.max_pool([[[1.0, 2.0]]], kernel_size=2)"
     calls = {"bare": python("pass"), "numpy": python("import numpy"), "ours": python(first_call)}

@@ -70,7 +70,8 @@ def timing_rows(group: Group, timings: list[Timing]) -> Iterator[str]:
 def cost_row(cost: Cost) -> str:
     """Return a table row for a cost."""
     verdict = "" if cost.value <= cost.limit else ": **missed**"
-    return f"| {cost.what} | {_figure(cost.value)} {cost.unit} | {cost.limit:.3g} {cost.unit}{verdict} |"
+    limit = f"{cost.limit:.3g} {cost.unit}{verdict}"
+    return f"| {cost.what} | {_figure(cost.value)} {cost.unit} | {limit} |"
 
 
 def draw_chart(results: Results, path: Path) -> None:

@@ -34,13 +34,13 @@ class Head:
 
     @cached_property
     def arrays(self) -> tuple[Any, Any, Any]:
-        """The map, the boxes and their images. Channels-last is a transposed view, as in PyTorch."""
+        """The map, the boxes and their images."""
         rng = np.random.default_rng(0)
         boxes = random_boxes(rng, self.count, self.sides, IMAGE)
         return self.random(self.shape), boxes, rng.integers(0, self.shape[0], self.count)
 
     def random(self, shape: tuple[int, ...]) -> Any:
-        """Return random data in the head's memory order."""
+        """Return random data in the head's memory order. Channels-last is a transposed view."""
         values = np.random.default_rng(1).standard_normal(shape, np.float32)
         return (
             values.transpose(0, 2, 3, 1).copy().transpose(0, 3, 1, 2)

@@ -13,8 +13,8 @@ from libc.stdint cimport int32_t, int64_t
 
 from vectors cimport (
     LANES, any_lane, both, choose, choose_lane, displaces, either, equal, even_lanes, is_nan, ivec,
-    lane, lane_numbers, larger, largest_lane, load, load_indices, load_reals,
-    load_some, mask, multiply_add, odd_lanes, permute, prefetch, real, splat, splat_lane, store_indices_some,
+    lane, lane_numbers, larger, largest_lane, load, load_indices, load_reals, load_some, mask,
+    multiply_add, odd_lanes, permute, prefetch, real, splat, splat_lane, store_indices_some,
     store_some, stored, sum_of_lanes, to_real, to_stored, vec, within
 )
 from windows cimport Axis, Run, extent
@@ -241,13 +241,14 @@ cdef inline vec load_part(
 cdef inline real tally_window(
     const Line* line, const stored* plane, Run run, Kind kind
 ) noexcept nogil:
-    cdef vec total = start_tally(kind).value, value
+    cdef real neutral = 0 if kind == SUM else -INFINITY
+    cdef vec total = splat(neutral), value
     cdef Py_ssize_t step = line.spacing * line.channels, i, j
     cdef const stored* source
     for i in range(line.row_count):
         source = plane + (line.rows[i].position + run.first) * line.channels
         for j from 0 <= j < run.count by LANES:
-            value = load_part(source + j * step, step, run.count - j, 0 if kind == SUM else -INFINITY)
+            value = load_part(source + j * step, step, run.count - j, neutral)
             total = total + value if kind == SUM else larger(total, value)
     return sum_of_lanes(total) if kind == SUM else largest_lane(total)
 
@@ -257,15 +258,17 @@ cdef inline Py_ssize_t find_first(
 ) noexcept nogil:
     """Return the position in the plane of a window's first element that is `wanted`, or NaN."""
     cdef Py_ssize_t step = line.spacing * line.channels, i, j, k, position
+    cdef const stored* source
     cdef vec values
     cdef real value
     for i in range(line.row_count):
         position = line.rows[i].position + run.first
+        source = plane + position * line.channels
         for j from 0 <= j < run.count by LANES:
-            values = load_part(plane + position * line.channels + j * step, step, run.count - j, wanted)
+            values = load_part(source + j * step, step, run.count - j, wanted)
             if any_lane(either(equal(values, splat(wanted)), is_nan(values))):
                 for k in range(j, min(j + LANES, run.count)):
-                    value = to_real(plane[position * line.channels + k * step])
+                    value = to_real(source[k * step])
                     if value == wanted or value != value:
                         return position + k * line.spacing
     return line.rows[0].position + run.first  # Only if another thread has changed the input.

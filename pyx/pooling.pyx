@@ -228,7 +228,7 @@ cdef void merge_whole_axes(Job* job) noexcept:
         if (
             inner.count != 1 or inner.kernel != inner.size or inner.before or inner.dilation > 1
             or outer.dilation > 1
-            or <double>(outer.kernel + outer.stride + outer.before + outer.after) * inner.size > 1e14
+            or <double>max(outer.kernel, outer.stride) * inner.size > 2.0 ** 48
         ):
             return
         outer.size *= inner.size

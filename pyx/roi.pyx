@@ -177,7 +177,7 @@ cdef void open_rows(const Job* job, Walk* walk, Span rows) noexcept nogil:
 
 
 cdef void close_rows(const Job* job, Walk* walk, Py_ssize_t stop) noexcept nogil:
-    """Write the rows before `stop` to dx: from the ring where a box reached, and zeros elsewhere."""
+    """Write the rows before `stop` to dx: from the ring where a box reached, zeros elsewhere."""
     cdef Py_ssize_t row
     cdef Span columns
     for row in range(walk.closed, stop):
@@ -205,7 +205,7 @@ cdef inline void prefetch_part(const Job* job, const Walk* walk, const stored* m
     cdef Py_ssize_t length = columns.stop - columns.start if planar else walk.channels
     cdef Py_ssize_t step = job.map_steps.channel if planar else job.map_steps.pixel, run, line
     for run in range(part * runs // ROW_PARTS, (part + 1) * runs // ROW_PARTS):
-        for line in range(length * sizeof(stored) // CACHE_LINE + 1):
+        for line in range(length * <Py_ssize_t>sizeof(stored) // CACHE_LINE + 1):
             prefetch(start + run * step * sizeof(stored) + line * CACHE_LINE)
 
 

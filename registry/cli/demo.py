@@ -2,6 +2,7 @@
 
 import argparse
 import math
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -39,7 +40,7 @@ def _box(text: str) -> tuple[float, ...]:
 
 
 def run(arguments: argparse.Namespace) -> bool:
-    """Run the ops, each checked against its reference, then print the times and save the picture."""
+    """Run the ops, each checked against its reference, print the times and save the picture."""
     try:
         from . import picture
     except ImportError as error:
@@ -75,7 +76,7 @@ def _run_ops(x: Array, box: tuple[float, ...], rows: list[list[str]]) -> dict[st
         kernel, reference = (registry.get(name, backend=b) for b in ("cython", "reference"))
         with registry.verifying():
             result = kernel(*arrays, **options)
-        times = (median_time(lambda op=op: op(*arrays, **options)) for op in (kernel, reference))  # type: ignore[misc]
+        times = (median_time(partial(op, *arrays, **options)) for op in (kernel, reference))
         rows.append(timing_row(name, *times))
         images[name] = (result[0] if name == "max_pool" else result)[0].transpose(1, 2, 0)
         return result

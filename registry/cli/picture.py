@@ -32,9 +32,9 @@ def draw(photo: Array, box: tuple[float, ...], results: dict[str, Array], path: 
     """Save the photograph beside the box's aligned bins and a close-up of the pooling."""
     left, top, right, bottom = box
     height, width, _ = photo.shape
-    # Even, so that the close-up starts where a pooling window does.
+    # A third of the way into the box, and even, so that it starts where a pooling window does.
     row, column = (
-        int(np.clip((start + end - _DETAIL) / 2, 0, max(size - _DETAIL, 0))) // 2 * 2
+        int(np.clip((2 * start + end) / 3 - _DETAIL / 2, 0, max(size - _DETAIL, 0))) // 2 * 2
         for start, end, size in ((top, bottom, height), (left, right, width))
     )
     close = np.s_[row : row + _DETAIL, column : column + _DETAIL]
@@ -49,7 +49,7 @@ def draw(photo: Array, box: tuple[float, ...], results: dict[str, Array], path: 
         "e": (results["max_unpool"][close], "max_unpool\neach back at its index, by channel"),
         "f": (results["unpool"][close], "unpool\neach over its whole window"),
     }
-    figure = Figure(figsize=(13, 6.4), layout="constrained")
+    figure = Figure(figsize=(13, 6.6), layout="constrained")
     axes = figure.subplot_mosaic("Pabc\nPdef", width_ratios=[1.7, 1, 1, 1])
     for key, (image, title) in panels.items():
         extent = (0, image.shape[1], image.shape[0], 0)

@@ -8,7 +8,7 @@ from .definition import is_built_in
 from .errors import PluginError, UnknownNameError
 
 if TYPE_CHECKING:
-    from importlib.metadata import EntryPoint, EntryPoints
+    from importlib.metadata import EntryPoint
 
     from .backend import Backend
     from .op import Op
@@ -26,7 +26,7 @@ def forget_plans() -> None:
 
 
 @cache
-def _installed() -> "EntryPoints":
+def _installed() -> Any:
     # The import and the scan take longer than the rest of opdeck, and built-ins need neither.
     from importlib.metadata import entry_points
 

@@ -28,6 +28,7 @@ class ByName:
         self._names = [p.name for p in parameters]
 
     def __call__(self, arguments: Mapping[str, Any]) -> Any:
+        """Call the function."""
         if self._takes_all:
             return self._function(**arguments)
         return self._function(**{n: arguments[n] for n in self._names if n in arguments})

@@ -54,6 +54,7 @@ class Op(Generic[P, R]):
     @overload
     def __call__(self, /, *arrays: Any, out: Array, **options: Any) -> R: ...
     def __call__(self, /, *arrays: Any, out: Array = None, **options: Any) -> Any:
+        """Run the op. A result that is one array of known size can be written to `out`."""
         try:
             bound: Sequence[Any] = arrays
             if len(arrays) != self._arity:
@@ -131,7 +132,7 @@ class Op(Generic[P, R]):
                 tolerance=tolerance,
                 surrogate=surrogate,
             )
-            return _register(self._definition.gradient.backward)
+            return _register(self._definition.gradient.backward, function)
 
         return declare
 
@@ -233,7 +234,8 @@ def op(
                 mutates=as_names(mutates),
                 layout=layout,
                 tolerance=tolerance,
-            )
+            ),
+            function,
         )
 
     return declare
@@ -246,7 +248,7 @@ def _by_name(function: Callable[..., Any] | None) -> ByName | None:
     return ByName(function) if function else None
 
 
-def _register(definition: Definition) -> Op[..., Any]:
-    declared: Op[..., Any] = Op(definition)
+def _register(definition: Definition, _: Callable[P, R]) -> Op[P, R]:
+    declared: Op[P, R] = Op(definition)
     ops.declare(definition.name, definition.function.__module__, declared)
     return declared

@@ -35,7 +35,7 @@ def _windows(
     dilation: Any,
     ceil_mode: bool,
     channels_last: bool,
-    **_: bool,
+    **_flags: bool,
 ) -> tuple[list[Axis], list[int]]:
     """Return the axes of a pooling over `x`, and the number of windows on each."""
     _, _, spatial = split_shape(x.shape, channels_last)
@@ -127,7 +127,7 @@ def _spread_windows(y: Array, axes: Sequence[Axis]) -> Array:
     spatial = [axis.size for axis in axes]
     total = np.zeros((*y.shape[:2], math.prod(spatial)), y.dtype)
     for present, position in each_tap(axes, y.shape[2:]):
-        np.add.at(total, (..., position[present]), flatten_planes(y)[..., present])
+        total[..., position[present]] += flatten_planes(y)[..., present]
     return total.reshape(*y.shape[:2], *spatial)
 
 

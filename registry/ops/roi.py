@@ -109,7 +109,8 @@ def _distribute(d_image: Array, rows: Bin, columns: Bin, d_samples: Array) -> No
     for row, row_weight in ((top, 1 - down), (bottom, down)):
         for column, column_weight in ((left, 1 - across), (right, across)):
             weight = row_weight * column_weight
-            np.add.at(d_image, (slice(None), row, column), np.where(weight, weight * d_grid, 0))
+            pixels: Any = np.s_[:, row, column]
+            np.add.at(d_image, pixels, np.where(weight, weight * d_grid, 0))
 
 
 def _forward(x: Array, boxes: Array, batch_indices: Array, **options: Any) -> Array:

@@ -1,5 +1,6 @@
 """`check`: every trial that a kernel is put through, for every sample of its op."""
 
+import functools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -75,7 +76,9 @@ def check(op: Op[..., Any] | str, backend: str | None = None, *, seed: int = 0) 
             backward = _pinned(gradient.backward, name, str(forward.device))
             counts = _check_kernel(backward, samples_of(gradient.backward, rng))
             passed, declined = passed + counts[0], declined + counts[1]
-    return Report(op.name, str(forward.backend), passed, declined, backward and backward.backend)
+    return Report(
+        op.name, str(forward.backend), passed, declined, backward.backend if backward else None
+    )
 
 
 def _pinned(definition: Definition, name: str | None, device: str) -> Op[..., Any]:
@@ -141,10 +144,14 @@ def _check_forms(op: Op[..., Any], arguments: Arguments, expected: list[Array]) 
     scale = float(np.abs(first[np.isfinite(first)]).max(initial=0))
     for label, form in (FORMS | HOST_FORMS if op.device == "cpu" else FORMS).items():
         spared = definition.mutates if label == "read-only" else ()
-        require(
-            label, lambda n, a, form=form, spared=spared: a if n in spared else form(a), expected
-        )  # type: ignore[misc]
+        require(label, functools.partial(_unless_named, spared, form), expected)
     require("broadcast", broadcast, _outcome(op, arguments, lambda n, a: broadcast(n, a).copy()))
+
+
+def _unless_named(
+    spared: tuple[str, ...], form: Callable[[Array], Array], name: str, array: Array
+) -> Array:
+    return array if name in spared else form(array)
 
 
 class _DeclinedError(Exception):

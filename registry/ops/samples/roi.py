@@ -14,7 +14,7 @@ def random_boxes(
     rng: Generator, count: int, sides: tuple[float, float], image: tuple[int, int]
 ) -> Array:
     """Return xyxy boxes in a (height, width) image, of log-uniform size, from 1:2 to 2:1."""
-    side = np.exp(rng.uniform(*np.log(sides), count))
+    side = np.exp(rng.uniform(np.log(sides[0]), np.log(sides[1]), count))
     stretch = np.exp2(rng.uniform(-0.5, 0.5, count))
     limits = np.array(image[::-1])
     extents = np.minimum(np.stack([side * stretch, side / stretch], axis=1), limits)
