@@ -58,6 +58,8 @@ _DECLARATION: Arguments = {
     "roles": {"boxes": "float", "batch_indices": "index"},
     "layout": "x",
 }
+# A large bin adds up thousands of terms, and so does a pixel's gradient where many bins meet.
+_SUM_TOLERANCE = 256
 
 # What the references share
 
@@ -192,7 +194,7 @@ def roi_max_align(
     return _forward(**locals())
 
 
-@roi_max_align.backward(wrt="x")
+@roi_max_align.backward(wrt="x", tolerance=_SUM_TOLERANCE)
 def roi_max_align_backward(
     dy: Array, x: Array, boxes: Array, batch_indices: Array, **options: Any
 ) -> Array:
@@ -202,6 +204,7 @@ def roi_max_align_backward(
 
 @op(
     **_DECLARATION,
+    tolerance=_SUM_TOLERANCE,
     samples=samples.align,
     workload=functools.partial(samples.box_head, sampling_ratio=2),
 )
@@ -248,7 +251,7 @@ def roi_average_align(
     return _forward(**locals())
 
 
-@roi_average_align.backward(wrt="x", roles={"x": "shape"})
+@roi_average_align.backward(wrt="x", roles={"x": "shape"}, tolerance=_SUM_TOLERANCE)
 def roi_average_align_backward(
     dy: Array, x: Array, boxes: Array, batch_indices: Array, **options: Any
 ) -> Array:
@@ -299,7 +302,7 @@ def roi_max_pool(
     return _forward(**locals())
 
 
-@roi_max_pool.backward(wrt="x", tolerance=16)
+@roi_max_pool.backward(wrt="x", tolerance=_SUM_TOLERANCE)
 def roi_max_pool_backward(
     dy: Array, x: Array, boxes: Array, batch_indices: Array, **options: Any
 ) -> Array:
@@ -307,7 +310,7 @@ def roi_max_pool_backward(
     return _backward(dy, x, boxes, batch_indices, **options)
 
 
-@op(**_DECLARATION, samples=samples.pool, workload=samples.box_head)
+@op(**_DECLARATION, tolerance=_SUM_TOLERANCE, samples=samples.pool, workload=samples.box_head)
 def roi_average_pool(
     x: Array,
     boxes: Array,
@@ -345,7 +348,7 @@ def roi_average_pool(
     return _forward(**locals())
 
 
-@roi_average_pool.backward(wrt="x", roles={"x": "shape"})
+@roi_average_pool.backward(wrt="x", roles={"x": "shape"}, tolerance=_SUM_TOLERANCE)
 def roi_average_pool_backward(
     dy: Array, x: Array, boxes: Array, batch_indices: Array, **options: Any
 ) -> Array:
