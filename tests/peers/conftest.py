@@ -1,0 +1,22 @@
+"""What the comparisons with other libraries share."""
+
+import numpy as np
+from numpy.testing import assert_allclose
+
+
+def region_arrays(rng, dtype):
+    """Return a map, and boxes for a scale of 0.5, of which some hang over its edges or miss it."""
+    x = rng.standard_normal((2, 3, 12, 17))
+    corners = rng.uniform(-6, 22, (12, 2))
+    boxes = np.hstack([corners, corners + rng.uniform(0.5, 20, (12, 2))])
+    boxes[0] += 100
+    return x.astype(dtype), boxes.astype(dtype), rng.integers(0, 2, 12)
+
+
+def assert_parity(op, peer, x, *arrays, **options):
+    """Hold an op's result and gradient to those that `peer(x, dy)` returns."""
+    y, pullback = op.vjp(x, *arrays, **options)
+    dy = np.random.default_rng(1).standard_normal(y.shape).astype(x.dtype)
+    tolerance = 2e-5 if x.dtype == np.float32 else 1e-12
+    for ours, theirs in zip((y, *pullback(dy)), peer(x, dy), strict=True):
+        assert_allclose(ours, theirs, rtol=0, atol=tolerance, strict=True)

@@ -1,0 +1,57 @@
+"""Every built-in kernel against its reference: through the kit, and at a realistic size."""
+
+import numpy as np
+import pytest
+
+import opdeck
+from opdeck import registry
+from opdeck.core import catalogue
+from opdeck.testing import check
+from opdeck.testing.cases import backward_arguments, in_dtype
+
+from .conftest import BUILT_IN
+
+pytestmark = pytest.mark.kernels
+
+
+def workload_calls(name, dtype):
+    """Yield the op and then its backward op, each with arguments of a realistic size."""
+    op, rng = registry.get(name), np.random.default_rng(0)
+    definition = op._definition
+    arguments = in_dtype(definition, definition.workload(rng), dtype)
+    yield op, arguments
+    if definition.gradient:
+        backward = definition.gradient.backward
+        saved = backward_arguments(op, arguments, rng)
+        yield registry.get(backward.name), in_dtype(backward, saved, dtype)
+
+
+def test_opdeck_ops_lists_every_built_in_forward_op():
+    built_in = map(registry.get, filter(catalogue.ops.is_built_in, registry.names()))
+    assert {op.name for op in built_in if not op._definition.forward} == set(BUILT_IN)
+
+
+@pytest.mark.parametrize("name", BUILT_IN)
+def test_kernel_passes_the_kit(name, build):
+    report = check(name)
+    assert (report.backend, report.declined) == ("cython", 0)
+    assert report.backward == ("cython" if registry.get(name)._definition.gradient else None)
+
+
+@pytest.mark.parametrize("name", BUILT_IN)
+def test_workload_matches_the_reference(name):
+    # In float32, two samples within a rounding of each other can swap, and the gradient with them.
+    dtype = np.float64 if name == "roi_max_align" else np.float32
+    for op, arguments in workload_calls(name, dtype):
+        with registry.verifying():
+            assert op(**arguments).dtype == dtype
+
+
+@pytest.mark.parametrize("name", BUILT_IN)
+def test_workload_has_the_same_bits_on_any_number_of_threads(name, build, thread_count):
+    for op, arguments in workload_calls(name, np.float32):
+        results = set()
+        for count in (1, 2, 7):
+            opdeck.set_num_threads(count)
+            results.add(op(**arguments).tobytes())
+        assert len(results) == 1, op.name
