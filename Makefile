@@ -6,13 +6,13 @@ PEERS := .venv-peers/bin
 KERNELS := setup.py pyproject.toml $(wildcard pyx/*)
 EDITABLE := -m pip install --quiet --no-build-isolation --editable
 
-.PHONY: demo test test-peers test-sanitizers test-wheel lint bench docs clean
+.PHONY: demo test test-peers test-nvrtc test-sanitizers test-wheel lint bench gpu-report docs clean
 
 demo: .venv/built
 	$(BIN)/opdeck demo
 
 test: .venv/built .venv/with-test
-	$(BIN)/pytest --numprocesses auto
+	$(BIN)/pytest --numprocesses auto --ignore tests/gpu/test_nvrtc.py
 
 # PyTorch's wheels make this environment about 6 GB.
 test-peers: .venv-peers/built
@@ -21,13 +21,28 @@ test-peers: .venv-peers/built
 bench: .venv-peers/built
 	$(PEERS)/python -m benchmarks $(ARGS)
 
+test-nvrtc: .venv/built .venv/with-test .venv/with-nvrtc
+	$(BIN)/pytest --numprocesses auto tests/gpu/test_nvrtc.py
+
+# Offline if $(PYTHON) has CuPy, torchvision and opdeck's own dependencies; otherwise it gets them.
+CUDA ?= cuda13
+gpu-report:
+	@if $(PYTHON) -c "import cupy, Cython, torchvision, tqdm" 2> /dev/null; then \
+		$(PYTHON) -m pip install --quiet --no-index --no-build-isolation --no-deps --upgrade \
+			--target build/gpu-report . && \
+		PYTHONPATH=build/gpu-report $(PYTHON) -m benchmarks.gpu_report; \
+	else \
+		$(MAKE) .venv-peers/built && $(PEERS)/python $(EDITABLE) ".[$(CUDA)]" && \
+		$(PEERS)/python -m benchmarks.gpu_report; \
+	fi
+
 # The suites that reach every kernel, on a build with AddressSanitizer and UBSan.
 test-sanitizers: .venv/built .venv/with-test
 	OPDECK_SANITIZE=1 $(BIN)/pip install --quiet --no-build-isolation --no-deps --upgrade \
 		--target build/sanitized .
 	PYTHONPATH=build/sanitized LD_PRELOAD=$$($(CC) -print-file-name=libasan.so) \
 		ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 \
-		$(BIN)/pytest --numprocesses auto --capture=sys -m kernels
+		$(BIN)/pytest --numprocesses auto --capture=sys -m kernels --ignore tests/gpu
 
 # A wheel built from the sdist, used from outside the checkout with the oldest NumPy.
 test-wheel: .venv/with-lint

@@ -3,7 +3,8 @@
 Cython turns each family in pyx/ into one C file, which is compiled once for each instruction set
 and dtype, into opdeck.cpu._native.<family>_<build>_<dtype>.
 
-OPDECK_SANITIZE=1 builds with AddressSanitizer and UBSan, and OPDECK_OPENMP=0 without threads.
+OPDECK_SANITIZE=1 builds with AddressSanitizer and UBSan, OPDECK_OPENMP=0 without threads, and
+OPDECK_BUILDS=avx2,avx512 only for the instruction sets named.
 """
 
 import os
@@ -29,6 +30,8 @@ BUILD_BASE = Path("build", "kernels" + "-sanitized" * SANITIZE + "-serial" * (no
 BUILDS: dict[str, list[str]] = {"baseline": []}
 if platform.machine() == "x86_64" and "universal" not in sysconfig.get_platform():
     BUILDS |= {"avx2": ["-march=x86-64-v3"], "avx512": ["-march=x86-64-v4"]}
+if only := os.environ.get("OPDECK_BUILDS"):
+    BUILDS = {name: BUILDS[name] for name in only.split(",")}
 
 # Contraction is off because box geometry must round as NumPy's does; kernels fuse explicitly.
 COMPILE = ["-O2", "-g0", "-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math"]

@@ -3,11 +3,11 @@
 import argparse
 from pathlib import Path
 
-from . import pooling, report, roi
+from . import report
 from .costs import measure_costs
+from .families import FAMILIES
 from .harness import measure
 
-FAMILIES = {"roi": roi.GROUPS, "pooling": pooling.GROUPS}
 DOCS = Path(__file__).parent.parent / "docs"
 
 

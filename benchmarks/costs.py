@@ -19,6 +19,7 @@ import torch
 from opdeck import ops
 
 from . import pooling, roi
+from .device import random
 from .harness import Call, as_arrays, time_interleaved
 
 ROOT = Path(__file__).parent.parent
@@ -98,7 +99,7 @@ def _scaling() -> Iterator[Cost]:
 
     def pool(batch: int) -> Call:
         layer = pooling.LAYERS[1]
-        x = layer._replace(shape=(batch, *layer.shape[1:])).data()
+        x = random((batch, *layer.shape[1:]))
         return partial(ops.max_pool, x, **layer.window, return_indices=True)
 
     for what, call, size in [("box head's boxes", align, 1000), ("SegNet's batch", pool, 2)]:

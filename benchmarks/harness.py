@@ -9,6 +9,10 @@ from typing import Any
 import numpy as np
 import torch
 
+from opdeck.core.arrays import to_host
+
+from . import device
+
 Call = Callable[[], Any]
 
 _ROUNDS = 5
@@ -67,7 +71,7 @@ def as_arrays(result: Any) -> list[Any]:
     """Flatten a result into NumPy arrays."""
     if isinstance(result, (tuple, list)):
         return [array for part in result if part is not None for array in as_arrays(part)]
-    return [result.detach().numpy() if isinstance(result, torch.Tensor) else np.asarray(result)]
+    return [to_host(result.detach().cpu() if isinstance(result, torch.Tensor) else result)]
 
 
 def time_interleaved(calls: dict[str, Call]) -> dict[str, float]:
@@ -75,28 +79,12 @@ def time_interleaved(calls: dict[str, Call]) -> dict[str, float]:
     seen: dict[str, list[float]] = {name: [] for name in calls}
     for _ in range(_ROUNDS):
         for name, call in calls.items():
-            time.sleep(_IDLE_SECONDS)
+            time.sleep(0 if device.on_gpu else _IDLE_SECONDS)
             burst: list[float] = []
             while sum(burst) < _BURST_SECONDS:
-                start = time.perf_counter()
-                call()
-                burst.append(time.perf_counter() - start)
+                burst.append(device.duration(call))
             seen[name].append(statistics.median(burst))
     return {name: statistics.median(times) for name, times in seen.items()}
-
-
-def _floor(reads: Sequence[Any], results: Sequence[Any]) -> Call:
-    """Return a call that only reads the inputs and writes fresh outputs, on all cores."""
-    inputs = [torch.from_numpy(a.ravel(order="K").view(np.float32)) for a in reads]
-    sizes = [result.nbytes // 4 for result in results]
-
-    def touch() -> None:
-        for array in inputs:
-            array.sum()
-        for size in sizes:
-            torch.from_numpy(np.empty(size, np.float32)).fill_(1)
-
-    return touch
 
 
 def measure(case: Case) -> Timing:
@@ -106,9 +94,13 @@ def measure(case: Case) -> Timing:
         for ours, theirs in zip(results, as_arrays(peer()), strict=True):
             allowed = case.tolerance * np.abs(ours).max() if ours.dtype.kind == "f" else 0
             if ours.shape != theirs.shape or not np.abs(ours - theirs).max() <= allowed:
-                raise SystemExit(f"{case.workload}: opdeck and {name} give different results")
+                raise AssertionError(f"{case.workload}: opdeck and {name} give different results")
     for stand_in in case.stand_ins.values():
         stand_in()
-    calls = {"ours": case.ours, "floor": _floor(case.reads, results)} | case.peers | case.stand_ins
+    calls = (
+        {"ours": case.ours, "floor": device.floor(case.reads, results)}
+        | case.peers
+        | case.stand_ins
+    )
     times = time_interleaved(calls)
     return Timing(case.workload, times.pop("ours"), floor=times.pop("floor"), peers=times)

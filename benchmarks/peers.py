@@ -3,19 +3,23 @@
 from collections.abc import Callable
 from typing import Any
 
-import onnxruntime
+import numpy as np
 import torch
-from onnx import helper
 
 import opdeck
 
+from . import device
 from .harness import Call
 
-onnxruntime.set_default_logger_severity(3)
 
+def onnx_runtime(operator: str, *inputs: Any, **attributes: Any) -> dict[str, Call]:
+    """Return ONNX Runtime as a peer that runs one operator; on the GPU, no peer."""
+    if device.on_gpu:
+        return {}
+    import onnxruntime
+    from onnx import helper
 
-def onnx_runtime(operator: str, *inputs: Any, **attributes: Any) -> Call:
-    """Return a call of one ONNX Runtime operator with one output."""
+    onnxruntime.set_default_logger_severity(3)
     names = [f"input{number}" for number in range(len(inputs))]
     graph = helper.make_graph(
         [helper.make_node(operator, names, ["output"], **attributes)],
@@ -30,12 +34,12 @@ def onnx_runtime(operator: str, *inputs: Any, **attributes: Any) -> Call:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = opdeck.get_num_threads()
     session = onnxruntime.InferenceSession(model.SerializeToString(), options)
-    feed = dict(zip(names, inputs, strict=True))
-    return lambda: session.run(None, feed)
+    feed = dict(zip(names, map(np.ascontiguousarray, inputs), strict=True))
+    return {"ONNX Runtime": lambda: session.run(None, feed)}
 
 
 def torch_backward(forward: Callable[..., Any], inputs: list[Any], dy: Any) -> Call:
     """Return a call of PyTorch's backward pass alone."""
-    leaves = [torch.from_numpy(array).requires_grad_() for array in inputs]
-    y, gradient = forward(*leaves), torch.from_numpy(dy)
+    leaves = [device.tensor(array).requires_grad_() for array in inputs]
+    y, gradient = forward(*leaves), device.tensor(dy)
     return lambda: torch.autograd.grad(y, leaves, gradient, retain_graph=True)

@@ -4,12 +4,11 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
-import numpy as np
-import torch
 from torch.nn import functional
 
 from opdeck import ops
 
+from .device import random, tensor
 from .harness import Call, Case, Group
 from .peers import onnx_runtime, torch_backward
 
@@ -28,18 +27,13 @@ class Layer(NamedTuple):
         """The options, which opdeck and PyTorch name alike."""
         return {"kernel_size": self.kernel_size, "stride": self.stride, "padding": self.padding}
 
-    def data(self, channels_last: bool = False) -> Any:
-        """Return a random input. Channels-last is a transposed view, as in PyTorch."""
-        x = np.random.default_rng(0).standard_normal(self.shape, np.float32)
-        return np.moveaxis(np.moveaxis(x, 1, -1).copy(), -1, 1) if channels_last else x
-
     def pytorch(self, name: str, **options: Any) -> Callable[..., Any]:
         """Return PyTorch's pooling as a function of the input."""
         return partial(
             getattr(functional, f"{name}{len(self.shape) - 2}d"), **self.window, **options
         )
 
-    def onnx(self, operator: str, x: Any, **attributes: Any) -> Call:
+    def onnx(self, operator: str, x: Any, **attributes: Any) -> dict[str, Call]:
         """Return ONNX Runtime's pooling of `x`."""
         rank = x.ndim - 2
         return onnx_runtime(
@@ -62,29 +56,27 @@ OTHER_SHAPES = [
 
 def _max_with_indices() -> Iterator[Case]:
     for layer in LAYERS:
-        x = layer.data()
-        peer = partial(layer.pytorch("max_pool", return_indices=True), torch.from_numpy(x))
+        x = random(layer.shape)
+        peer = partial(layer.pytorch("max_pool", return_indices=True), tensor(x))
         ours = partial(ops.max_pool, x, **layer.window, return_indices=True)
         yield Case(layer.name, ours, {"PyTorch": peer}, [x])
 
 
 def _pool(layers: list[Layer], kind: str, channels_last: bool = False) -> Iterator[Case]:
     for layer in layers:
-        x = layer.data(channels_last)
-        peers: dict[str, Call] = {
-            "PyTorch": partial(layer.pytorch(f"{kind}_pool"), torch.from_numpy(x))
-        }
+        x = random(layer.shape, channels_last)
+        peers: dict[str, Call] = {"PyTorch": partial(layer.pytorch(f"{kind}_pool"), tensor(x))}
         if not channels_last and kind == "max":
-            peers["ONNX Runtime"] = layer.onnx("MaxPool", x)
+            peers |= layer.onnx("MaxPool", x)
         elif not channels_last:
-            peers["ONNX Runtime"] = layer.onnx("AveragePool", x, count_include_pad=1)
+            peers |= layer.onnx("AveragePool", x, count_include_pad=1)
         ours = partial(ops.max_pool if kind == "max" else ops.average_pool, x, **layer.window)
         yield Case(layer.name, ours, peers, [x])
 
 
 def _backward(kind: str) -> Iterator[Case]:
     for layer in LAYERS:
-        x = layer.data()
+        x = random(layer.shape)
         y, pullback = (ops.max_pool if kind == "max" else ops.average_pool).vjp(x, **layer.window)
         peer = torch_backward(layer.pytorch(f"{kind}_pool"), [x], y)
         yield Case(layer.name, partial(pullback, y), {"PyTorch": peer}, [y])
@@ -92,9 +84,9 @@ def _backward(kind: str) -> Iterator[Case]:
 
 def _max_unpool() -> Iterator[Case]:
     for layer in LAYERS:
-        y, indices = ops.max_pool(layer.data(), **layer.window, return_indices=True)
+        y, indices = ops.max_pool(random(layer.shape), **layer.window, return_indices=True)
         size = layer.shape[2:]
-        tensors = torch.from_numpy(y), torch.from_numpy(indices).long()
+        tensors = tensor(y), tensor(indices).long()
         peers: dict[str, Call] = {
             "PyTorch": partial(functional.max_unpool2d, *tensors, **layer.window, output_size=size)
         }
@@ -106,8 +98,8 @@ def _max_unpool() -> Iterator[Case]:
 
 def _unpool() -> Iterator[Case]:
     for layer in LAYERS:
-        y = ops.max_pool(layer.data(), **layer.window)
-        peer = partial(functional.interpolate, torch.from_numpy(y), scale_factor=2, mode="nearest")
+        y = ops.max_pool(random(layer.shape), **layer.window)
+        peer = partial(functional.interpolate, tensor(y), scale_factor=2, mode="nearest")
         yield Case(layer.name, partial(ops.unpool, y, kernel_size=2), {"PyTorch": peer}, [y])
 
 

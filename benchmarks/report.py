@@ -7,8 +7,6 @@ from collections.abc import Iterable, Iterator
 from importlib.metadata import version
 from pathlib import Path
 
-from matplotlib.figure import Figure
-
 import opdeck
 from opdeck.cpu.builds import current_build
 
@@ -76,6 +74,8 @@ def cost_row(cost: Cost) -> str:
 
 def draw_chart(results: Results, path: Path) -> None:
     """Draw a bar for each group that has a target."""
+    from matplotlib.figure import Figure
+
     shown = [(group, mean_ratio(timings)) for group, timings in results if group.target]
     figure = Figure(figsize=(8, 1 + 0.27 * len(shown)), layout="constrained")
     axes = figure.subplots()

@@ -12,7 +12,8 @@ from torchvision.ops import roi_align, roi_pool
 from opdeck import ops
 from opdeck.ops.samples.roi import random_boxes
 
-from .harness import Case, Group
+from .device import place, random, tensor
+from .harness import Case, Group, as_arrays
 from .peers import onnx_runtime, torch_backward
 
 IMAGE = (800, 1088)
@@ -37,16 +38,8 @@ class Head:
         """The map, the boxes and their images."""
         rng = np.random.default_rng(0)
         boxes = random_boxes(rng, self.count, self.sides, IMAGE)
-        return self.random(self.shape), boxes, rng.integers(0, self.shape[0], self.count)
-
-    def random(self, shape: tuple[int, ...]) -> Any:
-        """Return random data in the head's memory order. Channels-last is a transposed view."""
-        values = np.random.default_rng(1).standard_normal(shape, np.float32)
-        return (
-            values.transpose(0, 2, 3, 1).copy().transpose(0, 3, 1, 2)
-            if self.channels_last
-            else values
-        )
+        images = rng.integers(0, self.shape[0], self.count)
+        return random(self.shape, self.channels_last), place(boxes), place(images)
 
     @property
     def options(self) -> dict[str, Any]:
@@ -56,7 +49,7 @@ class Head:
     def torchvision(self, function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
         """Return one of torchvision's ops as a function of the map."""
         _, boxes, images = self.arrays
-        rois = torch.from_numpy(np.column_stack([images, boxes]).astype(np.float32))
+        rois = torch.column_stack([tensor(images).float(), tensor(boxes)])
         return lambda x: function(x, rois, **self.options, **options)
 
 
@@ -79,9 +72,9 @@ def _align(heads: list[Head], mode: str) -> Iterator[Case]:
         x, boxes, images = head.arrays
         vision = head.torchvision(roi_align, sampling_ratio=head.ratio or -1)
         peers = {
-            "ONNX Runtime": onnx_runtime(
+            **onnx_runtime(
                 "RoiAlign",
-                np.ascontiguousarray(x),
+                x,
                 boxes,
                 images,
                 mode=mode,
@@ -91,7 +84,7 @@ def _align(heads: list[Head], mode: str) -> Iterator[Case]:
                 spatial_scale=float(head.scale),
                 coordinate_transformation_mode="output_half_pixel",
             ),
-            "torchvision": partial(vision, torch.from_numpy(x)),
+            "torchvision": partial(vision, tensor(x)),
         }
         ours = partial(op, *head.arrays, **head.options, sampling_ratio=head.ratio)
         reads = [x] if head.count > 4 else []
@@ -105,7 +98,7 @@ def _align_backward(heads: list[Head], mode: str) -> Iterator[Case]:
     for head in heads:
         x = head.arrays[0]
         y, pullback = op.vjp(*head.arrays, **head.options, sampling_ratio=head.ratio)
-        dy = head.random(y.shape)
+        dy = random(y.shape, head.channels_last, seed=1)
         vision = head.torchvision(roi_align, sampling_ratio=head.ratio or -1)
         peers = {"torchvision": torch_backward(vision, [x], dy)}
         if mode == "max":
@@ -118,10 +111,10 @@ def _max_pool() -> Iterator[Case]:
     for head in HEADS:
         x = head.arrays[0]
         ours = partial(ops.roi_max_pool, *head.arrays, **head.options, inclusive=True)
-        peers = {"torchvision": partial(head.torchvision(roi_pool), torch.from_numpy(x))}
+        peers = {"torchvision": partial(head.torchvision(roi_pool), tensor(x))}
         # torchvision finds bin edges in float32, which moves a few of them by a pixel.
-        if np.mean(ours() != peers["torchvision"]().numpy()) > 0.01:
-            raise SystemExit(f"{head.name}: opdeck and torchvision give different results")
+        if np.not_equal(*as_arrays([ours(), peers["torchvision"]()])).mean() > 0.01:
+            raise AssertionError(f"{head.name}: opdeck and torchvision give different results")
         yield Case(head.name, ours, {}, [x], stand_ins=peers)
 
 

@@ -3,7 +3,7 @@
  * Each family is compiled once per instruction set and per OPDECK_BITS (16, 32 or 64):
  *   stored   an array element          vec    LANES reals, one register
  *   real     what arithmetic runs in   ivec   LANES integers of type `lane`, as wide as reals
- *                                      mask   LANES truth values
+ *   wide     LANES doubles             mask   LANES truth values
  * No pointer needs more than its element's alignment. vectors.pxd says what each function does.
  */
 #ifndef OPDECK_VECTORS_H
@@ -54,6 +54,7 @@ typedef real stored;
 
 typedef real vec __attribute__((vector_size(VECTOR_BYTES)));
 typedef lane ivec __attribute__((vector_size(VECTOR_BYTES)));
+typedef double wide __attribute__((vector_size(LANES * 8)));
 typedef stored packed __attribute__((vector_size(LANES * sizeof(stored))));
 typedef int32_t indices32 __attribute__((vector_size(LANES * 4)));
 
@@ -165,6 +166,10 @@ PRIMITIVE vec larger(vec best, vec next) {
     return choose(either(at_least(best, next), is_nan(best)), best, next);
 #endif
 }
+
+/* Macros, as a function would pass the two registers through memory. */
+#define to_wide(values) __builtin_convertvector(values, wide)
+#define from_wide(values) __builtin_convertvector(values, vec)
 
 PRIMITIVE real sum_of_lanes(vec a) {
 #define ADD_PARTNER(s) a += SHUFFLE(a, a, PARTNER, s);

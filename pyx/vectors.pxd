@@ -13,6 +13,7 @@ cdef extern from "vectors.h" nogil:
     ctypedef double real
     ctypedef long lane
     ctypedef double vec
+    ctypedef double wide
     ctypedef double ivec
     ctypedef double mask
 
@@ -36,6 +37,8 @@ cdef extern from "vectors.h" nogil:
 
     vec multiply_add(vec a, vec b, vec c)  # a * b + c, fused where the processor can
     vec larger(vec best, vec next)  # NaN if either is; `best` at a tie
+    wide to_wide(vec values)  # for sums too long for floats
+    vec from_wide(wide values)
     real sum_of_lanes(vec a)
     real largest_lane(vec a)
 

@@ -7,6 +7,7 @@ behind them are private, and may change in any release.
 from . import ops
 from .core.arrays import Spec
 from .core.backend import Backend
+from .core.catalogue import backends as _backends
 from .core.errors import (
     API_VERSION,
     Decline,
@@ -18,12 +19,17 @@ from .core.errors import (
 from .core.op import Op, op
 from .core.registry import registry
 from .cpu.threads import get_num_threads, set_num_threads
+from .gpu.module import CudaModule
+
+_backends.reserve("cupy", f"{__name__}.gpu.bindings")
+_backends.reserve("cuda-emulated", f"{__name__}.testing.emulator")
 
 __version__ = "0.1.0"
 
 __all__ = [
     "API_VERSION",
     "Backend",
+    "CudaModule",
     "Decline",
     "DispatchError",
     "MismatchError",

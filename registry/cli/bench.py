@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
-from ..core.arrays import array_module
+from ..core.arrays import array_module, require_gpu
 from ..core.definition import Arguments
 from ..core.registry import registry
 from ..testing.cases import backward_arguments, in_dtype, map_arrays, samples_of
@@ -49,6 +49,8 @@ def _workload(name: str) -> Arguments:
 
 def _rows(name: str, backend: str | None) -> Iterator[list[str]]:
     op, reference = registry.get(name, backend=backend), registry.get(name, backend="reference")
+    if op.device == "cuda":
+        require_gpu()
     module, on_host = array_module(op.device or "cpu"), _workload(name)
     placed = map_arrays(op._definition, on_host, lambda _, array: module.array(array))
     wait: Any = module.cuda.Device().synchronize if op.device == "cuda" else lambda: None

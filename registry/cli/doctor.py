@@ -9,11 +9,13 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from .. import __version__
+from ..core.arrays import array_module, require_gpu
 from ..core.catalogue import backends, ops
 from ..core.errors import DispatchError
 from ..cpu import builds
 from ..cpu.threads import get_num_threads
 from ..ops import max_pool
+from ..testing.emulator import compiler
 
 
 class Finding(NamedTuple):
@@ -33,7 +35,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> bool:
     """Print the report."""
     versions = f"opdeck {__version__}, Python {platform.python_version()}, NumPy {np.__version__}"
-    findings = [Finding("versions", "ok", versions), _build(), _threads(), _gpu(), *_plugins()]
+    findings = [Finding("versions", "ok", versions), _build(), _threads(), _gpu(), _emulator()]
+    findings += _plugins()
     healthy = all(finding.status != "fault" for finding in findings)
     if arguments.json:
         print(json.dumps({"ok": healthy, "findings": [f._asdict() for f in findings]}, indent=2))
@@ -51,8 +54,7 @@ def _build() -> Finding:
         build = builds.current_build()
         max_pool(np.zeros((1, 1, 2), np.float32), kernel_size=2)
     except DispatchError as error:
-        detail, _, remedy = str(error).partition(": ")
-        return Finding("build", "fault", detail, remedy)
+        return _explained("build", "fault", error)
     except ImportError as error:
         return Finding("build", "fault", f"the kernels do not load: {error}", "reinstall opdeck")
     detail = f"{build}; this processor can run {', '.join(runnable)}"
@@ -70,16 +72,29 @@ def _threads() -> Finding:
 
 def _gpu() -> Finding:
     try:
-        import cupy
-    except ImportError as error:
-        remedy = "install cupy-cuda12x or cupy-cuda13x, to match the driver"
-        return Finding("gpu", "note", f"no CuPy: {error}", remedy)
+        require_gpu()
+    except DispatchError as error:
+        return _explained("gpu", "note", error)
+    cupy = array_module("cuda")
+    card = cupy.cuda.runtime.getDeviceProperties(cupy.cuda.Device().id)["name"].decode()
     try:
-        cards = cupy.cuda.runtime.getDeviceCount()
-    except cupy.cuda.runtime.CUDARuntimeError as error:
-        detail = f"CuPy {cupy.__version__} finds no GPU: {error}"
-        return Finding("gpu", "note", detail, "install or upgrade the NVIDIA driver")
-    return Finding("gpu", "ok", f"CuPy {cupy.__version__}, {cards} GPU(s)")
+        max_pool(cupy.zeros((1, 1, 2), np.float32), kernel_size=2).get()
+    except Exception as error:  # CuPy's errors have no base class of their own.
+        remedy = "install opdeck's extra cuda12 or cuda13, which brings NVRTC and its headers"
+        return Finding("gpu", "fault", f"a kernel does not run on the {card}: {error}", remedy)
+    return Finding("gpu", "ok", f"{card}, through CuPy {cupy.__version__}")
+
+
+def _emulator() -> Finding:
+    if reason := compiler.obstacle():
+        return Finding("emulator", "note", reason, "install g++ to check CUDA kernels with no GPU")
+    return Finding("emulator", "ok", "g++ is there to run CUDA kernels on the CPU")
+
+
+def _explained(topic: str, status: Literal["note", "fault"], error: DispatchError) -> Finding:
+    """Split a message of the form "fault: remedy"."""
+    detail, _, remedy = str(error).rpartition(": ")
+    return Finding(topic, status, detail, remedy)
 
 
 def _plugins() -> Iterator[Finding]:

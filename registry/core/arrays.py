@@ -57,7 +57,22 @@ def array_module(device: str) -> ModuleType:
     try:
         return importlib.import_module("cupy")
     except ImportError as error:
-        raise DispatchError(f"GPU arrays need CuPy, which cannot be imported: {error}") from error
+        reason = str(error).strip().partition("\n")[0]
+        raise DispatchError(
+            f"CuPy cannot be imported ({reason}): install opdeck's extra cuda12 or cuda13, "
+            "to match the driver that nvidia-smi reports"
+        ) from error
+
+
+def require_gpu() -> None:
+    """Raise DispatchError, with the remedy, unless CuPy finds a GPU."""
+    runtime = array_module("cuda").cuda.runtime
+    try:
+        runtime.getDevice()
+    except RuntimeError as error:
+        raise DispatchError(
+            f"CuPy finds no GPU ({error}): install an NVIDIA driver that is new enough for it"
+        ) from error
 
 
 def is_cupy(value: object) -> bool:

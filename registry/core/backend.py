@@ -6,6 +6,7 @@ from typing import Any, TypeAlias, TypeVar
 
 from .arrays import DEVICES
 from .catalogue import backends, forget_plans
+from .definition import Definition
 from .errors import require_api
 
 Kernel: TypeAlias = Callable[..., Any]
@@ -49,6 +50,9 @@ class Backend:
             return function
 
         return register
+
+    def _kernel_for(self, definition: Definition) -> Kernel | None:
+        return self._kernels.get(definition.name)
 
     def __repr__(self) -> str:
         return f"<opdeck back end {self.name!r} for {self.device}>"

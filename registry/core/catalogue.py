@@ -1,5 +1,6 @@
 """Finding ops and back ends by name, among those declared so far and those of installed plugins."""
 
+import importlib
 from collections import defaultdict
 from functools import cache
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
@@ -44,6 +45,7 @@ class Catalogue(Generic[T]):
         self._noun = noun
         self._group = group
         self._built_in: dict[str, T] = {}
+        self._homes: dict[str, str] = {}
         self._declared: dict[str, dict[str, T]] = defaultdict(dict)
         self._entries: dict[str, list[EntryPoint]] | None = None
         self._failures: dict[str, BaseException] = {}
@@ -52,24 +54,30 @@ class Catalogue(Generic[T]):
         """Add `item`. A module may declare a name again, as a notebook's cell does when rerun."""
         if is_built_in(module):
             self._built_in[name] = item
-        elif name in self._built_in:
+        elif self.is_built_in(name):
             raise PluginError(f"{module} cannot take the name of the built-in {self._noun} {name}")
         else:
             self._declared[name][module] = item
         forget_plans()
 
-    def built_in(self, name: str) -> T | None:
-        """Return opdeck's own item of this name, if there is one."""
-        return self._built_in.get(name)
+    def reserve(self, name: str, module: str) -> None:
+        """Note a built-in name whose module is imported only when it is first needed."""
+        self._homes[name] = module
+
+    def is_built_in(self, name: str) -> bool:
+        """Tell whether a name is opdeck's own."""
+        return name in self._built_in or name in self._homes
 
     def names(self) -> list[str]:
         """List every name, importing no plugin."""
-        return sorted({*self._built_in, *self._declared, *self._entry_points()})
+        return sorted({*self._built_in, *self._homes, *self._declared, *self._entry_points()})
 
     def find(self, name: str) -> T:
         """Return the item of this name, importing its plugin if need be."""
         if not isinstance(name, str):
             raise TypeError(f"the name of the {self._noun} must be a string, not {name!r}")
+        if name in self._homes:
+            importlib.import_module(self._homes[name])
         if name in self._built_in:
             return self._built_in[name]
         entries = self._entries_for(name)
@@ -86,7 +94,7 @@ class Catalogue(Generic[T]):
 
     def origin(self, name: str) -> str:
         """Name the package, or failing that the module, that an item comes from."""
-        if name in self._built_in:
+        if self.is_built_in(name):
             return "opdeck"
         return ", ".join(map(_package, self._entries_for(name))) or ", ".join(
             self._declared.get(name, ())
@@ -99,7 +107,7 @@ class Catalogue(Generic[T]):
                 f"{_package(entry)} claims the name of the built-in {self._noun} {name}, "
                 "and is ignored there"
             )
-            for name in self._built_in
+            for name in filter(self.is_built_in, self.names())
             for entry in self._entry_points().get(name, [])
         ]
         for name in self.names():

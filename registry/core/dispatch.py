@@ -1,5 +1,7 @@
 """Which back ends are asked to run an op, and in what order."""
 
+import itertools
+from collections.abc import Iterable
 from contextlib import suppress
 
 from .backend import Backend
@@ -15,15 +17,15 @@ def obstacle(backend: Backend, definition: Definition, device: str) -> str | Non
     """Say why a back end cannot run an op on arrays of a device, or return None if it may."""
     if backend.device != device:
         return f"it takes {backend.device} arrays, and these are on {device}"
-    if backend is not REFERENCE and definition.name not in backend._kernels:
+    if backend is not REFERENCE and not backend._kernel_for(definition):
         return f"it has no kernel for {definition.name}"
     return None
 
 
-def loadable_backends() -> list[Backend]:
-    """Return every back end, leaving out those of broken plugins."""
+def loadable_backends(names: Iterable[str] | None = None) -> list[Backend]:
+    """Return some back ends or all, leaving out those of broken plugins."""
     found = []
-    for name in backends.names():
+    for name in backends.names() if names is None else names:
         with suppress(PluginError):
             found.append(backends.find(name))
     return found
@@ -36,11 +38,11 @@ def line_up(definition: Definition, device: str, preferred: tuple[str, ...]) -> 
     goes on to other plugins' back ends, and only a plugin's op goes on to its reference.
     """
     chosen = [backends.find(name) for name in preferred]
-    default = backends.built_in(_DEFAULTS[device])
-    if default and not obstacle(default, definition, device):
+    default = backends.find(_DEFAULTS[device])
+    if not obstacle(default, definition, device):
         chosen.append(default)
     else:
-        chosen += [b for b in loadable_backends() if not backends.built_in(b.name)]
+        chosen += loadable_backends(itertools.filterfalse(backends.is_built_in, backends.names()))
         if not definition.built_in:
             chosen.append(REFERENCE)
     return [b for b in dict.fromkeys(chosen) if not obstacle(b, definition, device)]

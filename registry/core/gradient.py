@@ -4,10 +4,11 @@ import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from .arrays import PYTHON_VALUES, Array, Role, Spec, array_module, as_array, check_dtype, device_of
+from .arrays import PYTHON_VALUES, Array, Role, Spec, array_module, as_array, check_dtype, place_of
 from .definition import Arguments, ByName, Definition, Gradient, as_names
 from .errors import raise_named
 from .nested import leaves, map_leaves
+from .plan import entering
 
 if TYPE_CHECKING:
     from .op import Op
@@ -148,28 +149,29 @@ def vjp(
     backward = type(op)(gradient.backward, op.device, op._backend)
     # Only the form of the result is kept, so that the pullback does not hold its memory.
     forms = map_leaves(lambda a: Spec(a.shape, a.dtype), floating_outputs(result))
-    device = next(map(device_of, leaves(result)), "cpu")
+    place = next(map(place_of, leaves(result)), "cpu")
 
     def pullback(*incoming: Any) -> tuple[Array, ...]:
-        try:
-            named = _take_incoming(gradient.incoming, incoming, forms, device)
-        except (TypeError, ValueError) as error:
-            raise_named(backward.name, error)
-        computed = backward(**named, **arguments)
-        parts = computed if len(gradient.wrt) > 1 else (computed,)
-        gradients = dict(zip(gradient.wrt, parts, strict=True))
-        return tuple(map_leaves(_in_dtype_of, gradients[name], inputs[name]) for name in wanted)
+        with entering(place):
+            try:
+                named = _take_incoming(gradient.incoming, incoming, forms, place)
+            except (TypeError, ValueError) as error:
+                raise_named(backward.name, error)
+            computed = backward(**named, **arguments)
+            parts = computed if len(gradient.wrt) > 1 else (computed,)
+            gradients = dict(zip(gradient.wrt, parts, strict=True))
+            return tuple(map_leaves(_in_dtype_of, gradients[name], inputs[name]) for name in wanted)
 
     return result, pullback
 
 
 def _take_incoming(
-    names: tuple[str, ...], given: Sequence[Any], forms: list[Any], device: str
+    names: tuple[str, ...], given: Sequence[Any], forms: list[Any], place: str
 ) -> Arguments:
     """Name the outputs' gradients, in the outputs' dtypes. With several, None stands for zeros."""
     if len(given) != len(forms):
         raise TypeError(f"got {len(given)} gradients, but needs {len(forms)}: {', '.join(names)}")
-    module = array_module(device)
+    module = array_module(place.partition(":")[0])
 
     def take(name: str, value: Any, form: Any) -> Any:
         if value is None and len(forms) > 1:

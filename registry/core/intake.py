@@ -14,6 +14,7 @@ from .arrays import (
     kernel_dtype,
     place_of,
     promote,
+    require_gpu,
 )
 from .definition import Arguments, Definition
 from .nested import map_leaves
@@ -87,8 +88,11 @@ class Intake:
         if len({place for _, place in placed}) > 1:
             listing = ", ".join(f"{name} is on {place}" for name, place in dict.fromkeys(placed))
             raise ValueError(f"{listing}, but all arrays must be on one device")
+        if not placed and device == "cuda":
+            require_gpu()
+            return f"cuda:{array_module('cuda').cuda.Device().id}"
         if not placed:
-            return f"cuda:{array_module('cuda').cuda.Device().id}" if device == "cuda" else "cpu"
+            return "cpu"
         name, place = placed[0]
         if device and not place.startswith(device):
             raise ValueError(f"{name} is on {place}, but the op is pinned to {device}")

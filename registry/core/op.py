@@ -10,7 +10,7 @@ from typing import Any, Generic, ParamSpec, Self, TypeVar, overload
 from numpy import ndarray
 
 from . import gradient, modes
-from .arrays import Array, Role
+from .arrays import Array, Role, is_cupy
 from .backend import Backend
 from .catalogue import ops, plans
 from .definition import Arguments, ByName, Definition, Samples, Workload, as_names
@@ -61,10 +61,13 @@ class Op(Generic[P, R]):
                 bound = self._definition.bind_arrays(arrays, options)
             form = self._form(bound, options) if self._plain else None
             plan = plans.get(form) if form else None
-            if plan:
+            if plan and plan.place == "cpu":
                 return plan.run(bound, out)
+            if plan:
+                with entering(plan.place):
+                    return plan.run(bound, out)
             with self._planned(bound, options) as (plan, taken):
-                if form:
+                if form and plan.reusable:
                     if len(plans) >= _MOST_PLANS:
                         plans.clear()
                     plans[form] = plan
@@ -120,7 +123,7 @@ class Op(Generic[P, R]):
         """
 
         def declare(function: Callable[Q, S]) -> "Op[Q, S]":
-            self._definition.gradient = gradient.define(
+            defined = gradient.define(
                 self._definition,
                 function,
                 wrt=wrt,
@@ -132,7 +135,10 @@ class Op(Generic[P, R]):
                 tolerance=tolerance,
                 surrogate=surrogate,
             )
-            return _register(self._definition.gradient.backward, function)
+            # Registering can be refused, and must then leave this op's gradient as it was.
+            declared = _register(defined.backward, function)
+            self._definition.gradient = defined
+            return declared
 
         return declare
 
@@ -148,7 +154,7 @@ class Op(Generic[P, R]):
             yield plan, intake.on_device()
 
     def _form(self, arrays: Sequence[Any], options: Arguments) -> tuple[Any, ...] | None:
-        """Return all that a plan depends on, or None unless the arrays are plain NumPy ones."""
+        """Return all that a plan depends on, or None unless the arrays need no intake."""
         try:
             # Unlike the values, their pickle tells 2 from 2.0 and 0.0 from -0.0, and is hashable.
             settings = pickle.dumps(options)
@@ -160,6 +166,8 @@ class Op(Generic[P, R]):
                 form += (array.shape, array.strides, array.dtype, array.flags.aligned)
             elif array is None:
                 form += (None,)
+            elif is_cupy(array):
+                form += (array.shape, array.strides, array.dtype, array.device.id, "cuda")
             else:
                 return None
         return form

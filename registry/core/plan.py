@@ -22,7 +22,7 @@ from .arrays import (
 )
 from .backend import Backend, Kernel
 from .definition import Arguments, Definition
-from .dispatch import REFERENCE, line_up, obstacle
+from .dispatch import line_up, obstacle
 from .errors import Decline, DispatchError
 from .intake import Intake
 from .modes import Modes
@@ -34,8 +34,10 @@ class Plan:
     """How to run one op on arguments of given shapes, dtypes, strides and options.
 
     Attributes:
+        place: "cpu" or "cuda:N".
         outputs: The result's Specs, as the caller sees them.
         kernels: The back ends to try in turn, by name, each with its kernel.
+        reusable: Whether it can serve later calls: not if its caller can still change an option.
     """
 
     def __init__(
@@ -47,15 +49,17 @@ class Plan:
         modes: Modes,
     ) -> None:
         self._definition = definition
-        self._place = intake.place
+        self.place = intake.place
         self.device = intake.place.partition(":")[0]
         self._module = array_module(self.device)
         self._verifying = modes.verifying
         skips_values = modes.unchecked and self.device == "cuda"
         self._check_values = None if skips_values else definition.check_values
+        self._checks_narrowing = not (skips_values or definition.check_values)
 
         self._specs = intake.specs()
         self._given_options = definition.normalise(self._specs, definition.bind_options(options))
+        self.reusable = _is_constant(tuple(self._given_options.values()))
         self.outputs = definition.outputs(self._specs | self._given_options)
         self._sized = all(None not in spec.shape for spec in leaves(self.outputs))
         self._takes_out = self._sized and isinstance(self.outputs, Spec)
@@ -111,16 +115,18 @@ class Plan:
         if pinned and (reason := obstacle(pinned, definition, self.device)):
             raise DispatchError(f"{definition.name} is pinned to {pinned.name}, but {reason}")
         return [
-            (backend.name, reference.as_kernel(definition, self._kernel_outputs))
-            if backend is REFERENCE
-            else (backend.name, backend._kernels[definition.name])
+            (
+                backend.name,
+                backend._kernel_for(definition)
+                or reference.as_kernel(definition, self._kernel_outputs),
+            )
             for backend in ([pinned] if pinned else line_up(definition, self.device, preferred))
         ]
 
     def _take_out(self, out: Any) -> Array:
         if not self._takes_out:
             raise TypeError("out is only for a call whose result is one array of known size")
-        return as_out(out, self.outputs, self._place)
+        return as_out(out, self.outputs, self.place)
 
     def _can_fill(self, target: Array, inputs: Sequence[Any]) -> bool:
         overlaps = any(may_overlap(target, array) for array in leaves(inputs))
@@ -137,7 +143,7 @@ class Plan:
             role = definition.roles[name]
             if role == "shape":
                 return array
-            if role == "index":
+            if role == "index" and self._checks_narrowing:
                 _refuse_past_int64(name, array)
             dense = densify(array, spec.dtype)
             exposed = name not in definition.mutates and dense is array
@@ -169,7 +175,7 @@ class Plan:
                 continue
             result = out if self._sized else returned
             if expectation:
-                expectation.require(backend, result, arrays)
+                expectation.require(backend, result, arrays, self._kernel_outputs)
             return result
         raise DispatchError(f"{self._definition.name}: no {self.device} kernel can run{refusals}")
 
@@ -178,6 +184,12 @@ def entering(place: str) -> AbstractContextManager[Any]:
     """Return a context in which the card of `place`, if it has one, is the current one."""
     device, _, number = place.partition(":")
     return array_module(device).cuda.Device(int(number)) if number else nullcontext()
+
+
+def _is_constant(option: Any) -> bool:
+    if isinstance(option, tuple):
+        return all(map(_is_constant, option))
+    return option is None or isinstance(option, (int, float, str, type, np.number, np.dtype))
 
 
 def _spec_to_channels_last(spec: Spec) -> Spec:

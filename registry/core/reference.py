@@ -72,8 +72,18 @@ class Expectation:
         data = leaves([a for a, role in zip(arrays, roles, strict=True) if role == "data"])
         self._input_scale = _largest_finite(to_host(data[0])) if data else 0.0
 
-    def require(self, backend: str, result: Any, arrays: Sequence[Any]) -> None:
+    def require(self, backend: str, result: Any, arrays: Sequence[Any], outputs: Any) -> None:
         """Raise MismatchError unless a kernel's result and mutated `arrays` are as expected."""
+        # Only a kernel that allocates its own result can get these wrong.
+        made, declared = (
+            ", ".join(str(getattr(part, "dtype", type(part))) for part in leaves(nest)) or "None"
+            for nest in (result, outputs)
+        )
+        if made != declared:
+            raise MismatchError(
+                f"{self._definition.name} on {backend}: it returned {made}, but the op's outputs "
+                f"declare {declared}"
+            )
         named = dict(zip(self._definition.arrays, arrays, strict=True))
         pairs = [("the result", result, self._result)]
         pairs += [(name, named[name], value) for name, value in self._mutated.items()]

@@ -10,6 +10,7 @@ import numpy as np
 from ..core.arrays import Array, Spec
 from ..core.definition import Arguments
 from .checks import (
+    any_outside,
     check_indices,
     choice,
     counted,
@@ -75,15 +76,16 @@ def check_box_shapes(boxes: Spec, batch_indices: Spec | None, images: int) -> No
 
 def check_box_values(boxes: Array, batch_indices: Array, images: int, scale: float) -> None:
     """Refuse a box that is not finite, is too far out, or names no image."""
-    if boxes.size and not float(abs(boxes.astype(np.float64)).max()) * scale <= LARGEST_COORDINATE:
-        with np.errstate(over="ignore"):
-            faults = ~(abs(boxes.astype(np.float64)) * scale <= LARGEST_COORDINATE)
+    with np.errstate(over="ignore"):
+        faults = ~(abs(boxes.astype(np.float64)) * scale <= LARGEST_COORDINATE)
+    if not faults.any() | any_outside(batch_indices, images):
+        return
+    if faults.any():
         raise ValueError(
             f"{element('boxes', boxes, faults)}, but must be finite, and at most 2**24 in size "
             "once scaled"
         )
-    if batch_indices is not None:
-        check_indices("batch_indices", batch_indices, images, f"x holds {counted(images, 'image')}")
+    check_indices("batch_indices", batch_indices, images, f"x holds {counted(images, 'image')}")
 
 
 def each_box(

@@ -94,13 +94,21 @@ def element(name: str, array: Array, faults: Array) -> str:
     return f"{name}[{', '.join(map(str, where))}] is {to_host(array[where])}"
 
 
-def check_indices(name: str, indices: Array, count: int, because: str) -> None:
-    """Refuse any index that is not from 0 to `count - 1`; `because` ends the message."""
-    if indices.size == 0:
-        return
+def any_outside(indices: Array, count: int) -> Any:
+    """Tell whether some index is not from 0 to `count - 1`.
+
+    On a GPU the answer stays there, so that a check can combine several before it waits for one.
+    """
+    if indices is None or indices.size == 0 or count == 0:
+        return indices is not None and indices.size > 0
     # Read as unsigned, a negative index is a large one, so that a single pass finds both faults.
     unsigned = indices.view(indices.dtype.str.replace("i", "u"))
-    if int(unsigned.max()) >= min(count, int(np.iinfo(indices.dtype).max) + 1):
+    return unsigned.max() > min(count - 1, int(np.iinfo(indices.dtype).max))
+
+
+def check_indices(name: str, indices: Array, count: int, because: str) -> None:
+    """Refuse any index that is not from 0 to `count - 1`; `because` ends the message."""
+    if any_outside(indices, count):
         faults = (indices < 0) | (indices > min(count - 1, int(np.iinfo(indices.dtype).max)))
         raise IndexError(f"{element(name, indices, faults)}, but {because}")
 

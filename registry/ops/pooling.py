@@ -127,7 +127,8 @@ def _spread_windows(y: Array, axes: Sequence[Axis]) -> Array:
     spatial = [axis.size for axis in axes]
     total = np.zeros((*y.shape[:2], math.prod(spatial)), y.dtype)
     for present, position in each_tap(axes, y.shape[2:]):
-        total[..., position[present]] += flatten_planes(y)[..., present]
+        elements: Any = np.s_[..., position[present]]
+        np.add.at(total, elements, flatten_planes(y)[..., present])
     return total.reshape(*y.shape[:2], *spatial)
 
 
@@ -225,7 +226,7 @@ def _keep_indices(
     tolerance=16,
 )
 def max_pool_backward(dy: Array, x: Array, indices: Array, *, channels_last: bool) -> Array:
-    """Add each element of `dy` at the position of its window's maximum."""
+    """Add each element of `dy` at its window's maximum. `indices` must be `max_pool`'s own."""
     dy, x, indices = (from_layout(array, channels_last) for array in (dy, x, indices))
     return to_layout(_scatter(dy, indices, x.shape[2:]), channels_last)
 

@@ -117,7 +117,16 @@ def _unaligned(array: Array) -> Array:
     return shifted
 
 
+class _Exporter:
+    """Offers an array through DLPack alone, as another library's tensor does."""
+
+    def __init__(self, array: Array) -> None:
+        self.__dlpack__ = array.__dlpack__
+        self.__dlpack_device__ = array.__dlpack_device__
+
+
 FORMS: dict[str, Callable[[Array], Array]] = {
+    "exported through DLPack": _Exporter,
     "strided": _strided,
     "reversed": _reversed,
     "channels-last in memory": lambda a: channels_to_first(channels_to_last(a).copy(order="C")),

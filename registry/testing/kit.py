@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..core import modes
-from ..core.arrays import Array, array_module, to_host
+from ..core.arrays import Array, array_module, require_gpu, to_host
 from ..core.catalogue import backends, ops
 from ..core.definition import Arguments, Definition
 from ..core.dispatch import line_up, obstacle
@@ -18,6 +18,7 @@ from ..core.nested import leaves
 from ..core.op import Op
 from ..core.reference import first_difference
 from ..cpu import threads
+from ..cpu.builds import machine
 from .cases import FORMS, HOST_FORMS, arrays_of, fresh, in_dtype, map_arrays, samples_of
 from .derivatives import check_derivatives
 from .guards import guard, same_bits
@@ -64,6 +65,8 @@ def check(op: Op[..., Any] | str, backend: str | None = None, *, seed: int = 0) 
     rng = np.random.default_rng(seed)
     samples = samples_of(definition, rng)
     forward = _pinned(definition, name, op.device or "cpu")
+    if forward.device == "cuda":
+        require_gpu()
     passed, declined = _check_kernel(forward, samples)
 
     backward, gradient = None, definition.gradient
@@ -105,6 +108,9 @@ def _check_kernel(op: Op[..., Any], samples: list[Arguments]) -> tuple[int, int]
                     f"{op.name} on {op.backend}: {fault}\n"
                     f"  in sample {number}: {_describe(op._definition, arguments)}"
                 ) from None
+            except Exception as error:
+                error.add_note(f"  in sample {number}: {_describe(op._definition, arguments)}")
+                raise
     if not passed:
         raise DispatchError(f"{op.name}: {op.backend} declined every sample: {refusals[0]}")
     return passed, len(refusals)
@@ -113,10 +119,15 @@ def _check_kernel(op: Op[..., Any], samples: list[Arguments]) -> tuple[int, int]
 def _check_case(op: Op[..., Any], arguments: Arguments, with_forms: bool) -> None:
     with modes.changed(verifying=True):
         expected = _outcome(op, arguments, guarded=True)
-    for count in _THREAD_COUNTS if op.device == "cpu" else ():
+    # The emulator varies the order of its threads itself.
+    for count in _THREAD_COUNTS if op.device == "cpu" and op.backend != "cuda-emulated" else ():
         with _using_threads(count):
             if not all(map(same_bits, _outcome(op, arguments), expected)):
                 raise MismatchError(f"the bits change when it runs again on {count} threads")
+    if op.device == "cuda":
+        with array_module("cuda").cuda.Stream(non_blocking=True):
+            if not all(map(same_bits, _outcome(op, arguments), expected)):
+                raise MismatchError("the bits change when it runs again, on another stream")
     if with_forms:
         _check_forms(op, arguments, expected)
 
@@ -143,7 +154,7 @@ def _check_forms(op: Op[..., Any], arguments: Arguments, expected: list[Array]) 
     first = next(iter(arrays_of(definition, arguments)), np.zeros(0))
     scale = float(np.abs(first[np.isfinite(first)]).max(initial=0))
     for label, form in (FORMS | HOST_FORMS if op.device == "cpu" else FORMS).items():
-        spared = definition.mutates if label == "read-only" else ()
+        spared = definition.mutates if label in ("read-only", "exported through DLPack") else ()
         require(label, functools.partial(_unless_named, spared, form), expected)
     require("broadcast", broadcast, _outcome(op, arguments, lambda n, a: broadcast(n, a).copy()))
 
@@ -186,13 +197,15 @@ def _outcome(
 
 @contextmanager
 def _using_threads(count: int) -> Iterator[None]:
-    before = threads.get_num_threads()
+    # Setting the count back would make a passing limit, such as threadpoolctl's, the lasting one.
+    before = threads._count, threads._state.expected_limit, machine.thread_limit()
     threads.set_num_threads(count)
     try:
         with threads.forcing(count):
             yield
     finally:
-        threads.set_num_threads(before)
+        threads._count, threads._state.expected_limit, limit = before
+        machine.set_thread_limit(limit)
 
 
 def _describe(definition: Definition, arguments: Arguments) -> str:

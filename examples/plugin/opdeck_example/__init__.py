@@ -1,6 +1,8 @@
-"""An opdeck plugin: the new op `rms_norm`, and a kernel for the built-in `max_pool`."""
+"""An opdeck plugin: the op `rms_norm` with a CUDA kernel, and a CPU kernel for `max_pool`."""
 
+import math
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -49,3 +51,15 @@ def max_pool(x: Any, *, out: Any, **options: Any) -> None:
     height, width = 2 * out.shape[2], 2 * out.shape[3]
     pairs = np.maximum(x[..., 0:height:2, :], x[..., 1:height:2, :])
     np.maximum(pairs[..., 0:width:2], pairs[..., 1:width:2], out=out)
+
+
+fast_cuda = opdeck.Backend("fast-cuda", device="cuda", api=1)
+module = opdeck.CudaModule(Path(__file__).with_name("rms_norm.cu"))
+
+
+@fast_cuda.kernel("rms_norm")
+def rms_norm_cuda(x: Any, weight: Any, *, out: Any, eps: float) -> None:
+    """Launch a block for each row."""
+    count = math.prod(x.shape[:-1])
+    arguments = (x, weight, out, count, len(weight), eps)
+    module.launch("rms_norm", *arguments, template=[x.dtype], blocks=count)

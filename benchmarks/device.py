@@ -1,0 +1,72 @@
+"""Where the benchmarks run: on the CPU, or after `use_gpu` on the GPU."""
+
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+on_gpu = False
+
+
+def use_gpu() -> None:
+    """Put the workloads on the GPU from now on. PyTorch and CuPy share its default stream."""
+    global on_gpu
+    on_gpu = True
+    # Convolutions are compared in true float32, with the best algorithm that cuDNN can find.
+    torch.backends.cudnn.allow_tf32, torch.backends.cudnn.benchmark = False, True
+
+
+def place(array: Any) -> Any:
+    """Return a NumPy array on the device, in the same memory order."""
+    if not on_gpu:
+        return array
+    import cupy
+
+    return cupy.from_dlpack(torch.from_numpy(array).cuda())
+
+
+def random(shape: Sequence[int], channels_last: bool = False, seed: int = 0) -> Any:
+    """Return float32 data on the device. Channels-last is a transposed view, as in PyTorch."""
+    values = np.random.default_rng(seed).standard_normal(shape, np.float32)
+    return place(np.moveaxis(np.moveaxis(values, 1, -1).copy(), -1, 1) if channels_last else values)
+
+
+def tensor(array: Any) -> torch.Tensor:
+    """View a NumPy or CuPy array as a tensor."""
+    return torch.from_numpy(array) if isinstance(array, np.ndarray) else torch.from_dlpack(array)
+
+
+def duration(call: Callable[[], Any]) -> float:
+    """Time one call, in seconds; on the GPU with events."""
+    if not on_gpu:
+        start = time.perf_counter()
+        call()
+        return time.perf_counter() - start
+    before, after = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    before.record()
+    call()
+    after.record()
+    after.synchronize()
+    return before.elapsed_time(after) / 1e3
+
+
+def floor(reads: Sequence[Any], results: Sequence[Any]) -> Callable[[], Any]:
+    """Return a call that only reads the inputs and writes fresh outputs.
+
+    On the GPU that is a copy which moves as many bytes.
+    """
+    if on_gpu:
+        moved = sum(array.nbytes for array in (*reads, *results))
+        return torch.empty(moved // 2, dtype=torch.uint8, device="cuda").clone
+    inputs = [torch.from_numpy(a.ravel(order="K").view(np.float32)) for a in reads]
+    sizes = [result.nbytes // 4 for result in results]
+
+    def touch() -> None:
+        for array in inputs:
+            array.sum()
+        for size in sizes:
+            torch.from_numpy(np.empty(size, np.float32)).fill_(1)
+
+    return touch

@@ -1,0 +1,131 @@
+"""Runs the conformance kit and the benchmarks on a GPU, into one Markdown file."""
+
+import argparse
+import contextlib
+import dataclasses
+import io
+import multiprocessing
+import sys
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+
+import opdeck
+from opdeck import cli, testing
+from opdeck.core.arrays import require_gpu
+
+Step = tuple[str, Callable[[], str]]
+
+_TOTAL_SECONDS = 400  # Leaves time, of eight minutes, to build opdeck first.
+_STEP_SECONDS = 90
+
+
+def _doctor() -> str:
+    with contextlib.redirect_stdout(io.StringIO()) as text:
+        cli.main(["doctor"])
+    return f"# opdeck on a GPU\n\n```text\n{text.getvalue()}```\n\n## Conformance\n"
+
+
+def _check(name: str) -> str:
+    return f"- {name}: {testing.check(name, 'cupy').passed} cases pass"
+
+
+def _benchmark(family: str, number: int) -> str:
+    from . import device, report
+    from .families import FAMILIES
+    from .harness import measure
+
+    device.use_gpu()
+    group = FAMILIES[family][number]
+    group = dataclasses.replace(group, target=1 if group.target else None, least=None)
+    # PyTorch checks no index on the host either.
+    with opdeck.registry.unchecked():
+        return "\n".join(report.timing_rows(group, [measure(case) for case in group.cases()]))
+
+
+def _backward_memory() -> str:
+    """Compare the box head's backward pass with torchvision's deterministic one."""
+    import cupy
+    import torch
+    from torchvision.ops import roi_align
+
+    from . import device
+    from .peers import torch_backward
+    from .roi import HEADS
+
+    device.use_gpu()
+    head = dataclasses.replace(HEADS[0])
+    y, pullback = opdeck.ops.roi_average_align.vjp(*head.arrays, **head.options, sampling_ratio=2)
+    pool = cupy.cuda.MemoryPool()
+    with cupy.cuda.using_allocator(pool.malloc):
+        pullback(y)
+    torch.use_deterministic_algorithms(True)
+    try:
+        torch.cuda.reset_peak_memory_stats()
+        before = torch.cuda.memory_allocated()
+        torch_backward(head.torchvision(roi_align, sampling_ratio=2), [head.arrays[0]], y)()
+    finally:
+        torch.use_deterministic_algorithms(False)
+    ours, theirs = pool.total_bytes() + y.nbytes, torch.cuda.max_memory_allocated() - before
+    return (
+        f"\nThe box head, forward and backward, takes {ours / 1e6:.0f} MB, and torchvision's "
+        f"deterministic version {theirs / 1e6:.0f} MB. The target is a tenth."
+    )
+
+
+def _steps() -> Iterator[Step]:
+    yield "opdeck doctor", _doctor
+    yield from ((name, partial(_check, name)) for name in opdeck.ops.__all__)
+
+    from .families import FAMILIES
+    from .report import TIMING_HEADER
+
+    yield "the table", partial(str, f"\n## Speed\n\nTimes are in ms.\n\n{TIMING_HEADER}")
+    for family, groups in FAMILIES.items():
+        yield from ((g.title, partial(_benchmark, family, n)) for n, g in enumerate(groups))
+    yield "the memory of a repeatable backward pass", _backward_memory
+
+
+def run_steps(steps: Iterator[Step], path: Path) -> int:
+    """Write each step's text to `path` as it comes, and return how many steps failed.
+
+    They run in a worker, which is replaced after a failure, as a CUDA error spoils its process.
+    """
+    deadline, failures = time.monotonic() + _TOTAL_SECONDS, 0
+    new_worker = partial(multiprocessing.get_context("spawn").Pool, 1)
+    worker = new_worker()
+    with path.open("w") as file:
+        for title, step in steps:
+            allowed = min(deadline - time.monotonic(), _STEP_SECONDS)
+            try:
+                if allowed <= 0:
+                    raise TimeoutError("the report's time is up")
+                text = worker.apply_async(step).get(allowed)
+            except Exception as error:
+                text = f"- **{title} failed**: {type(error).__name__}: {error}"
+                failures += 1
+                worker.terminate()
+                worker = new_worker()
+            print(text, file=file, flush=True)
+            print(text, flush=True)
+    worker.terminate()
+    return failures
+
+
+def main() -> None:
+    """Write the report, and exit with 1 if any part of it failed."""
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.gpu_report", description=__doc__)
+    parser.add_argument("path", nargs="?", type=Path, default=Path("gpu-report.md"))
+    path = parser.parse_args().path
+    try:
+        require_gpu()
+    except opdeck.DispatchError as error:
+        sys.exit(str(error))
+    failures = run_steps(_steps(), path)
+    print(f"\nWrote {path}; {failures} steps failed.")
+    sys.exit(1 if failures else 0)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,181 @@
+// Pooling and unpooling. Every kernel but `link` is a gather: a thread owns one element of the
+// result, in memory order, so that neighbours touch neighbouring memory in both layouts.
+
+#include "windows.cuh"
+
+// One element of the result, and the source elements that it is made from.
+template <typename I, int Rank> struct Site {
+    I places[Rank];
+    Run<I> runs[Rank];
+    I flat;      // its position in its plane
+    I source;    // the offset of its plane and channel in the source
+    I channels;
+
+    // `spreads` says that the result is the elements, and the source is the windows.
+    __device__ Site(const Windows<Rank>& windows, I item, bool spreads)
+        : flat(0), source(1), channels(I(windows.channels)) {
+        const I channel = channels == 1 ? 0 : peel(item, channels);
+        I step = 1;
+#pragma unroll
+        for (int a = Rank - 1; a >= 0; a--) {
+            const Axis& axis = windows.axes[a];
+            const I length = I(spreads ? axis.size : axis.count);
+            places[a] = peel(item, length);
+            runs[a] = spreads ? holders(axis, places[a]) : taps(axis, places[a]);
+            flat += places[a] * step;
+            step *= length;
+            source *= runs[a].length;
+        }
+        source = item * source * channels + channel;
+    }
+
+    __device__ I offset(I position) const { return source + position * channels; }
+};
+
+enum Divisor : index_t { NONE, REAL_ELEMENTS, WITH_PADDING };
+
+template <typename I> __device__ inline I divisor_of(const Axis& axis, I window, index_t divisor) {
+    if (divisor == REAL_ELEMENTS) return taps(axis, window).count;
+    return taps_between<I>(axis, window, -I(axis.before), I(axis.size + axis.after)).count;
+}
+
+// `indices` may be null.
+template <typename T, typename I, int Rank>
+__global__ void max_pool(const T* x, T* y, void* indices, bool wide_indices, index_t count,
+                         Windows<Rank> windows) {
+    for (index_t item : grid_range(count)) {
+        const Site<I, Rank> site(windows, I(item), false);
+        real_t<T> best = 0;
+        I winner = -1;
+        for_each(site.runs, [&](I position) {
+            const auto value = load(x + site.offset(position));
+            if (winner < 0 || beats(value, best)) best = value, winner = position;
+        });
+        store(y + item, best);
+        if (wide_indices) static_cast<index_t*>(indices)[item] = winner;
+        else if (indices) static_cast<int*>(indices)[item] = int(winner);
+    }
+}
+
+// An element takes the gradient of each window that holds it and whose index names it.
+template <typename T, typename I, int Rank>
+__global__ void max_pool_backward(const T* dy, const void* indices, bool wide_indices, T* dx,
+                                  index_t count, Windows<Rank> windows) {
+    for (index_t item : grid_range(count)) {
+        const Site<I, Rank> site(windows, I(item), true);
+        real_t<T> total = 0;
+        for_each(site.runs, [&](I window) {
+            const I offset = site.offset(window);
+            if (load_index(indices, wide_indices, offset) == site.flat) total += load(dy + offset);
+        });
+        store(dx + item, total);
+    }
+}
+
+template <typename T, typename I, int Rank>
+__global__ void sum_windows(const T* x, T* y, index_t divisor, index_t count,
+                            Windows<Rank> windows) {
+    for (index_t item : grid_range(count)) {
+        const Site<I, Rank> site(windows, I(item), false);
+        real_t<T> total = 0, taps = 1;
+        for_each(site.runs, [&](I position) { total += load(x + site.offset(position)); });
+#pragma unroll
+        for (int a = 0; a < Rank; a++)
+            if (divisor != NONE) taps *= divisor_of(windows.axes[a], site.places[a], divisor);
+        store(y + item, total / taps);
+    }
+}
+
+// The adjoint of sum_windows.
+template <typename T, typename I, int Rank>
+__global__ void spread_windows(const T* y, T* x, index_t divisor, index_t count,
+                               Windows<Rank> windows) {
+    using R = real_t<T>;
+    for (index_t item : grid_range(count)) {
+        const Site<I, Rank> site(windows, I(item), true);
+        R total = 0;
+        const auto weigh = [&](int a, I window) {
+            return divisor == NONE ? R(1) : R(divisor_of(windows.axes[a], window, divisor));
+        };
+        for_each(site.runs, I(0), R(1), weigh, [&](I window, R taps) {
+            const R value = load(y + site.offset(window));
+            total += divisor == NONE ? value : value / taps;
+        });
+        store(x + item, total);
+    }
+}
+
+// Scatter and gather by index
+
+struct Planes {
+    index_t count;     // values in a plane
+    index_t size;      // positions in a plane
+    index_t channels;  // that lie side by side
+};
+
+// The offset among the planes that a value's index names, or -1 for an index that is out of range.
+template <typename I>
+__device__ inline I target_of(const void* indices, bool wide_indices, I item, Planes planes) {
+    const index_t index = load_index(indices, wide_indices, item);
+    if (index < 0 || index >= planes.size) return -1;
+    const I channel = planes.channels == 1 ? 0 : peel(item, I(planes.channels));
+    return (divide(item, I(planes.count)) * I(planes.size) + I(index)) * I(planes.channels) + channel;
+}
+
+template <typename T, typename I>
+__global__ void gather(const T* source, const void* indices, bool wide_indices, T* values,
+                       index_t count, Planes planes) {
+    for (index_t item : grid_range(count)) {
+        const I target = target_of(indices, wide_indices, I(item), planes);
+        store(values + item, target < 0 ? real_t<T>(0) : load(source + target));
+    }
+}
+
+__device__ inline int exchange(int* slot, int value) { return atomicExch(slot, value); }
+__device__ inline index_t exchange(index_t* slot, index_t value) {
+    using Bits = unsigned long long;
+    return index_t(atomicExch(reinterpret_cast<Bits*>(slot), Bits(value)));
+}
+
+// Chains together the values that share a target. `heads` starts as zeros, which end a chain; other
+// entries are a value's number plus one. A chain's order is whatever the hardware makes it.
+template <typename I>
+__global__ void link(const void* indices, bool wide_indices, I* heads, I* next, index_t count,
+                     Planes planes) {
+    for (index_t item : grid_range(count)) {
+        const I target = target_of(indices, wide_indices, I(item), planes);
+        if (target >= 0) next[item] = exchange(heads + target, I(item) + 1);
+    }
+}
+
+// Adds a chain in fixed point, down to 62 bits below its largest value. Integer sums are the same
+// in any order, and so are those of infinities.
+template <typename T, typename I> __device__ double sum_chain(const T* values, const I* next, I head) {
+    double largest = 0, unbounded = 0;
+    for (I at = head; at; at = next[at - 1]) {
+        const double value = load(values + at - 1);
+        if (fabs(value) < infinity<double>()) largest = larger(largest, fabs(value));
+        else unbounded += value;
+    }
+    if (unbounded != unbounded) return __longlong_as_double(0x7ff8000000000000);
+    if (unbounded != 0 || largest == 0) return unbounded;
+    const int shift = 30 - ilogb(largest);
+    index_t high = 0, low = 0;
+    for (I at = head; at; at = next[at - 1]) {
+        const double scaled = ldexp(double(load(values + at - 1)), shift), whole = rint(scaled);
+        high += index_t(whole);
+        low += index_t(rint((scaled - whole) * 0x1p31));
+    }
+    return ldexp(double(high) + double(low) * 0x1p-31, -shift);
+}
+
+template <typename T, typename I>
+__global__ void sum_chains(const T* values, const I* heads, const I* next, T* out, index_t count) {
+    for (index_t item : grid_range(count)) {
+        const I head = heads[item];
+        real_t<T> total = 0;
+        if (head && next[head - 1]) total = real_t<T>(sum_chain(values, next, head));
+        else if (head) total += load(values + head - 1);
+        store(out + item, total);
+    }
+}

@@ -1,0 +1,35 @@
+"""What the families' bindings share. Arrays are CuPy's, or under the emulator NumPy's."""
+
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from ..core.arrays import Array, array_module, device_of
+from ..core.backend import Backend
+from ..core.errors import API_VERSION
+
+BLOCK = 256  # As in opdeck.cuh.
+_LARGEST_NARROW = 2**30 - 1
+
+backend = Backend("cupy", device="cuda", api=API_VERSION)
+
+
+def blocks_for(count: int, per_block: int = BLOCK) -> int:
+    """Return how many blocks cover `count` items."""
+    return -(-count // per_block)
+
+
+def index_dtype(*sizes: int) -> type[np.signedinteger[Any]]:
+    """Return int32 if a kernel can add any two of `sizes` in it, and otherwise int64."""
+    return np.int32 if max(sizes) <= _LARGEST_NARROW else np.int64
+
+
+def is_wide(indices: Array) -> bool:
+    """Tell whether an optional array of indices is int64."""
+    return indices is not None and indices.itemsize == 8
+
+
+def scratch(beside: Array, shape: int | tuple[int, ...], dtype: npt.DTypeLike) -> Array:
+    """Return an uninitialised array on the device of `beside`, which is the current one."""
+    return array_module(device_of(beside)).empty(shape, dtype)

@@ -1,0 +1,177 @@
+"""Loading a `.cu` file and launching its kernels, with the checks that CuPy leaves out."""
+
+import functools
+import os
+import re
+import struct
+from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..core.arrays import Array, array_module, is_cupy, place_of
+from ..core.errors import DispatchError
+
+_SHIPPED = Path(__file__).with_name("sources")
+SOURCES = _SHIPPED if _SHIPPED.is_dir() else Path(__file__).resolve().parents[2] / "cuda"
+"""opdeck's own kernels: in the package once it is a wheel, and at the top of a checkout."""
+
+# Fusing is left to fma(), because box geometry must round as NumPy's does.
+OPTIONS = ("--std=c++17", "--fmad=false")
+_MOST_BLOCKS = 2**31 - 1
+_INCLUDE = re.compile(r'\s*#\s*include\s*"(.+)"')
+_C_TYPES = {
+    "float16": "__half",
+    "float32": "float",
+    "float64": "double",
+    "bool": "bool",
+    "int8": "signed char",
+    "int16": "short",
+    "int32": "int",
+    "int64": "long long",
+    "uint8": "unsigned char",
+    "uint16": "unsigned short",
+    "uint32": "unsigned",
+    "uint64": "unsigned long long",
+}
+
+
+class Value(NamedTuple):
+    """An argument that is passed by value, held as an array of one element."""
+
+    array: Array
+
+
+class Launch(NamedTuple):
+    """One launch, checked. Each argument is an array, a Value, or None for a null pointer."""
+
+    source: str
+    name: str
+    blocks: int
+    threads: int
+    arguments: list[Any]
+
+
+stand_in: ContextVar[Callable[[Launch], None] | None] = ContextVar("opdeck.cuda", default=None)
+"""What runs launches in place of a GPU. The emulator sets it."""
+
+
+class CudaModule:
+    """A `.cu` file, whose kernels are compiled as they are first launched.
+
+    `#include "name"` looks beside the file, and then among opdeck's headers.
+    """
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self._path = Path(path)
+
+    def launch(
+        self,
+        kernel: str,
+        *arguments: Any,
+        template: Sequence[Any] = (),
+        blocks: int,
+        threads: int = 256,
+    ) -> None:
+        """Launch a kernel on its arrays' device, in the current stream.
+
+        Args:
+            kernel: The name of a `__global__` function.
+            arguments: A C-contiguous array arrives as a pointer, and None as a null one. An int
+                arrives as `long long`, a float as `double`, a bool as `bool`, and a NumPy scalar as
+                it is. A tuple of ints and floats, which may nest, arrives as a struct of
+                `long long` and `double`.
+            template: The template's arguments: dtypes, ints and bools.
+            blocks: The size of the one-dimensional grid. None are launched for 0, and at most
+                2**31 - 1, so kernels should stride over the grid.
+            threads: The size of a block, up to 1024.
+        """
+        if not 1 <= threads <= 1024 or blocks < 0:
+            raise ValueError(f"{kernel} cannot be launched as {blocks} blocks of {threads} threads")
+        name = f"{kernel}<{', '.join(map(_spell, template))}>" if template else kernel
+        packed = [_pack(kernel, number, value) for number, value in enumerate(arguments)]
+        if blocks:
+            run = stand_in.get() or _run_on_gpu
+            run(Launch(self._source, name, min(blocks, _MOST_BLOCKS), threads, packed))
+
+    @functools.cached_property
+    def _source(self) -> str:
+        return "\n".join(_inlined(self._path, set()))
+
+
+def _inlined(path: Path, seen: set[Path]) -> Iterator[str]:
+    """Yield a file's lines with its headers' in place. CuPy's cache would not see those change."""
+    seen.add(path)
+    yield f'#line 1 "{path.name}"'
+    for number, line in enumerate(path.read_text(encoding="utf-8").splitlines(), start=1):
+        if include := _INCLUDE.match(line):
+            beside = path.parent / include[1]
+            header = beside if beside.exists() else SOURCES / include[1]
+            if header not in seen:
+                yield from _inlined(header, seen)
+            yield f'#line {number + 1} "{path.name}"'
+        else:
+            yield "" if line.strip() == "#pragma once" else line
+
+
+def _spell(argument: Any) -> str:
+    if isinstance(argument, int):
+        return str(argument).lower()
+    return _C_TYPES[np.dtype(argument).name]
+
+
+def _pack(kernel: str, number: int, value: Any) -> Any:
+    if value is None:
+        return None
+    if isinstance(value, np.ndarray) or is_cupy(value):
+        if not value.flags.c_contiguous:
+            raise ValueError(f"{kernel}: argument {number} is not C-contiguous")
+        return value
+    if isinstance(value, tuple):
+        fields = b"".join(_fields(value))
+        return Value(np.frombuffer(fields, f"V{len(fields)}"))
+    if isinstance(value, (np.generic, bool, float)):
+        return Value(np.array([value]))
+    if isinstance(value, int):
+        return Value(np.array([value], np.int64))
+    raise TypeError(
+        f"{kernel}: argument {number} is a {type(value).__name__}, which CUDA cannot take"
+    )
+
+
+def _fields(values: tuple[Any, ...]) -> Iterator[bytes]:
+    for value in values:
+        if isinstance(value, tuple):
+            yield from _fields(value)
+        else:
+            yield struct.pack("d" if isinstance(value, float) else "q", value)
+
+
+# All that follows is what the emulator cannot exercise.
+
+
+@functools.cache
+def _compiled(source: str, name: str) -> Any:
+    """Return a RawKernel, which loads itself on each device that it is used on."""
+    module = array_module("cuda").RawModule(code=source, options=OPTIONS, name_expressions=(name,))
+    try:
+        return module.get_function(name)
+    except (ImportError, OSError, RuntimeError) as error:
+        raise DispatchError(
+            f"the CUDA kernel {name} cannot be loaded: {error}; run `opdeck doctor`"
+        ) from error
+
+
+def _run_on_gpu(launch: Launch) -> None:
+    arrays = [a for a in launch.arguments if a is not None and not isinstance(a, Value)]
+    places = {place_of(array) for array in arrays}
+    if len(places) != 1 or "cpu" in places:
+        raise ValueError(f"{launch.name} needs arrays on one GPU, not on {sorted(places)}")
+    null = np.zeros(1, np.uintp)
+    values = [
+        null if a is None else a.array if isinstance(a, Value) else a for a in launch.arguments
+    ]
+    with arrays[0].device:
+        _compiled(launch.source, launch.name)((launch.blocks,), (launch.threads,), tuple(values))

@@ -1,0 +1,141 @@
+"""Checks a launch against its kernel's real parameters, and runs it on the emulator."""
+
+import ctypes
+import functools
+import itertools
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ...core.errors import MismatchError
+from ...gpu.module import Launch, Value
+from .compiler import kernel_library, runtime
+
+ORDERS = ("forwards", "backwards", "shuffled")
+_SECTOR = 32
+_lock = threading.Lock()  # The run-time has one state.
+
+
+class _Parameter(ctypes.Structure):
+    _fields_ = (("role", ctypes.c_char), ("kind", ctypes.c_char), ("size", ctypes.c_int))
+
+
+class _Buffer(ctypes.Structure):
+    _fields_ = (
+        ("start", ctypes.c_void_p),
+        ("size", ctypes.c_size_t),
+        ("item_size", ctypes.c_size_t),
+        ("argument", ctypes.c_int),
+        ("writable", ctypes.c_bool),
+    )
+
+
+class _Outcome(ctypes.Structure):
+    _fields_ = (
+        ("fault", ctypes.c_char * 256),
+        ("used_atomics", ctypes.c_bool),
+        ("sectors_loaded", ctypes.c_size_t),
+        ("bytes_loaded", ctypes.c_size_t),
+    )
+
+
+@dataclass
+class Loads:
+    """A tally of warps' loads from global memory."""
+
+    sectors: int = 0
+    distinct_bytes: int = 0
+
+    @property
+    def efficiency(self) -> float:
+        """The share of the fetched 32-byte sectors that was asked for; 1 when loads coalesce."""
+        return self.distinct_bytes / (_SECTOR * self.sectors)
+
+
+_tally: ContextVar[Loads | None] = ContextVar("opdeck.emulator.loads", default=None)
+
+
+@contextmanager
+def counting_loads() -> Iterator[Loads]:
+    """Tally the loads of the launches in a block."""
+    loads = Loads()
+    token = _tally.set(loads)
+    try:
+        yield loads
+    finally:
+        _tally.reset(token)
+
+
+class Launcher:
+    """Runs launches on NumPy arrays, with blocks and threads in one order.
+
+    Attributes:
+        used_atomics: Whether any launch so far has.
+    """
+
+    def __init__(self, order: str) -> None:
+        self._order = ORDERS.index(order)
+        self.used_atomics = False
+
+    def __call__(self, launch: Launch) -> None:
+        """Run a launch, and raise MismatchError at its first fault."""
+        library = kernel_library(launch.source, launch.name)
+        parameters = _parameters(library)
+        if len(parameters) != len(launch.arguments):
+            raise MismatchError(
+                f"{launch.name} takes {len(parameters)} arguments, but got {len(launch.arguments)}"
+            )
+        pairs = list(enumerate(zip(parameters, launch.arguments, strict=True)))
+        values = [_as_value(f"{launch.name}: argument {n}", *pair) for n, pair in pairs]
+        buffers = [
+            _Buffer(array.ctypes.data, array.nbytes, array.itemsize, n, parameter.role == b"*")
+            for n, (parameter, array) in pairs
+            if isinstance(array, np.ndarray)
+        ]
+        # An array that is passed twice is judged as the writable one.
+        buffers.sort(key=lambda buffer: not buffer.writable)
+        outcome, loads = _Outcome(), _tally.get()
+        with _lock:
+            runtime().emulator_run(
+                ctypes.byref(ctypes.c_char.in_dll(library, "emulator_kernel")),
+                (ctypes.c_void_p * len(values))(*(value.ctypes.data for value in values)),
+                (_Buffer * len(buffers))(*buffers),
+                *(len(buffers), launch.blocks, launch.threads, self._order, loads is not None),
+                ctypes.byref(outcome),
+            )
+        if outcome.fault:
+            raise MismatchError(f"{launch.name}, {outcome.fault.decode()}")
+        self.used_atomics |= outcome.used_atomics
+        if loads:
+            loads.sectors += outcome.sectors_loaded
+            loads.distinct_bytes += outcome.bytes_loaded
+
+
+@functools.cache
+def _parameters(library: ctypes.CDLL) -> list[_Parameter]:
+    library.emulator_parameters.restype = ctypes.POINTER(_Parameter)
+    return list(itertools.takewhile(lambda p: p.role != b"\0", library.emulator_parameters()))
+
+
+def _as_value(label: str, parameter: _Parameter, argument: Any) -> Any:
+    """Return an array that holds what the kernel receives, if that is what it declares."""
+    by_value = parameter.role == b"v"
+    if argument is None and not by_value:
+        return np.zeros(1, np.uintp)
+    kind = parameter.kind.decode()
+    wanted = "anything" if kind == "?" else np.dtype(f"{kind}{parameter.size}")
+    declared = f"the kernel takes {wanted if by_value else f'a pointer to {wanted}'}"
+    if isinstance(argument, Value):
+        if not by_value or argument.array.dtype != wanted:
+            raise MismatchError(f"{label} is a scalar of {argument.array.dtype}, but {declared}")
+        return argument.array
+    if argument is None:
+        raise MismatchError(f"{label} is None, but {declared}")
+    if by_value or (kind != "?" and argument.dtype != wanted):
+        raise MismatchError(f"{label} is an array of {argument.dtype}, but {declared}")
+    return np.array([argument.ctypes.data], np.uintp)

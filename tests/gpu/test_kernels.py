@@ -1,0 +1,121 @@
+"""The CUDA kernels: on the emulator, and on a GPU if there is one."""
+
+import numpy as np
+import pytest
+
+import opdeck
+from opdeck import registry
+from opdeck.core.arrays import require_gpu
+from opdeck.core.catalogue import backends
+from opdeck.ops.samples.roi import random_boxes
+from opdeck.testing import check
+from opdeck.testing.emulator.launcher import counting_loads
+
+
+def emulated(name):
+    return registry.get(name, backend="cuda-emulated")
+
+
+@pytest.mark.parametrize("name", opdeck.ops.__all__)
+def test_the_kernels_conform_on_a_gpu(name):
+    try:
+        require_gpu()
+    except opdeck.DispatchError as error:
+        pytest.skip(str(error))
+    assert check(name, "cupy").declined == 0
+
+
+@pytest.mark.usefixtures("emulator")
+class TestEmulated:
+    @pytest.mark.parametrize("name", opdeck.ops.__all__)
+    def test_the_kernels_conform(self, name):
+        report = check(name, "cuda-emulated")
+        assert report.declined == 0
+        assert bool(report.backward) == (f"{name}_backward" in registry.names())
+
+    @pytest.mark.usefixtures("widest_types")
+    @pytest.mark.parametrize("name", ["max_pool", "max_unpool", "unpool", "roi_max_pool"])
+    def test_the_kernels_for_huge_arrays_conform(self, name):
+        assert check(name, "cuda-emulated").declined == 0
+
+    def test_the_emulator_is_never_chosen_by_itself(self):
+        explanation = registry.explain("max_pool", np.zeros((1, 1, 4)), kernel_size=2)
+        assert explanation.backend == "cython"
+        assert "only through backend=" in explanation.reasons["cuda-emulated"]
+
+    @pytest.mark.parametrize("name", ["roi_max_align", "roi_average_align", "roi_max_pool"])
+    @pytest.mark.parametrize(
+        ("shape", "count", "options"),
+        [
+            ((2, 2, 6, 9), 600, {"output_size": 1}),  # more boxes than a block has threads
+            ((1, 131, 5, 9), 2, {"output_size": 2}),  # more channels than a block owns
+            ((1, 1, 9, 11), 2, {"output_size": (70, 18)}),  # more bins than the tables hold
+            ((1, 1, 2, 700), 2, {"output_size": (1, 2)}),  # more samples than they hold
+        ],
+    )
+    def test_regions_past_what_shared_memory_holds(self, name, shape, count, options):
+        rng = np.random.default_rng(0)
+        boxes = random_boxes(rng, count, (shape[3] / 2, shape[3]), shape[2:])
+        images = rng.integers(0, shape[0], count)
+        with registry.verifying():
+            y, pullback = emulated(name).vjp(rng.standard_normal(shape), boxes, images, **options)
+            assert pullback(rng.standard_normal(y.shape))[0].any()
+
+    def test_many_repeats_of_one_index_add_exactly(self):
+        values = np.array([1e30, 1.5, -1e30, *[2**70] * 500, -(2**70)] * 2, np.float64)
+        indices = np.ones((1, 1, len(values)), int)
+        y = emulated("max_unpool")(values[None, None], indices, output_size=2)
+        np.testing.assert_array_equal(y, [[[0, 998 * 2.0**70]]])
+
+    @pytest.mark.parametrize("channels_last", [False, True])
+    @pytest.mark.parametrize(
+        ("name", "options", "least"),
+        [
+            ("max_pool", {"kernel_size": 3, "stride": 1, "padding": 1}, (0.8, 1)),
+            # With a stride of 2, each load uses half its sectors, and the next one the rest.
+            ("average_pool", {"kernel_size": 2}, (0.5, 1)),
+            ("unpool", {"kernel_size": 2}, (0.5, 1)),
+            ("roi_average_align", {"output_size": 14, "sampling_ratio": 2}, (0.5, 0.95)),
+            ("roi_max_align", {"output_size": 14, "sampling_ratio": 2}, (0.5, 0.95)),
+        ],
+    )
+    def test_loads_coalesce(self, name, options, least, channels_last):
+        """A kernel whose neighbouring threads read far apart would use an eighth of each sector."""
+        x = np.random.default_rng(0).standard_normal((1, 32, 16, 64), np.float32)
+        x = x.transpose(0, 2, 3, 1).copy() if channels_last else x
+        boxes = [np.float64([[1.3, 0.4, 16.6, 14.1]])] * name.startswith("roi")
+        with counting_loads() as forward:
+            y, pullback = emulated(name).vjp(x, *boxes, **options, channels_last=channels_last)
+        with counting_loads() as backward:
+            pullback(y)
+        assert min(forward.efficiency, backward.efficiency) >= least[channels_last], (
+            forward.efficiency,
+            backward.efficiency,
+        )
+
+    @pytest.mark.parametrize(
+        "name", ["roi_max_align", "roi_average_pool", "max_unpool", "max_pool"]
+    )
+    def test_unchecked_values_cannot_take_a_kernel_out_of_its_arrays(self, name, monkeypatch):
+        for op in (name, f"{name}_backward"):
+            monkeypatch.setattr(registry.get(op)._definition, "check_values", None)
+        x, wild = np.ones((2, 3, 4, 5)), np.array([-1, 2**40, -(2**62), 20, 0])
+        indices = np.broadcast_to(wild, x.shape)
+        if name == "max_pool":
+            dx = emulated("max_pool_backward")(x, x, indices, kernel_size=1)
+            assert np.isfinite(dx).all()
+            return
+        if name == "max_unpool":
+            y, pullback = emulated(name).vjp(x, indices, output_size=(4, 5))
+        else:
+            boxes = np.array([[0, 0, 3, 3]] * 4 + [[np.nan, 1e300, -np.inf, 0]])
+            y, pullback = emulated(name).vjp(x, boxes, wild, output_size=2)
+        valid = 24 if name == "max_unpool" else 0
+        assert (y.sum(), pullback(np.ones_like(y))[0].sum()) == (valid, valid)
+
+
+def test_every_built_in_op_has_a_cuda_kernel():
+    built_in = [
+        name for name in registry.names() if name.removesuffix("_backward") in opdeck.ops.__all__
+    ]
+    assert sorted(backends.find("cupy")._kernels) == built_in
