@@ -1,13 +1,13 @@
-// Box geometry: from one side of a box to the pixels and weights of its samples. It runs in doubles,
-// in the reference's order of operations, so that every back end agrees on every sample.
+// Box geometry: from one side of a box to the pixels and weights of its samples. It runs in
+// doubles, in the reference's order of operations, so that every back end agrees on every sample.
 #pragma once
 
 #include "opdeck.cuh"
 
 constexpr int LARGEST_COORDINATE = 1 << 24;
 
-struct Grid {  // What all boxes have in common along one axis.
-    index_t size;   // of the map
+struct Grid {      // What all boxes have in common along one axis.
+    index_t size;  // of the map
     index_t bins;
     index_t ratio;  // samples per bin; 0 for adaptive
 };
@@ -21,7 +21,9 @@ struct Regions {
     Grid grids[2];         // rows, columns
 };
 
-struct Span { int first, count; };
+struct Span {
+    int first, count;
+};
 
 // A sample along one axis: between the pixels `low` and `low + 1`, or on `low` if `up` is 0.
 template <typename R> struct Tap {
@@ -29,7 +31,9 @@ template <typename R> struct Tap {
     R down, up;  // the two pixels' weights
 
     __device__ int high() const { return low + (up != 0); }
-    __device__ R weight_of(int pixel) const { return pixel == low ? down : pixel == low + 1 ? up : 0; }
+    __device__ R weight_of(int pixel) const {
+        return pixel == low ? down : pixel == low + 1 ? up : 0;
+    }
 };
 
 struct Side {
@@ -72,7 +76,6 @@ struct Side {
     }
 
     template <typename R> __device__ Tap<R> tap(index_t bin, int sample) const {
-        if (!interpolates) return {sample, 1, 0};
         const double at = smaller(larger(position(bin, sample), 0.0), size - 1.0);
         const double fraction = at - int(at);
         // A weight must not round to 0, or an infinity would go missing.
@@ -83,7 +86,9 @@ struct Side {
     __device__ Span reach() const {
         const double low = smaller(start, start + length), high = larger(start, start + length);
         const int first = int(smaller(larger(low - 1, 0.0), size - 1.0));
-        return {first, high < -2 || low > size + 1 ? 0 : int(smaller(larger(high, 0.0) + 3, 1.0 * size)) - first};
+        return {first, high < -2 || low > size + 1
+                           ? 0
+                           : int(smaller(larger(high, 0.0) + 3, 1.0 * size)) - first};
     }
 };
 
@@ -133,23 +138,34 @@ template <typename R> struct SideTable {
     // Called by `threads` threads, of which this is number `thread`.
     __device__ void fill(const Side& from, int thread, int threads) {
         if (thread == 0) side = from;
+#pragma unroll 1
         for (int bin = thread; bin < smaller<index_t>(from.bins, MOST_BINS); bin += threads)
             spans[bin] = from.samples(bin);
-        if (keeps_taps(from))
-            for (int i = thread; i < int(from.bins) * from.cells; i += threads)
-                taps[i] = from.tap<R>(i / from.cells, i % from.cells);
+        if (!keeps_taps(from)) return;
+#pragma unroll 1
+        for (int i = thread; i < int(from.bins) * from.cells; i += threads)
+            taps[i] = from.tap<R>(i / from.cells, i % from.cells);
     }
 
     __device__ Span samples(index_t bin) const {
-        return bin < MOST_BINS ? spans[bin] : side.samples(bin);
+        return bin < MOST_BINS ? spans[bin] : work_out_samples(bin);
     }
 
     __device__ Tap<R> tap(index_t bin, int sample) const {
-        return keeps_taps(side) ? taps[int(bin) * side.cells + sample] : side.tap<R>(bin, sample);
+        if (!side.interpolates) return {sample, 1, 0};
+        return keeps_taps(side) ? taps[int(bin) * side.cells + sample] : work_out_tap(bin, sample);
+    }
+
+    // Rare, and long enough that a copy at each use would take seconds to compile.
+    __device__ __noinline__ Span work_out_samples(index_t bin) const { return side.samples(bin); }
+    __device__ __noinline__ Tap<R> work_out_tap(index_t bin, int sample) const {
+        return side.tap<R>(bin, sample);
     }
 
     // What an average over a bin divides by, on this axis.
-    __device__ R divisor(Span samples) const { return side.interpolates ? side.cells : samples.count; }
+    __device__ R divisor(Span samples) const {
+        return side.interpolates ? side.cells : samples.count;
+    }
 };
 
 // Called by the whole block: a warp fills each of the two tables. Barriers are the caller's.

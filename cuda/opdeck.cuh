@@ -13,8 +13,12 @@ constexpr unsigned ALL_LANES = 0xffffffffu;
 
 // Arrays hold T, and arithmetic runs in real_t<T>.
 
-template <typename T> struct Arithmetic { using type = T; };
-template <> struct Arithmetic<__half> { using type = float; };
+template <typename T> struct Arithmetic {
+    using type = T;
+};
+template <> struct Arithmetic<__half> {
+    using type = float;
+};
 template <typename T> using real_t = typename Arithmetic<T>::type;
 
 __device__ inline float load(const __half* from) { return __half2float(*from); }
@@ -82,6 +86,19 @@ __device__ inline Range thread_range(index_t count) { return {threadIdx.x, count
 template <typename R> __device__ inline bool beats(R later, R best) {
     return !(later <= best) && best == best;
 }
+
+// A sum that does not drift: most additions are in R, and every sixteenth is in double.
+template <typename R> struct LongSum {
+    double earlier = 0;
+    R recent = 0;
+    unsigned terms = 0;
+
+    __device__ void operator+=(R value) {
+        recent += value;
+        if (++terms % 16 == 0) earlier += recent, recent = 0;
+    }
+    __device__ R total() const { return terms < 16 ? recent : R(earlier + recent); }
+};
 
 // Every thread of the warp calls it, and gets the same sum.
 template <typename R> __device__ inline R warp_sum(R value) {

@@ -7,8 +7,8 @@
 template <typename I, int Rank> struct Site {
     I places[Rank];
     Run<I> runs[Rank];
-    I flat;      // its position in its plane
-    I source;    // the offset of its plane and channel in the source
+    I flat;    // its position in its plane
+    I source;  // the offset of its plane and channel in the source
     I channels;
 
     // `spreads` says that the result is the elements, and the source is the windows.
@@ -39,21 +39,51 @@ template <typename I> __device__ inline I divisor_of(const Axis& axis, I window,
     return taps_between<I>(axis, window, -I(axis.before), I(axis.size + axis.after)).count;
 }
 
-// `indices` may be null.
+template <typename R, typename I, int Rank>
+__device__ inline R divisor_of(const Windows<Rank>& windows, const Site<I, Rank>& site,
+                               index_t divisor) {
+    R taps = 1;
+#pragma unroll
+    for (int a = 0; a < Rank; a++)
+        if (divisor != NONE) taps *= divisor_of(windows.axes[a], site.places[a], divisor);
+    return taps;
+}
+
+// The largest value so far, and where it is.
+template <typename R, typename I> struct Best {
+    R value = 0;
+    I position = -1;
+
+    // For a position after all those so far.
+    __device__ void offer(R later, I at) {
+        if (position < 0 || beats(later, value)) value = later, position = at;
+    }
+
+    __device__ void merge(Best other) {
+        if (other.position < 0) return;
+        const bool takes =
+            other.position > position ? beats(other.value, value) : !beats(value, other.value);
+        if (position < 0 || takes) *this = other;
+    }
+
+    // `indices` may be null.
+    template <typename T>
+    __device__ void write(T* y, void* indices, bool wide_indices, index_t item) const {
+        store(y + item, value);
+        if (wide_indices) static_cast<index_t*>(indices)[item] = position;
+        else if (indices) static_cast<int*>(indices)[item] = int(position);
+    }
+};
+
 template <typename T, typename I, int Rank>
 __global__ void max_pool(const T* x, T* y, void* indices, bool wide_indices, index_t count,
                          Windows<Rank> windows) {
     for (index_t item : grid_range(count)) {
         const Site<I, Rank> site(windows, I(item), false);
-        real_t<T> best = 0;
-        I winner = -1;
-        for_each(site.runs, [&](I position) {
-            const auto value = load(x + site.offset(position));
-            if (winner < 0 || beats(value, best)) best = value, winner = position;
-        });
-        store(y + item, best);
-        if (wide_indices) static_cast<index_t*>(indices)[item] = winner;
-        else if (indices) static_cast<int*>(indices)[item] = int(winner);
+        Best<real_t<T>, I> best;
+        for_each(site.runs,
+                 [&](I position) { best.offer(load(x + site.offset(position)), position); });
+        best.write(y, indices, wide_indices, item);
     }
 }
 
@@ -77,12 +107,36 @@ __global__ void sum_windows(const T* x, T* y, index_t divisor, index_t count,
                             Windows<Rank> windows) {
     for (index_t item : grid_range(count)) {
         const Site<I, Rank> site(windows, I(item), false);
-        real_t<T> total = 0, taps = 1;
-        for_each(site.runs, [&](I position) { total += load(x + site.offset(position)); });
+        LongSum<real_t<T>> sum;
+        for_each(site.runs, [&](I position) { sum += load(x + site.offset(position)); });
+        store(y + item, sum.total() / divisor_of<real_t<T>>(windows, site, divisor));
+    }
+}
+
+// max_pool or sum_windows for wide windows, as in global pooling, where neighbouring results are
+// far apart in the source. A warp owns one element of the result, and its lanes share the window.
+template <typename T, typename I, int Rank>
+__global__ void pool_by_warps(const T* x, T* y, void* indices, bool wide_indices, bool maximum,
+                              index_t divisor, index_t count, Windows<Rank> windows) {
+    for (index_t thread : grid_range(count * WARP)) {
+        const index_t item = thread / WARP;
+        const Site<I, Rank> site(windows, I(item), false);
+        I taps = 1;
 #pragma unroll
-        for (int a = 0; a < Rank; a++)
-            if (divisor != NONE) taps *= divisor_of(windows.axes[a], site.places[a], divisor);
-        store(y + item, total / taps);
+        for (int a = 0; a < Rank; a++) taps *= site.runs[a].count;
+        Best<real_t<T>, I> best;
+        LongSum<real_t<T>> sum;
+        for (I tap = I(thread % WARP); tap < taps; tap += WARP) {
+            const I position = nth_position(site.runs, tap);
+            if (maximum) best.offer(load(x + site.offset(position)), position);
+            else sum += load(x + site.offset(position));
+        }
+        for (int distance = 1; distance < WARP && maximum; distance *= 2)
+            best.merge({__shfl_xor_sync(ALL_LANES, best.value, distance),
+                        __shfl_xor_sync(ALL_LANES, best.position, distance)});
+        if (!maximum)
+            best.value = warp_sum(sum.total()) / divisor_of<real_t<T>>(windows, site, divisor);
+        if (thread % WARP == 0) best.write(y, indices, wide_indices, item);
     }
 }
 
@@ -93,15 +147,15 @@ __global__ void spread_windows(const T* y, T* x, index_t divisor, index_t count,
     using R = real_t<T>;
     for (index_t item : grid_range(count)) {
         const Site<I, Rank> site(windows, I(item), true);
-        R total = 0;
+        LongSum<R> sum;
         const auto weigh = [&](int a, I window) {
             return divisor == NONE ? R(1) : R(divisor_of(windows.axes[a], window, divisor));
         };
         for_each(site.runs, I(0), R(1), weigh, [&](I window, R taps) {
             const R value = load(y + site.offset(window));
-            total += divisor == NONE ? value : value / taps;
+            sum += divisor == NONE ? value : value / taps;
         });
-        store(x + item, total);
+        store(x + item, sum.total());
     }
 }
 
@@ -119,7 +173,8 @@ __device__ inline I target_of(const void* indices, bool wide_indices, I item, Pl
     const index_t index = load_index(indices, wide_indices, item);
     if (index < 0 || index >= planes.size) return -1;
     const I channel = planes.channels == 1 ? 0 : peel(item, I(planes.channels));
-    return (divide(item, I(planes.count)) * I(planes.size) + I(index)) * I(planes.channels) + channel;
+    return (divide(item, I(planes.count)) * I(planes.size) + I(index)) * I(planes.channels) +
+           channel;
 }
 
 template <typename T, typename I>
@@ -150,7 +205,8 @@ __global__ void link(const void* indices, bool wide_indices, I* heads, I* next, 
 
 // Adds a chain in fixed point, down to 62 bits below its largest value. Integer sums are the same
 // in any order, and so are those of infinities.
-template <typename T, typename I> __device__ double sum_chain(const T* values, const I* next, I head) {
+template <typename T, typename I>
+__device__ double sum_chain(const T* values, const I* next, I head) {
     double largest = 0, unbounded = 0;
     for (I at = head; at; at = next[at - 1]) {
         const double value = load(values + at - 1);

@@ -7,15 +7,20 @@
 #include "boxes.cuh"
 
 // Which of a bin's samples won, counted from its first on the map. S is short where that fits.
-template <typename S> struct alignas(2 * sizeof(S)) Winner { S row, column; };
+template <typename S> struct alignas(2 * sizeof(S)) Winner {
+    S row, column;
+};
 
-struct Steps { index_t channel, pixel; };  // in elements
+struct Steps {
+    index_t channel, pixel;
+};  // in elements
 
 __device__ inline Steps steps_of(const Regions& regions, index_t pixels) {
     return regions.channels_last ? Steps{1, regions.channels} : Steps{pixels, 1};
 }
 
-// Equal values pass through exactly: a flat area's samples tie, and no infinity meets a weight of 0.
+// Equal values pass through exactly: a flat area's samples tie, and no infinity meets a weight of
+// 0.
 template <typename R> __device__ inline R blend(R low, R high, const Tap<R>& tap) {
     return low == high ? low : fma(high, tap.up, low * tap.down);
 }
@@ -34,9 +39,9 @@ __device__ inline R sample(const T* plane, index_t row_step, index_t step, const
 // A block takes `chunk` consecutive elements of one box's result, and a thread one at a time.
 // It writes `y` or `winners`, whichever is not null.
 template <typename T, typename S, bool Maximum>
-__global__ void __launch_bounds__(BLOCK)
-forward(const T* x, const void* boxes, const void* batch_indices, T* y, S* winners, double fill,
-        index_t chunk, Regions regions) {
+__global__ void __launch_bounds__(BLOCK, 2)
+    forward(const T* x, const void* boxes, const void* batch_indices, T* y, S* winners, double fill,
+            index_t chunk, Regions regions) {
     using R = real_t<T>;
     __shared__ SideTable<R> tables[2];
     const index_t across = regions.grids[1].bins, bins = regions.grids[0].bins * across;
@@ -62,13 +67,16 @@ forward(const T* x, const void* boxes, const void* batch_indices, T* y, S* winne
 
             R result = Maximum ? -infinity<R>() : 0;
             Winner<S> winner = {0, 0};
+#pragma unroll 1
             for (int r = 0; r < rows.count && !empty; r++) {
                 const T* plane = x + image * regions.channels * pixels + channel * steps.channel;
                 const Tap<R> row = tables[0].tap(i, rows.first + r);
                 R subtotal = 0;
+#pragma unroll 1
                 for (int c = 0; c < columns.count; c++) {
-                    const R value = sample(plane, width * steps.pixel, steps.pixel, row,
-                                           tables[1].tap(j, columns.first + c), regions.interpolates);
+                    const R value =
+                        sample(plane, width * steps.pixel, steps.pixel, row,
+                               tables[1].tap(j, columns.first + c), regions.interpolates);
                     if (!Maximum) subtotal += value;
                     else if (beats(value, result)) result = value, winner = {S(r), S(c)};
                 }
@@ -84,16 +92,20 @@ forward(const T* x, const void* boxes, const void* batch_indices, T* y, S* winne
     }
 }
 
-struct alignas(16) Reach { Span rows, columns; };
+struct alignas(16) Reach {
+    Span rows, columns;
+};
 
-// A thread notes where one box reaches. `order` sorts the boxes by image, and is null for one image.
+// A thread notes where one box reaches. `order` sorts the boxes by image, and is null for one
+// image.
 __global__ void survey(const void* boxes, const void* batch_indices, const index_t* order,
                        int* reaches, Regions regions) {
     for (index_t rank : grid_range(regions.boxes)) {
         const index_t box = order ? order[rank] : rank;
         Reach reach = {};
         if (image_of(regions, boxes, batch_indices, box) >= 0)
-            reach = {side_of(regions, boxes, box, 0).reach(), side_of(regions, boxes, box, 1).reach()};
+            reach = {side_of(regions, boxes, box, 0).reach(),
+                     side_of(regions, boxes, box, 1).reach()};
         reinterpret_cast<Reach*>(reaches)[rank] = reach;
     }
 }
@@ -101,7 +113,7 @@ __global__ void survey(const void* boxes, const void* batch_indices, const index
 // A tile's rows are a 32-byte sector of floats each, and so are eight neighbouring channels.
 constexpr int TILE_ROWS = 4, TILE_COLUMNS = 8, TILE_LINES = TILE_ROWS + TILE_COLUMNS;
 constexpr int CHANNEL_LANES = BLOCK / (TILE_ROWS * TILE_COLUMNS);
-constexpr int SUMS = 16;       // Channels to a thread, which share its work on geometry.
+constexpr int SUMS = 8;        // Channels to a thread, which share its work on geometry.
 constexpr int BIN_BATCH = 16;  // Bins on each axis whose weights are in shared memory at once.
 
 __device__ inline bool meets(Span span, index_t first, int count) {
@@ -115,20 +127,24 @@ __device__ inline index_t boxes_before(const Regions& regions, const void* batch
     index_t low = 0, high = regions.boxes;
     while (low < high) {
         const index_t middle = (low + high) / 2;
-        if (load_index(batch_indices, regions.wide_indices, order[middle]) < image) low = middle + 1;
+        if (load_index(batch_indices, regions.wide_indices, order[middle]) < image)
+            low = middle + 1;
         else high = middle;
     }
     return low;
 }
 
 // The share of a bin's average that comes from one row or column of the map.
-template <typename R> __device__ inline R share_of(const SideTable<R>& table, index_t bin, int pixel) {
+template <typename R>
+__device__ inline R share_of(const SideTable<R>& table, index_t bin, int pixel) {
     const Span samples = bin < table.side.bins ? table.samples(bin) : Span{};
     if (samples.count == 0) return 0;
     const int one = table.tap(bin, samples.first).low;
     const int other = table.tap(bin, samples.first + samples.count - 1).low;
-    if (pixel < smaller(one, other) || pixel > larger(one, other) + table.side.interpolates) return 0;
+    if (pixel < smaller(one, other) || pixel > larger(one, other) + table.side.interpolates)
+        return 0;
     R total = !table.side.interpolates;
+#pragma unroll 1
     for (int i = 0; i < samples.count && table.side.interpolates; i++)
         total += table.tap(bin, samples.first + i).weight_of(pixel);
     return total == 0 ? total : larger(total / table.divisor(samples), R(0x1p-126));
@@ -161,9 +177,9 @@ template <typename T, typename S, bool Maximum> struct Pixel {
 
 // A block owns one tile of one image, in CHANNEL_LANES * SUMS channels.
 template <typename T, typename S, bool Maximum>
-__global__ void __launch_bounds__(BLOCK)
-backward(const T* dy, const S* winners, const void* boxes, const void* batch_indices,
-         const index_t* order, const int* reaches, T* dx, Regions regions) {
+__global__ void __launch_bounds__(BLOCK, 1)
+    backward(const T* dy, const S* winners, const void* boxes, const void* batch_indices,
+             const index_t* order, const int* reaches, T* dx, Regions regions) {
     using R = real_t<T>;
     __shared__ SideTable<R> tables[2];
     __shared__ R shares[BIN_BATCH][TILE_LINES];  // the tile's rows, and then its columns
@@ -171,7 +187,8 @@ backward(const T* dy, const S* winners, const void* boxes, const void* batch_ind
 
     const index_t height = regions.grids[0].size, width = regions.grids[1].size;
     const index_t down = regions.grids[0].bins, across = regions.grids[1].bins;
-    const Steps map_steps = steps_of(regions, height * width), steps = steps_of(regions, down * across);
+    const Steps map_steps = steps_of(regions, height * width),
+                steps = steps_of(regions, down * across);
     const index_t tiles_down = ceil_divide<index_t>(height, TILE_ROWS);
     const index_t tiles_across = ceil_divide<index_t>(width, TILE_COLUMNS);
     const index_t groups = ceil_divide<index_t>(regions.channels, CHANNEL_LANES * SUMS);
@@ -185,7 +202,8 @@ backward(const T* dy, const S* winners, const void* boxes, const void* batch_ind
         const index_t channel = peel(image, groups) * CHANNEL_LANES * SUMS + lane;
         const index_t row = top + row_line, column = left + column_line - TILE_ROWS;
         const index_t owned = (regions.channels - channel + CHANNEL_LANES - 1) / CHANNEL_LANES;
-        Pixel<T, S, Maximum> pixel = {int(row), int(column), int(smaller<index_t>(owned, SUMS)), {}};
+        Pixel<T, S, Maximum> pixel = {
+            int(row), int(column), int(smaller<index_t>(owned, SUMS)), {}};
 
         // Adds the bins from (i0, j0) on, of which `shares` holds the weights.
         const auto add_batch = [&](index_t box, index_t i0, index_t j0) {
@@ -200,9 +218,11 @@ backward(const T* dy, const S* winners, const void* boxes, const void* batch_ind
                     const index_t item = box * regions.channels * down * across +
                                          channel * steps.channel +
                                          ((i0 + m) * across + j0 + n) * steps.pixel;
-                    const auto* won = Maximum ? reinterpret_cast<const Winner<S>*>(winners) + item : nullptr;
-                    pixel.add_bin(tables, i0 + m, j0 + n, shares[m][row_line], shares[n][column_line],
-                                  dy + item, won, CHANNEL_LANES * steps.channel);
+                    const auto* won =
+                        Maximum ? reinterpret_cast<const Winner<S>*>(winners) + item : nullptr;
+                    pixel.add_bin(tables, i0 + m, j0 + n, shares[m][row_line],
+                                  shares[n][column_line], dy + item, won,
+                                  CHANNEL_LANES * steps.channel);
                 }
             }
         };
@@ -215,9 +235,10 @@ backward(const T* dy, const S* winners, const void* boxes, const void* batch_ind
                     __syncthreads();
                     const int n = threadIdx.x / TILE_LINES, line = threadIdx.x % TILE_LINES;
                     if (n < BIN_BATCH)
-                        shares[n][line] = line < TILE_ROWS
-                                              ? share_of(tables[0], i0 + n, int(top) + line)
-                                              : share_of(tables[1], j0 + n, int(left) + line - TILE_ROWS);
+                        shares[n][line] =
+                            line < TILE_ROWS
+                                ? share_of(tables[0], i0 + n, int(top) + line)
+                                : share_of(tables[1], j0 + n, int(left) + line - TILE_ROWS);
                     __syncthreads();
                     add_batch(box, i0, j0);
                 }
@@ -225,11 +246,14 @@ backward(const T* dy, const S* winners, const void* boxes, const void* batch_ind
         };
 
         const index_t stop = boxes_before(regions, batch_indices, order, image + 1);
-        for (index_t first = boxes_before(regions, batch_indices, order, image); first < stop; first += BLOCK) {
+        for (index_t first = boxes_before(regions, batch_indices, order, image); first < stop;
+             first += BLOCK) {
             const index_t rank = first + threadIdx.x;
-            const Reach reach = rank < stop ? reinterpret_cast<const Reach*>(reaches)[rank] : Reach{};
-            const unsigned found = __ballot_sync(
-                ALL_LANES, meets(reach.rows, top, TILE_ROWS) && meets(reach.columns, left, TILE_COLUMNS));
+            const Reach reach =
+                rank < stop ? reinterpret_cast<const Reach*>(reaches)[rank] : Reach{};
+            const unsigned found =
+                __ballot_sync(ALL_LANES, meets(reach.rows, top, TILE_ROWS) &&
+                                             meets(reach.columns, left, TILE_COLUMNS));
             __syncthreads();
             if (threadIdx.x % WARP == 0) touching[threadIdx.x / WARP] = found;
             __syncthreads();
@@ -241,8 +265,8 @@ backward(const T* dy, const S* winners, const void* boxes, const void* batch_ind
             }
         }
 
-        const index_t item = image * regions.channels * height * width + channel * map_steps.channel +
-                             (row * width + column) * map_steps.pixel;
+        const index_t item = image * regions.channels * height * width +
+                             channel * map_steps.channel + (row * width + column) * map_steps.pixel;
 #pragma unroll
         for (int n = 0; n < SUMS; n++)
             if (n < pixel.channels && row < height && column < width)

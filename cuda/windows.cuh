@@ -18,7 +18,9 @@ template <int Rank> struct Windows {
 };
 
 // `count` positions from `first` on, `spacing` apart, on an axis of `length`.
-template <typename I> struct Run { I first, count, spacing, length; };
+template <typename I> struct Run {
+    I first, count, spacing, length;
+};
 
 template <typename I> __device__ inline I extent(const Axis& axis) {
     return (I(axis.kernel) - 1) * I(axis.dilation) + 1;
@@ -47,21 +49,34 @@ template <typename I> __device__ inline Run<I> holders(const Axis& axis, I posit
     I first = ceil_divide(larger<I>(padded - extent<I>(axis) + 1, 0), stride);
     if (axis.dilation == 1) return {first, larger<I>(last + 1 - first, 0), 1, I(axis.count)};
     while (first <= last) {
-        const I miss = (padded - first * stride) % I(axis.dilation), spacing = I(axis.holder_spacing);
+        const I miss = (padded - first * stride) % I(axis.dilation),
+                spacing = I(axis.holder_spacing);
         if (miss == 0) return {first, divide(last - first, spacing) + 1, spacing, I(axis.count)};
         first += ceil_divide(miss, stride);
     }
     return {0, 0, 1, I(axis.count)};
 }
 
+// The flat position of the runs' nth combination, in row-major order.
+template <typename I, int Rank> __device__ inline I nth_position(const Run<I> (&runs)[Rank], I n) {
+    I flat = 0, step = 1;
+#pragma unroll
+    for (int a = Rank - 1; a >= 0; a--) {
+        flat += (runs[a].first + peel(n, runs[a].count) * runs[a].spacing) * step;
+        step *= runs[a].length;
+    }
+    return flat;
+}
+
 // Calls visit(flat position, weight) for each combination of the runs, in row-major order. The
 // weight is the product of weigh(axis, position) over the axes.
 template <int Level = 0, typename I, int Rank, typename R, typename Weigh, typename Visit>
-__device__ inline void for_each(
-    const Run<I> (&runs)[Rank], I flat, R weight, const Weigh& weigh, const Visit& visit) {
+__device__ inline void for_each(const Run<I> (&runs)[Rank], I flat, R weight, const Weigh& weigh,
+                                const Visit& visit) {
     if constexpr (Level == Rank) {
         visit(flat, weight);
     } else {
+#pragma unroll 1
         for (I i = 0; i < runs[Level].count; i++) {
             const I position = runs[Level].first + i * runs[Level].spacing;
             for_each<Level + 1>(runs, flat * runs[Level].length + position,

@@ -12,10 +12,11 @@ from libc.math cimport INFINITY
 from libc.stdint cimport int32_t, int64_t
 
 from vectors cimport (
-    LANES, any_lane, both, choose, choose_lane, displaces, either, equal, even_lanes, is_nan, ivec,
-    lane, lane_numbers, larger, largest_lane, load, load_indices, load_reals, load_some, mask,
-    multiply_add, odd_lanes, permute, prefetch, real, splat, splat_lane, store_indices_some,
-    store_some, stored, sum_of_lanes, to_real, to_stored, vec, within
+    LANES, any_lane, both, choose, choose_lane, displaces, either, equal, even_lanes, from_wide,
+    is_nan, ivec, lane, lane_numbers, larger, largest_lane, load, load_indices, load_reals,
+    load_some, mask, multiply_add, odd_lanes, permute, prefetch, real, splat, splat_lane,
+    store_indices_some, store_some, stored, sum_of_lanes, to_real, to_stored, to_wide, vec, wide,
+    within
 )
 from windows cimport Axis, Run, extent
 
@@ -28,6 +29,9 @@ cdef enum Kind:
 
 
 cdef enum:
+    # A sum of more than LONG_SUM terms is kept in doubles, and added to SHORT_SUM terms at a time.
+    LONG_SUM = 64
+    SHORT_SUM = 16
     PREFETCH_DISTANCE = 8192  # Bytes. The hardware alone loses track of rows read in turns.
 
 
@@ -123,10 +127,31 @@ cdef inline Tally tally_channels(
     return tally
 
 
+cdef inline vec long_sum(
+    const Line* line, Run run, Py_ssize_t channel, Py_ssize_t count, Kind kind
+) noexcept nogil:
+    """Like `tally_channels`, with a total in doubles, which does not drift over a large window."""
+    cdef wide total = to_wide(splat(0))
+    cdef Line row = line[0]
+    cdef Py_ssize_t i, j
+    cdef Run part
+    row.row_count = 1
+    for i in range(line.row_count):
+        row.rows = line.rows + i
+        for j from 0 <= j < run.count by SHORT_SUM:
+            part = Run(run.first + j * line.spacing, min(run.count - j, SHORT_SUM))
+            total += to_wide(tally_channels(&row, part, channel, count, kind).value)
+    return from_wide(total)
+
+
 cdef inline void make_channels(
     const Line* line, Py_ssize_t column, Py_ssize_t channel, Py_ssize_t count, Kind kind
 ) noexcept nogil:
-    cdef Tally tally = tally_channels(line, line.runs[column], channel, count, kind)
+    cdef Tally tally = start_tally(kind)
+    if (kind == SUM or kind == SPREAD) and line.row_count * line.longest_run > LONG_SUM:
+        tally.value = long_sum(line, line.runs[column], channel, count, kind)
+    else:
+        tally = tally_channels(line, line.runs[column], channel, count, kind)
     if kind == SUM and line.factors != NULL:
         tally.value /= splat(line.divisor * line.factors[line.first + column])
     finish(line, tally, column * line.channels + channel, count, kind)
@@ -245,12 +270,18 @@ cdef inline real tally_window(
     cdef vec total = splat(neutral), value
     cdef Py_ssize_t step = line.spacing * line.channels, i, j
     cdef const stored* source
+    cdef wide earlier = to_wide(splat(0))
+    cdef int terms = 0
     for i in range(line.row_count):
         source = plane + (line.rows[i].position + run.first) * line.channels
         for j from 0 <= j < run.count by LANES:
             value = load_part(source + j * step, step, run.count - j, neutral)
             total = total + value if kind == SUM else larger(total, value)
-    return sum_of_lanes(total) if kind == SUM else largest_lane(total)
+            terms += kind == SUM
+            if terms == SHORT_SUM:
+                earlier += to_wide(total)
+                total, terms = splat(0), 0
+    return sum_of_lanes(total + from_wide(earlier)) if kind == SUM else largest_lane(total)
 
 
 cdef inline Py_ssize_t find_first(

@@ -10,8 +10,8 @@ cimport numpy as cnp
 from libc.stdint cimport INT32_MAX, int32_t, int64_t
 
 from lines cimport (
-    INDEXED_MAXIMUM, MAXIMUM, SPREAD, SUM, Kind, Line, Row, Shape, across_channels, along_row,
-    spread_along_row, within_windows
+    INDEXED_MAXIMUM, LONG_SUM, MAXIMUM, SPREAD, SUM, Kind, Line, Row, Shape, across_channels,
+    along_row, spread_along_row, within_windows
 )
 from tasks cimport allocate, data_of, elements_of, run_tasks
 from vectors cimport LANES, ceil_divide, real, stored
@@ -69,6 +69,12 @@ cdef inline Run sources(const Job* job, int axis, Py_ssize_t place) noexcept nog
     if job.kind == SPREAD:
         return holders(&job.axes[axis], place)
     return taps_between(&job.axes[axis], place, 0, job.axes[axis].size)
+
+
+cdef inline Py_ssize_t most_sources(const Job* job, int axis) noexcept nogil:
+    if job.kind == SPREAD and job.axes[axis].dilation == 1:
+        return ceil_divide(job.axes[axis].kernel, job.axes[axis].stride)
+    return job.axes[axis].kernel
 
 
 cdef inline Py_ssize_t source_spacing(const Job* job, int axis) noexcept nogil:
@@ -239,7 +245,7 @@ cdef void merge_whole_axes(Job* job) noexcept:
         job.rank -= 1
 
 
-cdef Loop choose_loop(const Job* job) noexcept:
+cdef Loop choose_loop(const Job* job, double most_rows) noexcept:
     cdef const Axis* axis = &job.axes[job.rank - 1]
     # Lanes hold positions, also those of padding and of the windows past the last.
     cdef bint fits_lanes = (
@@ -250,8 +256,12 @@ cdef Loop choose_loop(const Job* job) noexcept:
         return WITHIN_WINDOWS
     if job.channels > 1:
         return ACROSS_CHANNELS
+    # The loops along a row sum in floats alone.
     if job.kind == SPREAD:
+        fits_lanes &= most_rows * most_sources(job, job.rank - 1) <= LONG_SUM
         return ALONG_ROW if fits_lanes and axis.dilation == 1 else ACROSS_CHANNELS
+    if job.kind == SUM and most_rows * axis.kernel > LONG_SUM:
+        return WITHIN_WINDOWS
     # Along a row, a stride above 2 loads lane by lane, and so does best with few taps.
     cdef Py_ssize_t widest = 4 * min(axis.count, LANES) if axis.stride <= 2 else 4
     return ALONG_ROW if fits_lanes and axis.kernel <= widest else WITHIN_WINDOWS
@@ -309,8 +319,8 @@ cdef int run_windows(
     for axis in range(job.rank - 1):
         job.source_size *= source_length(&job, axis)
         job.lines *= target_length(&job, axis)
-        most_rows *= min(job.axes[axis].kernel, source_length(&job, axis))
-    job.loop = choose_loop(&job)
+        most_rows *= min(most_sources(&job, axis), source_length(&job, axis))
+    job.loop = choose_loop(&job, most_rows)
     memory = None if count_include_pad is None else tabulate_factors(&job, count_include_pad)
     run_tasks(
         window_task, &job,

@@ -16,8 +16,10 @@ import opdeck
 from opdeck import registry
 from opdeck.core import catalogue
 from opdeck.cpu import builds
+from opdeck.testing.emulator import compiler
 
-BACKENDS = ("reference", "cython")
+EMULATES = compiler.obstacle() is None and "libasan" not in os.environ.get("LD_PRELOAD", "")
+BACKENDS = ("reference", "cython", *["cuda-emulated"] * EMULATES)
 """The back ends that the fixtures `ops` and `kernels` run a test on. All take NumPy arrays."""
 
 BUILDS = builds.runnable_builds()

@@ -86,12 +86,18 @@ def threads_for(work: int) -> int:
 
 @contextmanager
 def forcing(count: int) -> Iterator[None]:
-    """Make built-in kernels use `count` threads in a block, however small their inputs."""
+    """Set the count for a block, and make built-in kernels use it however small their inputs."""
+    global _count
+    # set_num_threads could not undo this: it would make threadpoolctl's passing limit last.
+    before = _count, _state.expected_limit, machine.thread_limit()
+    set_num_threads(count)
     token = _forced.set(count)
     try:
         yield
     finally:
         _forced.reset(token)
+        _count, _state.expected_limit, limit = before
+        machine.set_thread_limit(limit)
 
 
 def _stay_single() -> None:

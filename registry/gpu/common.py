@@ -9,7 +9,7 @@ from ..core.arrays import Array, array_module, device_of
 from ..core.backend import Backend
 from ..core.errors import API_VERSION
 
-BLOCK = 256  # As in opdeck.cuh.
+BLOCK, WARP = 256, 32  # As in opdeck.cuh.
 _LARGEST_NARROW = 2**30 - 1
 
 backend = Backend("cupy", device="cuda", api=API_VERSION)

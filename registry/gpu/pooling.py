@@ -6,7 +6,7 @@ from typing import Any
 from ..core.arrays import Array
 from ..core.definition import Arguments
 from ..ops.layout import split_shape
-from .common import backend, blocks_for, index_dtype, is_wide, scratch
+from .common import WARP, backend, blocks_for, index_dtype, is_wide, scratch
 from .module import SOURCES, CudaModule
 from .windows import describe_windows
 
@@ -17,17 +17,26 @@ _NO_DIVISOR, _REAL_ELEMENTS, _WITH_PADDING = range(3)
 def _slide(
     kernel: str, arguments: tuple[Any, ...], source: Array, target: Array, options: Arguments
 ) -> None:
-    """Launch a kernel that has a thread for each element of `target`."""
+    """Launch a kernel that has a thread, or a warp, for each element of `target`."""
     if not source.size:
         target.fill(0)
         return
     spreads = kernel in ("spread_windows", "max_pool_backward")
     windows = describe_windows(*((target, source) if spreads else (source, target)), options)
-    template = (target.dtype, windows.index, windows.rank)
-    blocks = blocks_for(target.size)
     _module.launch(
-        kernel, *arguments, target.size, windows.fields, template=template, blocks=blocks
+        kernel,
+        *(*arguments, target.size, windows.fields),
+        template=(target.dtype, windows.index, windows.rank),
+        blocks=blocks_for(target.size * (WARP if kernel == "pool_by_warps" else 1)),
     )
+
+
+def _suits_warps(y: Array, options: Arguments) -> bool:
+    """Tell whether a thread for each window would read far from its neighbours, or idle a card."""
+    area = math.prod(options["kernel_size"])
+    if options["channels_last"]:
+        return area >= WARP and area > y.size
+    return area >= WARP and (options["stride"][-1] >= 4 or area > y.size)
 
 
 def _divisor(options: Arguments) -> int:
@@ -39,7 +48,11 @@ def _divisor(options: Arguments) -> int:
 @backend.kernel("max_pool")
 def _max_pool(x: Array, *, out: Any, **options: Any) -> None:
     y, indices = out if options["return_indices"] else (out, None)
-    _slide("max_pool", (x, y, indices, is_wide(indices)), x, y, options)
+    arguments = (x, y, indices, is_wide(indices))
+    if _suits_warps(y, options):
+        _slide("pool_by_warps", (*arguments, True, _NO_DIVISOR), x, y, options)
+    else:
+        _slide("max_pool", arguments, x, y, options)
 
 
 @backend.kernel("max_pool_backward")
@@ -50,7 +63,11 @@ def _max_pool_backward(dy: Array, x: Array, indices: Array, *, out: Array, **opt
 @backend.kernel("average_pool")
 @backend.kernel("unpool_backward")
 def _sum_windows(source: Array, *_: Array, out: Array, **options: Any) -> None:
-    _slide("sum_windows", (source, out, _divisor(options)), source, out, options)
+    divisor = _divisor(options)
+    if _suits_warps(out, options):
+        _slide("pool_by_warps", (source, out, None, False, False, divisor), source, out, options)
+    else:
+        _slide("sum_windows", (source, out, divisor), source, out, options)
 
 
 @backend.kernel("unpool")

@@ -12,7 +12,7 @@ from .common import BLOCK, backend, blocks_for, is_wide, scratch
 from .module import SOURCES, CudaModule
 
 _module = CudaModule(SOURCES / "roi.cu")
-_TILE = (128, 4, 8)  # The channels, rows and columns that a block of `backward` owns.
+_TILE = (64, 4, 8)  # The channels, rows and columns that a block of `backward` owns.
 _ENOUGH_BLOCKS = 2048  # To fill the largest cards.
 _LARGEST_CHUNK = 8 * BLOCK  # Enough results to outweigh the work on a box's geometry.
 _LARGEST_SHORT_SIDE = 16000  # Up to here, a bin's samples on the map can be numbered in a short.

@@ -1,8 +1,7 @@
 """`check`: every trial that a kernel is put through, for every sample of its op."""
 
 import functools
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,7 +17,6 @@ from ..core.nested import leaves
 from ..core.op import Op
 from ..core.reference import first_difference
 from ..cpu import threads
-from ..cpu.builds import machine
 from .cases import FORMS, HOST_FORMS, arrays_of, fresh, in_dtype, map_arrays, samples_of
 from .derivatives import check_derivatives
 from .guards import guard, same_bits
@@ -121,7 +119,7 @@ def _check_case(op: Op[..., Any], arguments: Arguments, with_forms: bool) -> Non
         expected = _outcome(op, arguments, guarded=True)
     # The emulator varies the order of its threads itself.
     for count in _THREAD_COUNTS if op.device == "cpu" and op.backend != "cuda-emulated" else ():
-        with _using_threads(count):
+        with threads.forcing(count):
             if not all(map(same_bits, _outcome(op, arguments), expected)):
                 raise MismatchError(f"the bits change when it runs again on {count} threads")
     if op.device == "cuda":
@@ -193,19 +191,6 @@ def _outcome(
 
         plan.kernels = [(name, run)]
         return [to_host(array) for array in leaves([plan.run(arrays), mutated])]
-
-
-@contextmanager
-def _using_threads(count: int) -> Iterator[None]:
-    # Setting the count back would make a passing limit, such as threadpoolctl's, the lasting one.
-    before = threads._count, threads._state.expected_limit, machine.thread_limit()
-    threads.set_num_threads(count)
-    try:
-        with threads.forcing(count):
-            yield
-    finally:
-        threads._count, threads._state.expected_limit, limit = before
-        machine.set_thread_limit(limit)
 
 
 def _describe(definition: Definition, arguments: Arguments) -> str:

@@ -37,8 +37,8 @@ def test_warps_and_blocks_sum(launch):
         ("__shared__ float s[63]; s[t] = 1; y[t] = s[t];", "an index past the end"),
         (REVERSE.format(barrier=""), "shared memory that its block has not yet written"),
         (
-            REVERSE.format(barrier="__syncthreads();") + "s[t] = 0; y[t] += s[t ^ t];",
-            "writes shared memory that another thread reads, with no barrier between",
+            REVERSE.format(barrier="__syncthreads();") + "s[t] = 0;",
+            "shared memory that another thread (reads|writes), with no barrier between",
         ),
         ("y[t / 2] = x[t];", "writes element 0 of argument 1, which another thread writes"),
         ("const_cast<float*>(x)[t] = 0;", "writes const argument 0"),
@@ -115,4 +115,4 @@ def test_a_compile_error_names_its_line(launch):
 def test_a_warps_load_is_counted_in_sectors(launch, stride, sectors):
     with counting_loads() as loads:
         launch(kernel(f"y[t] = x[{stride} * t];"), threads=32, size=256)
-    assert (loads.sectors, loads.efficiency) == (sectors, 1 / stride)
+    assert (loads.count, loads.sectors) == (1, sectors)

@@ -2,7 +2,8 @@
 
 // A block owns a row.
 template <typename T>
-__global__ void rms_norm(const T* x, const T* weight, T* y, index_t rows, index_t width, double eps) {
+__global__ void rms_norm(const T* x, const T* weight, T* y, index_t rows, index_t width,
+                         double eps) {
     for (index_t row : block_range(rows)) {
         real_t<T> squares = 0;
         for (index_t i : thread_range(width)) {

@@ -14,13 +14,13 @@ _EMPTY: list[Case] = [
     (shape, {"kernel_size": 2}) for shape in [(0, 3, 4, 5), (2, 0, 4, 5), (2, 3, 0, 5)]
 ]
 _GEOMETRIES: list[Case] = [
+    ((2, 35, 5, 17), {"kernel_size": (5, 17)}),
     ((2, 3, 9, 71), {"kernel_size": 2}),
     ((1, 19, 8, 37), {"kernel_size": 3, "stride": 2, "padding": 1}),
     ((3, 2, 5, 21), {"kernel_size": (2, 4), "stride": 1, "padding": ((0, 1), (2, 3))}),
     ((2, 5, 53), {"kernel_size": 4, "stride": 3, "padding": 2}),
     ((1, 2, 5, 6, 19), {"kernel_size": (2, 3, 2), "stride": (3, 1, 2), "padding": (1, 0, 1)}),
     ((2, 1, 3, 4, 5, 6), {"kernel_size": 2, "stride": (1, 2, 3, 1)}),
-    ((2, 35, 5, 7), {"kernel_size": (5, 7)}),
     ((1, 2, 3), {"kernel_size": 10**9, "stride": 10**9, "padding": 10**9 - 2}),
     ((2, 3, 10, 38), {"kernel_size": 3, "stride": 2, "padding": (0, 1), "ceil_mode": True}),
     ((1, 4, 11, 41), {"kernel_size": (3, 2), "stride": (1, 2), "padding": 1, "dilation": (2, 3)}),
@@ -35,7 +35,7 @@ def pool(rng: Generator, **variant: bool) -> Iterator[Arguments]:
         for shape, options in _GEOMETRIES:
             yield {"x": rng.standard_normal(shape), **options}
             yield {"x": rng.standard_normal(shape), **options, **variant}
-        for shape, options in _GEOMETRIES[:2]:
+        for shape, options in _GEOMETRIES[:3]:
             tied = with_extremes(rng.integers(-1, 2, shape).astype(float), rng)
             yield {"x": tied, **options}
             yield {"x": tied, **options, **variant}

@@ -61,7 +61,8 @@ template <typename T> T __ldg(const T* address) { return *address; }
 
 inline void __syncthreads(int line = __builtin_LINE()) { emulator_barrier(line); }
 
-template <typename T> UNWATCHED T emulator_shuffle(unsigned mask, T value, unsigned lane, int line) {
+template <typename T>
+UNWATCHED T emulator_shuffle(unsigned mask, T value, unsigned lane, int line) {
     union { unsigned long long bits; T value; } cast = {0};
     cast.value = value;
     cast.bits = emulator_exchange(mask, cast.bits, line)[lane % warpSize];
@@ -70,10 +71,12 @@ template <typename T> UNWATCHED T emulator_shuffle(unsigned mask, T value, unsig
 template <typename T> T __shfl_sync(unsigned mask, T value, int lane, int line = __builtin_LINE()) {
     return emulator_shuffle(mask, value, lane, line);
 }
-template <typename T> T __shfl_xor_sync(unsigned mask, T value, int bits, int line = __builtin_LINE()) {
+template <typename T>
+T __shfl_xor_sync(unsigned mask, T value, int bits, int line = __builtin_LINE()) {
     return emulator_shuffle(mask, value, threadIdx.x ^ bits, line);
 }
-template <typename T> T __shfl_down_sync(unsigned mask, T value, int by, int line = __builtin_LINE()) {
+template <typename T>
+T __shfl_down_sync(unsigned mask, T value, int by, int line = __builtin_LINE()) {
     const unsigned lane = threadIdx.x % warpSize;
     return emulator_shuffle(mask, value, lane + by < warpSize ? lane + by : lane, line);
 }
@@ -138,4 +141,5 @@ extern "C" __attribute__((visibility("hidden"))) char __ehdr_start[], __bss_star
 #define EMULATE(...) \
     extern "C" const Parameter* emulator_parameters() { return parameters_of(__VA_ARGS__); } \
     extern "C" const Kernel emulator_kernel = { \
-        [](void** arguments) { call_with(__VA_ARGS__, arguments); }, __ehdr_start, __bss_start, _end};
+        [](void** arguments) { call_with(__VA_ARGS__, arguments); }, \
+        __ehdr_start, __bss_start, _end};

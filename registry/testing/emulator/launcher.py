@@ -17,7 +17,6 @@ from ...gpu.module import Launch, Value
 from .compiler import kernel_library, runtime
 
 ORDERS = ("forwards", "backwards", "shuffled")
-_SECTOR = 32
 _lock = threading.Lock()  # The run-time has one state.
 
 
@@ -39,22 +38,20 @@ class _Outcome(ctypes.Structure):
     _fields_ = (
         ("fault", ctypes.c_char * 256),
         ("used_atomics", ctypes.c_bool),
-        ("sectors_loaded", ctypes.c_size_t),
-        ("bytes_loaded", ctypes.c_size_t),
+        ("loads", ctypes.c_size_t),
+        ("sectors", ctypes.c_size_t),
     )
 
 
 @dataclass
 class Loads:
-    """A tally of warps' loads from global memory."""
+    """Warps' loads from global memory, and the 32-byte sectors that they fetch.
 
+    A load of floats takes 4 sectors if it coalesces, and 32 at worst.
+    """
+
+    count: int = 0
     sectors: int = 0
-    distinct_bytes: int = 0
-
-    @property
-    def efficiency(self) -> float:
-        """The share of the fetched 32-byte sectors that was asked for; 1 when loads coalesce."""
-        return self.distinct_bytes / (_SECTOR * self.sectors)
 
 
 _tally: ContextVar[Loads | None] = ContextVar("opdeck.emulator.loads", default=None)
@@ -112,8 +109,8 @@ class Launcher:
             raise MismatchError(f"{launch.name}, {outcome.fault.decode()}")
         self.used_atomics |= outcome.used_atomics
         if loads:
-            loads.sectors += outcome.sectors_loaded
-            loads.distinct_bytes += outcome.bytes_loaded
+            loads.count += outcome.loads
+            loads.sectors += outcome.sectors
 
 
 @functools.cache

@@ -32,7 +32,7 @@ struct Buffer {
 struct Outcome {
     char fault[256];
     bool used_atomics;
-    size_t sectors_loaded, bytes_loaded;  // of global memory, by warps; if asked for
+    size_t loads, sectors;  // by warps, of global memory; if asked for
 };
 }
 
@@ -57,7 +57,9 @@ struct Thread {
 };
 
 // When an access happened. `phase` counts the barriers and blocks of the launch, from 1.
-struct Moment { unsigned phase, thread; };
+struct Moment {
+    unsigned phase, thread;
+};
 
 const Kernel* kernel;
 void** arguments;
@@ -71,8 +73,8 @@ unsigned long long offers[MOST_THREADS], exchanged[MOST_THREADS];
 unsigned phase, first_phase_of_block;
 
 template <typename... Values> [[noreturn]] void fail(const char* format, Values... values) {
-    const int used = snprintf(outcome->fault, sizeof outcome->fault, "block %u, thread %u: ",
-                              blockIdx.x, threadIdx.x);
+    const int used = snprintf(outcome->fault, sizeof outcome->fault,
+                              "block %u, thread %u: ", blockIdx.x, threadIdx.x);
     snprintf(outcome->fault + used, sizeof outcome->fault - used, format, values...);
     _longjmp(escape, 1);
 }
@@ -145,15 +147,20 @@ void run_block() {
 // Memory
 
 // Two reads are kept, so that a thread's own cannot hide another's.
-struct History { Moment write, atomic, reads[2]; };
+struct History {
+    Moment write, atomic, reads[2];
+};
 
-struct Watched : Buffer { std::vector<History> histories; };
+struct Watched : Buffer {
+    std::vector<History> histories;
+};
 
 std::vector<Watched> watched;  // the arguments, and last the shared memory
 bool counting;
-// The addresses of each warp's nth execution of each load instruction.
+// The sectors of each warp's nth execution of each load instruction. A GPU's arrays start on a
+// sector, so offsets will do for addresses.
 std::map<std::tuple<void*, unsigned>, unsigned> executions;
-std::map<std::tuple<void*, unsigned, unsigned>, std::set<std::pair<size_t, size_t>>> requests;
+std::map<std::tuple<void*, unsigned, unsigned>, std::set<size_t>> requests;
 
 // Whether nothing orders an earlier access before the current one.
 bool races(Moment earlier) {
@@ -165,15 +172,18 @@ void judge(History& history, Access access, const Watched& buffer, size_t item) 
     const bool shared = buffer.argument < 0;
     const auto latest = [](Moment a, Moment b) { return std::max(a.phase, b.phase); };
     if (shared && latest(history.write, history.atomic) < first_phase_of_block) {
-        if (access != WRITE) fail("%s", "it reads shared memory that its block has not yet written");
+        if (access != WRITE)
+            fail("%s", "it reads shared memory that its block has not yet written");
         history = {};
     }
-    const char* other = races(history.write) || (access != ATOMIC && races(history.atomic)) ? "writes"
-                        : access != READ && (races(history.reads[0]) || races(history.reads[1])) ? "reads"
-                        : nullptr;
+    const char* other =
+        races(history.write) || (access != ATOMIC && races(history.atomic))      ? "writes"
+        : access != READ && (races(history.reads[0]) || races(history.reads[1])) ? "reads"
+                                                                                 : nullptr;
     const char* own = access == READ ? "reads" : "writes";
     if (other && shared)
-        fail("race: it %s shared memory that another thread %s, with no barrier between", own, other);
+        fail("race: it %s shared memory that another thread %s, with no barrier between", own,
+             other);
     if (other)
         fail("race: it %s element %zu of argument %d, which another thread %s", own, item,
              buffer.argument, other);
@@ -193,12 +203,15 @@ void note(void* pointer, size_t size, Access access, void* instruction) {
     for (Watched& buffer : watched) {
         if (!within(buffer.start, buffer.size)) continue;
         const size_t offset = address - buffer.start;
-        if (access != READ && !buffer.writable) fail("it writes const argument %d", buffer.argument);
-        for (size_t i = offset / buffer.item_size; buffer.writable && i * buffer.item_size < offset + size; i++)
+        if (access != READ && !buffer.writable)
+            fail("it writes const argument %d", buffer.argument);
+        for (size_t i = offset / buffer.item_size;
+             buffer.writable && i * buffer.item_size < offset + size; i++)
             judge(buffer.histories[i], access, buffer, i);
         if (counting && access == READ && buffer.argument >= 0) {
             const unsigned nth = executions[{instruction, threadIdx.x}]++;
-            requests[{instruction, threadIdx.x / WARP, nth}].insert({offset, size});
+            requests[{instruction, threadIdx.x / WARP, nth}].insert(
+                {offset / SECTOR, (offset + size - 1) / SECTOR});
         }
         return;
     }
@@ -212,20 +225,14 @@ void note(void* pointer, size_t size, Access access, void* instruction) {
         return distance(a) < distance(b);
     };
     const Watched& nearest = *std::min_element(watched.begin(), watched.end(), nearer);
-    fail("out of bounds: it %s byte %td of argument %d, which has %zu", access == READ ? "reads" : "writes",
-         address - nearest.start, nearest.argument, nearest.size);
+    fail("out of bounds: it %s byte %td of argument %d, which has %zu",
+         access == READ ? "reads" : "writes", address - nearest.start, nearest.argument,
+         nearest.size);
 }
 
-// A GPU's arrays start on a sector, so offsets will do for addresses.
 void count_sectors() {
-    for (const auto& [_, loads] : requests) {
-        std::set<size_t> sectors;
-        for (const auto& [offset, size] : loads) {
-            for (size_t at = offset; at < offset + size; at++) sectors.insert(at / SECTOR);
-            outcome->bytes_loaded += size;
-        }
-        outcome->sectors_loaded += sectors.size();
-    }
+    outcome->loads += requests.size();
+    for (const auto& [_, sectors] : requests) outcome->sectors += sectors.size();
     requests.clear();
     executions.clear();
 }
@@ -237,7 +244,10 @@ void arrange(std::vector<unsigned>& numbers, unsigned count, Order order) {
     if (order == SHUFFLED) std::shuffle(numbers.begin(), numbers.end(), std::mt19937(count));
 }
 
-struct Location { const char* file; unsigned line; };
+struct Location {
+    const char* file;
+    unsigned line;
+};
 
 }  // namespace
 
@@ -248,10 +258,12 @@ void emulator_run(const Kernel* to_run, void** values, const Buffer* buffers, in
     kernel = to_run, arguments = values, outcome = result, counting = count, phase = 0;
     gridDim = {blocks, 1, 1}, blockDim = {block_size, 1, 1};
     const auto watch = [](const Buffer& buffer) {
-        watched.push_back({buffer, std::vector<History>(buffer.writable ? buffer.size / buffer.item_size + 1 : 0)});
+        watched.push_back({buffer, std::vector<History>(
+                                       buffer.writable ? buffer.size / buffer.item_size + 1 : 0)});
     };
     std::for_each(buffers, buffers + buffer_count, watch);
-    watch({const_cast<char*>(kernel->shared), size_t(kernel->shared_end - kernel->shared), 1, -1, true});
+    watch({const_cast<char*>(kernel->shared), size_t(kernel->shared_end - kernel->shared), 1, -1,
+           true});
     arrange(block_order, blocks, order);
     arrange(thread_order, block_size, order);
     if (!_setjmp(escape)) {
@@ -283,13 +295,14 @@ void emulator_atomic(void* address, unsigned long size) {
 }
 
 #define CALLER __builtin_return_address(0)
-#define HOOKS(size) \
-    void __tsan_read##size(void* at) { note(at, size, READ, CALLER); } \
-    void __tsan_write##size(void* at) { note(at, size, WRITE, CALLER); } \
+#define HOOKS(size)                                                              \
+    void __tsan_read##size(void* at) { note(at, size, READ, CALLER); }           \
+    void __tsan_write##size(void* at) { note(at, size, WRITE, CALLER); }         \
     void __tsan_unaligned_read##size(void* at) { note(at, size, READ, CALLER); } \
     void __tsan_unaligned_write##size(void* at) { note(at, size, WRITE, CALLER); }
-HOOKS(1) HOOKS(2) HOOKS(4) HOOKS(8) HOOKS(16)
-void __tsan_read_range(void* at, size_t size) { note(at, size, READ, CALLER); }
+HOOKS(1) HOOKS(2) HOOKS(4) HOOKS(8) HOOKS(16) void __tsan_read_range(void* at, size_t size) {
+    note(at, size, READ, CALLER);
+}
 void __tsan_write_range(void* at, size_t size) { note(at, size, WRITE, CALLER); }
 void __tsan_init() {}
 

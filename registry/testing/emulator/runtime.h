@@ -1,7 +1,9 @@
 // What a kernel's library and the emulator's run-time know of each other.
 #pragma once
 
-struct uint3 { unsigned x, y, z; };
+struct uint3 {
+    unsigned x, y, z;
+};
 
 extern "C" {
 extern uint3 threadIdx, blockIdx, blockDim, gridDim;
