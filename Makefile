@@ -88,5 +88,5 @@ clean:
 
 .venv-peers/built: .venv-peers/with-chainer $(KERNELS)
 	$(PEERS)/pip install --quiet --group build --group test --group peers
-	$(PEERS)/python $(EDITABLE) ".[demo]"
+	$(PEERS)/python $(EDITABLE) ".[examples]"
 	touch $@

@@ -35,7 +35,7 @@ if only := os.environ.get("OPDECK_BUILDS"):
 
 # Contraction is off because box geometry must round as NumPy's does; kernels fuse explicitly.
 COMPILE = ["-O2", "-g0", "-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math"]
-COMPILE += ["-ftree-vectorize", "-fvisibility=hidden", "-Wno-psabi"]
+COMPILE += ["-fpeel-loops", "-ftree-vectorize", "-fvisibility=hidden", "-Wno-psabi"]
 LINK = []
 if SANITIZE:
     LINK = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]

@@ -1,5 +1,5 @@
 """Every group of workloads, by family."""
 
-from . import pooling, roi
+from . import convolution, pooling, roi
 
-FAMILIES = {"roi": roi.GROUPS, "pooling": pooling.GROUPS}
+FAMILIES = {"roi": roi.GROUPS, "pooling": pooling.GROUPS, "convolution": convolution.GROUPS}

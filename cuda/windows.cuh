@@ -45,6 +45,7 @@ template <typename I> __device__ inline Run<I> taps(const Axis& axis, I window) 
 // The windows that hold an element.
 template <typename I> __device__ inline Run<I> holders(const Axis& axis, I position) {
     const I padded = position + I(axis.before), stride = I(axis.stride);
+    if (padded < 0) return {0, 0, 1, I(axis.count)};  // A chunk can start before its first window.
     const I last = smaller(divide(padded, stride), I(axis.count) - 1);
     I first = ceil_divide(larger<I>(padded - extent<I>(axis) + 1, 0), stride);
     if (axis.dilation == 1) return {first, larger<I>(last + 1 - first, 0), 1, I(axis.count)};

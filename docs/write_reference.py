@@ -12,7 +12,12 @@ import opdeck
 from opdeck.cli.info import call_form
 
 PAGE = Path(__file__).with_name("ops.md")
-TITLES = {"roi": "Regions", "pooling": "Pooling and unpooling"}
+TITLES = {
+    "roi": "Regions",
+    "pooling": "Pooling and unpooling",
+    "convolution": "Convolution",
+    "columns": "Columns",
+}
 INTRODUCTION = """\
 # Op reference
 

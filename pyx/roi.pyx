@@ -16,12 +16,14 @@ from libc.string cimport memset
 from bins cimport Bin, bin_maximum, bin_maximum_backward, bin_sum, bin_sum_backward
 from boxes cimport Grid, Side, Tap, Taps, most_taps, side_of, trace
 from tasks cimport CACHE_LINE, allocate, data_of, elements_of, run_tasks, touch_pages
-from tiles cimport Steps, clear, pack, steps_of, unpack
+from tiles cimport Steps, clear, steps_of
 from vectors cimport (
     LANES, ceil_divide, load_reals, prefetch, real, splat, store_reals, stored, vec, whole_vectors
 )
 
 cnp.import_array()
+
+include "copies.pxi"
 
 cdef enum:
     # Channels to a block. More of them share the work on geometry, while the rings fit the cache.
@@ -142,20 +144,6 @@ cdef inline Py_ssize_t in_map(
 
 cdef inline Py_ssize_t in_ring(const Job* job, Py_ssize_t row, Py_ssize_t column) noexcept nogil:
     return row % job.ring_rows * job.row_length + column * job.pitch
-
-
-cdef void pack_run(
-    const stored* source, Steps steps, Py_ssize_t channels, Py_ssize_t pixels,
-    real* tile, Py_ssize_t pitch,
-) noexcept nogil:
-    pack(source, steps, channels, pixels, tile, pitch)
-
-
-cdef void unpack_run(
-    const real* tile, Py_ssize_t pitch, Py_ssize_t channels, Py_ssize_t pixels,
-    stored* target, Steps steps,
-) noexcept nogil:
-    unpack(tile, pitch, channels, pixels, target, steps)
 
 
 cdef void open_rows(const Job* job, Walk* walk, Span rows) noexcept nogil:

@@ -6,6 +6,7 @@ import pytest
 import opdeck
 from opdeck import registry
 from opdeck.core import catalogue
+from opdeck.core.nested import leaves
 from opdeck.testing import check
 from opdeck.testing.cases import backward_arguments, in_dtype
 
@@ -44,7 +45,7 @@ def test_workload_matches_the_reference(name):
     dtype = np.float64 if name == "roi_max_align" else np.float32
     for op, arguments in workload_calls(name, dtype):
         with registry.verifying():
-            assert op(**arguments).dtype == dtype
+            assert leaves(op(**arguments))[0].dtype == dtype
 
 
 @pytest.mark.parametrize("name", BUILT_IN)
@@ -53,5 +54,5 @@ def test_workload_has_the_same_bits_on_any_number_of_threads(name, build, thread
         results = set()
         for count in (1, 2, 7):
             opdeck.set_num_threads(count)
-            results.add(op(**arguments).tobytes())
+            results.add(b"".join(array.tobytes() for array in leaves(op(**arguments))))
         assert len(results) == 1, op.name

@@ -1,5 +1,5 @@
 """The back end "cython": binds the built-in ops to the kernels in pyx/."""
 
-from . import pooling, roi
+from . import convolution, pooling, roi
 
-__all__ = ["pooling", "roi"]
+__all__ = ["convolution", "pooling", "roi"]

@@ -1,5 +1,5 @@
 """Importing this gives the back end "cupy" its kernels."""
 
-from . import pooling, roi
+from . import convolution, pooling, roi
 
-__all__ = ["pooling", "roi"]
+__all__ = ["convolution", "pooling", "roi"]

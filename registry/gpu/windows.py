@@ -1,6 +1,7 @@
 """Window geometry in the form that cuda/windows.cuh takes."""
 
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from ..core.arrays import Array
@@ -19,10 +20,9 @@ class Windows(NamedTuple):
 
 
 def describe_windows(elements: Array, windows: Array, options: Arguments) -> Windows:
-    """Describe the windows over `elements`, of which `windows` has an entry for each."""
-    channels_last = options["channels_last"]
-    batch, channels, sizes = split_shape(elements.shape, channels_last)
-    counts = split_shape(windows.shape, channels_last)[2]
+    """Describe a pooling's windows over `elements`, of which `windows` has an entry for each."""
+    last = options["channels_last"]
+    sizes, counts = (split_shape(array.shape, last)[2] for array in (elements, windows))
     axes = window_axes(
         sizes,
         options["kernel_size"],
@@ -30,17 +30,32 @@ def describe_windows(elements: Array, windows: Array, options: Arguments) -> Win
         options["padding"],
         options.get("dilation"),
     )
-    if len(axes) == 1:  # Saves compiling kernels for one axis.
-        axes, counts = [Axis(1, 1, 1, 0, 0, 1), *axes], (1, *counts)
+    return describe_axes(elements.shape, axes, counts, last, (elements.size, windows.size), rank=2)
+
+
+def describe_axes(
+    shape: tuple[int, ...],
+    axes: Sequence[Axis],
+    counts: Sequence[int],
+    channels_last: bool,
+    sizes: Sequence[int],
+    rank: int,
+) -> Windows:
+    """Describe `counts` windows over elements of `shape`, for a kernel with arrays of `sizes`.
+
+    Axes of size 1 are put in front until there are `rank`, which saves compiling for fewer.
+    """
+    batch, channels, _ = split_shape(shape, channels_last)
+    padded = [(Axis(1, 1, 1, 0, 0, 1), 1)] * (rank - len(axes)) + [*zip(axes, counts, strict=True)]
     described = tuple(
         (a.size, n, a.kernel, a.stride, a.before, a.after, a.dilation, _holder_spacing(a))
-        for a, n in zip(axes, counts, strict=True)
+        for a, n in padded
     )
-    spans = (a.before + a.size + a.after + a.stride + a.dilation for a in axes)
+    spans = (abs(a.before) + a.size + a.after + a.stride + a.extent + a.dilation for a in axes)
     return Windows(
         (batch, channels, described) if channels_last else (batch * channels, 1, described),
-        index_dtype(elements.size, windows.size, *spans),
-        len(axes),
+        index_dtype(*sizes, *spans),
+        len(padded),
     )
 
 

@@ -91,12 +91,14 @@ def window_axes(
     ]
 
 
-def check_fit(name: str, axes: Sequence[Axis], ceil_mode: bool = False) -> None:
+def check_fit(
+    name: str, axes: Sequence[Axis], ceil_mode: bool = False, window: str = "kernel_size"
+) -> None:
     """Refuse a window that is larger than the padded array `name`."""
     for number, axis in enumerate(axes):
         if axis.size and not axis.window_count(ceil_mode):
             raise ValueError(
-                f"kernel_size spans {axis.extent} on spatial axis {number}, but {name} has only "
+                f"{window} spans {axis.extent} on spatial axis {number}, but {name} has only "
                 f"{axis.before + axis.size + axis.after} there, padding included"
             )
 

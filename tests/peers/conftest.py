@@ -13,10 +13,11 @@ def region_arrays(rng, dtype):
     return x.astype(dtype), boxes.astype(dtype), rng.integers(0, 2, 12)
 
 
-def assert_parity(op, peer, x, *arrays, **options):
-    """Hold an op's result and gradient to those that `peer(x, dy)` returns."""
-    y, pullback = op.vjp(x, *arrays, **options)
-    dy = np.random.default_rng(1).standard_normal(y.shape).astype(x.dtype)
-    tolerance = 2e-5 if x.dtype == np.float32 else 1e-12
-    for ours, theirs in zip((y, *pullback(dy)), peer(x, dy), strict=True):
+def assert_parity(op, peer, *arrays, **options):
+    """Hold an op's result and gradients to an oracle's. Differentiable arrays come first."""
+    y, pullback = op.vjp(*arrays, **options)
+    dy = np.random.default_rng(1).standard_normal(y.shape).astype(y.dtype)
+    gradients = pullback(dy)
+    tolerance = 2e-5 if y.dtype == np.float32 else 1e-12
+    for ours, theirs in zip((y, *gradients), peer(dy, *arrays[: len(gradients)]), strict=True):
         assert_allclose(ours, theirs, rtol=0, atol=tolerance, strict=True)

@@ -1,23 +1,12 @@
 """Parity with Chainer 7.8.1, whose functions these ops descend from."""
 
-import sys
-import warnings
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
 
 from ..conftest import ALIGNS, ROI_POOLS
 from .conftest import assert_parity, region_arrays
-
-with warnings.catch_warnings(action="ignore"), pytest.MonkeyPatch.context() as patch:
-    # Chainer predates NumPy 2 and today's CuPy.
-    np.sctypes = {"int": [np.int8, np.int16, np.int32, np.int64]}  # noqa: NPY201
-    np.float = float  # noqa: NPY001
-    sys.modules["chainer._environment_check"] = SimpleNamespace(check=lambda: None)
-    patch.setitem(sys.modules, "cupy", None)
-    import chainer
-    from chainer import functions
+from .legacy import functions
+from .oracles import by_chainer
 
 pytestmark = pytest.mark.filterwarnings("ignore:::chainer")
 
@@ -50,21 +39,8 @@ def as_chainer(name, *arrays, **options):
     return lambda x: functions.upsampling_2d(x, within, *window, outsize=plane, cover_all=False)
 
 
-def differentiated(function):
-    def run(x, dy):
-        variable = chainer.Variable(x)
-        y = function(variable)
-        y.grad = dy
-        y.backward()
-        return y.array, variable.grad
-
-    return run
-
-
 def assert_like_chainer(op, x, *arrays, **options):
-    assert_parity(
-        op, differentiated(as_chainer(op.name, *arrays, **options)), x, *arrays, **options
-    )
+    assert_parity(op, by_chainer(as_chainer(op.name, *arrays, **options)), x, *arrays, **options)
 
 
 def region_options(name):
@@ -104,5 +80,5 @@ def test_windows(ops, rng, name, options, spatial, size, stride, padding):
 def test_max_unpool(ops, rng, size, stride, padding):
     window = {"kernel_size": size, "stride": stride, "padding": padding}
     x, indices = ops.max_pool(rng.standard_normal((2, 3, 8, 11)), return_indices=True, **window)
-    peer = differentiated(as_chainer("max_unpool", indices, output_size=(8, 11), **window))
+    peer = by_chainer(as_chainer("max_unpool", indices, output_size=(8, 11), **window))
     assert_parity(ops.max_unpool, peer, x, indices, output_size=(8, 11))

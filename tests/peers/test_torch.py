@@ -8,6 +8,7 @@ from numpy.testing import assert_array_equal
 from torch.nn import functional
 
 from .conftest import assert_parity, region_arrays
+from .oracles import by_torch
 
 REGION = {"output_size": (2, 4), "spatial_scale": 0.5}
 WINDOWS = [
@@ -29,16 +30,6 @@ def of_rank(name, x):
     return getattr(functional, f"{name}{x.ndim - 2}d")
 
 
-def differentiated(function, *arguments, **options):
-    def run(x, dy):
-        leaf = torch.from_numpy(x).requires_grad_()
-        y = function(leaf, *arguments, **options)
-        y.backward(torch.from_numpy(dy))
-        return y.detach().numpy(), leaf.grad.numpy()
-
-    return run
-
-
 def as_rois(boxes, images):
     return torch.from_numpy(np.column_stack([images, boxes]))
 
@@ -49,7 +40,7 @@ def test_roi_average_align(ops, rng, aligned, ratio):
     x, *boxes = region_arrays(rng, np.float64)
     options = REGION | {"aligned": aligned}
     align = torchvision.ops.roi_align
-    peer = differentiated(align, as_rois(*boxes), sampling_ratio=ratio or -1, **options)
+    peer = by_torch(align, as_rois(*boxes), sampling_ratio=ratio or -1, **options)
     assert_parity(ops.roi_average_align, peer, x, *boxes, sampling_ratio=ratio, **options)
 
 
@@ -63,12 +54,12 @@ def test_roi_max_align_is_the_largest_of_torchvisions_samples(ops, rng, aligned)
         return functional.max_pool2d(samples.masked_fill(inside == 0, -np.inf), 3)
 
     options = REGION | {"aligned": aligned, "sampling_ratio": 3, "fill": -np.inf}
-    assert_parity(ops.roi_max_align, differentiated(largest), x, *boxes, **options)
+    assert_parity(ops.roi_max_align, by_torch(largest), x, *boxes, **options)
 
 
 def test_roi_max_pool(ops, rng):
     x, *boxes = region_arrays(rng, np.float64)
-    peer = differentiated(torchvision.ops.roi_pool, as_rois(*boxes), **REGION)
+    peer = by_torch(torchvision.ops.roi_pool, as_rois(*boxes), **REGION)
     assert_parity(ops.roi_max_pool, peer, x, *boxes, inclusive=True, **REGION)
 
 
@@ -81,7 +72,7 @@ def test_roi_max_pool(ops, rng):
 )
 def test_region_pooling_is_adaptive_pooling_of_a_crop(ops, rng, name, adaptive):
     x = rng.standard_normal((1, 3, 15, 40))
-    peer = differentiated(lambda x: adaptive(x[..., 2:13, 4:33], (3, 7)))
+    peer = by_torch(lambda x: adaptive(x[..., 2:13, 4:33], (3, 7)))
     assert_parity(ops[name], peer, x, [[4, 2, 33, 13]], output_size=(3, 7))
 
 
@@ -90,7 +81,7 @@ def test_region_pooling_is_adaptive_pooling_of_a_crop(ops, rng, name, adaptive):
 @pytest.mark.parametrize("dilation", [1, 2])
 def test_max_pool(ops, x, window, ceil_mode, dilation):
     options, pool = window | {"ceil_mode": ceil_mode, "dilation": dilation}, of_rank("max_pool", x)
-    assert_parity(ops.max_pool, differentiated(pool, **options), x, **options)
+    assert_parity(ops.max_pool, by_torch(pool, **options), x, **options)
     tied = x.round()
     _, indices = pool(torch.from_numpy(tied), return_indices=True, **options)
     assert_array_equal(ops.max_pool(tied, return_indices=True, **options)[1], indices.numpy())
@@ -101,16 +92,14 @@ def test_max_pool(ops, x, window, ceil_mode, dilation):
 @pytest.mark.parametrize("count_include_pad", [False, True])
 def test_average_pool(ops, x, window, ceil_mode, count_include_pad):
     options = window | {"ceil_mode": ceil_mode, "count_include_pad": count_include_pad}
-    assert_parity(ops.average_pool, differentiated(of_rank("avg_pool", x), **options), x, **options)
+    assert_parity(ops.average_pool, by_torch(of_rank("avg_pool", x), **options), x, **options)
 
 
 def test_max_unpool(ops, x):
     # PyTorch overwrites at a repeated index, so these windows do not overlap.
     y, indices = ops.max_pool(x, kernel_size=2, return_indices=True)
     size = x.shape[2:]
-    peer = differentiated(
-        of_rank("max_unpool", x), torch.tensor(indices).long(), 2, output_size=size
-    )
+    peer = by_torch(of_rank("max_unpool", x), torch.tensor(indices).long(), 2, output_size=size)
     assert_parity(ops.max_unpool, peer, y, indices, output_size=size)
 
 
@@ -118,7 +107,7 @@ def test_max_unpool(ops, x):
 def test_unpool_is_a_transposed_convolution_with_ones(ops, x, window):
     ones = torch.ones(3, 1, *[window["kernel_size"]] * (x.ndim - 2), dtype=torch.float64)
     steps = {"stride": window["stride"], "padding": window["padding"], "groups": 3}
-    peer = differentiated(of_rank("conv_transpose", x), ones, **steps)
+    peer = by_torch(of_rank("conv_transpose", x), ones, **steps)
     assert_parity(ops.unpool, peer, x, **window)
 
 

@@ -34,7 +34,8 @@ def _emulated(definition: Definition, kernel: Kernel) -> Kernel:
             launcher = Launcher(order)
             token = stand_in.set(launcher)
             try:
-                returned = kernel(*arrays, out=out, **options)
+                with np.errstate(all="ignore"):  # CuPy's arithmetic never warns.
+                    returned = kernel(*arrays, out=out, **options)
             finally:
                 stand_in.reset(token)
             # A race is a fault in itself, so only atomics can make the order matter.

@@ -1,0 +1,111 @@
+"""Classifies a photograph with a real ResNet-18, on NumPy and opdeck alone.
+
+pip install ".[examples]"
+python examples/resnet18.py [PHOTO]
+"""
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from opdeck import ops
+
+MODEL = "timm/resnet18.a1_in1k"
+LABELS = "microsoft/resnet-50"  # Its configuration names ImageNet's classes.
+MEAN, DEVIATION = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])
+
+Layers = dict[str, tuple[Any, Any]]
+
+
+def fold_batch_norms(tensors: dict[str, Any]) -> Layers:
+    """Return each layer's channels-last weight and its bias, with its batch norm folded in."""
+    layers = {"fc": (tensors["fc.weight"][:, None, None, :], tensors["fc.bias"])}
+    for key, weight in tensors.items():
+        if weight.ndim == 4:
+            name = key.removesuffix(".weight")
+            norm = name.replace("conv", "bn").replace("downsample.0", "downsample.1")
+            scale = tensors[f"{norm}.weight"] / np.sqrt(tensors[f"{norm}.running_var"] + 1e-5)
+            bias = tensors[f"{norm}.bias"] - tensors[f"{norm}.running_mean"] * scale
+            scaled = weight * scale[:, None, None, None]
+            layers[name] = (np.ascontiguousarray(scaled.transpose(0, 2, 3, 1)), bias)
+    return layers
+
+
+def features(layers: Layers, images: Any) -> Any:
+    """Take `(N, 3, H, W)` images to a channels-last map of 512 features, 32 times smaller."""
+
+    def conv(name: str, x: Any, stride: int = 1) -> Any:
+        weight, bias = layers[name]
+        padding = weight.shape[1] // 2
+        return ops.conv(x, weight, bias, stride=stride, padding=padding, channels_last=True)
+
+    def relu(x: Any) -> Any:
+        return np.maximum(x, 0, out=x)
+
+    x = conv("conv1", images.transpose(0, 2, 3, 1), stride=2)
+    x = relu(ops.max_pool(x, kernel_size=3, stride=2, padding=1, channels_last=True))
+    for block in (f"layer{stage}.{number}" for stage in (1, 2, 3, 4) for number in (0, 1)):
+        halves = f"{block}.downsample.0" in layers
+        y = conv(f"{block}.conv2", relu(conv(f"{block}.conv1", x, stride=2 if halves else 1)))
+        y += conv(f"{block}.downsample.0", x, stride=2) if halves else x
+        x = relu(y)
+    return x
+
+
+def classify(layers: Layers, maps: Any) -> Any:
+    """Return the logits of each feature map. The last layer is a 1 x 1 convolution."""
+    pooled = ops.average_pool(maps, kernel_size=maps.shape[1:3], channels_last=True)
+    return ops.conv(pooled, *layers["fc"], channels_last=True)[:, 0, 0]
+
+
+def load_tensors() -> dict[str, Any]:
+    """Download the weights, or find them in Hugging Face's cache."""
+    from huggingface_hub import hf_hub_download
+    from safetensors.numpy import load_file
+
+    return load_file(hf_hub_download(MODEL, "model.safetensors"))
+
+
+def load_photo(path: str | None) -> Any:
+    """Return a photograph, or Matplotlib's of Grace Hopper, as a normalised 1x3x224x224 batch."""
+    from matplotlib.cbook import get_sample_data
+    from PIL import Image, ImageOps
+
+    with Image.open(path or get_sample_data("grace_hopper.jpg", asfileobj=False)) as stored:
+        image = ImageOps.fit(ImageOps.exif_transpose(stored).convert("RGB"), (224, 224))
+    return ((np.asarray(image, np.float32) / 255 - MEAN) / DEVIATION).transpose(2, 0, 1)[None]
+
+
+def main() -> None:
+    """Print the likeliest classes of the whole photograph, and of three regions of its features."""
+    import json
+    from pathlib import Path
+
+    from huggingface_hub import hf_hub_download
+
+    names = json.loads(Path(hf_hub_download(LABELS, "config.json")).read_text())["id2label"]
+    layers = fold_batch_norms(load_tensors())
+    maps = features(layers, load_photo(sys.argv[1] if len(sys.argv) > 1 else None))
+    boxes = {"top": [48, 0, 176, 64], "middle": [48, 64, 176, 128], "bottom": [0, 144, 224, 224]}
+    regions = ops.roi_average_align(
+        maps,
+        list(boxes.values()),
+        output_size=2,
+        spatial_scale=1 / 32,
+        aligned=True,
+        channels_last=True,
+    )
+    for part, logits in zip(
+        ["whole", *boxes], [*classify(layers, maps), *classify(layers, regions)], strict=True
+    ):
+        odds = np.exp(logits - logits.max())
+        best = (
+            f"{names[str(i)].split(',')[0]} {odds[i] / odds.sum():.0%}"
+            for i in np.argsort(-odds)[:3]
+        )
+        print(f"{part:>6}: {', '.join(best)}")
+
+
+if __name__ == "__main__":
+    main()

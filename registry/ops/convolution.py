@@ -1,0 +1,418 @@
+"""Convolution and its transpose, and the shifts and quantisers that stand in for parts of one."""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ..core.arrays import Array, Spec
+from ..core.definition import Arguments
+from ..core.op import op
+from .checks import LARGEST_SIZE, Sizes, flag, integer, sizes
+from .columns import convolution_rank, fold, sliding_options, unfold
+from .layout import from_layout, join_shape, split_shape, to_layout
+from .samples import convolution as samples
+from .windows import Axis, Padding, check_fit, window_axes
+
+# Sums of thousands of terms, and Winograd's transforms, round more than a small window does.
+_TOLERANCE = 128
+
+# Checks and shapes
+
+
+def _axes(spatial: Sequence[int], weight: Spec | Array, options: Arguments) -> list[Axis]:
+    kernel = split_shape(weight.shape, options["channels_last"])[2]
+    return window_axes(spatial, kernel, options["stride"], options["padding"], options["dilation"])
+
+
+def _channels(weight: Spec, groups: int, channels_last: bool, transposed: bool) -> tuple[int, int]:
+    """Return how many channels a weight takes, and how many it makes."""
+    leading, each, _ = split_shape(weight.shape, channels_last)
+    return (leading, each * groups) if transposed else (each * groups, leading)
+
+
+def _check_arrays(
+    x: Spec, weight: Spec, bias: Spec | None, groups: Any, channels_last: Any, transposed: bool
+) -> Arguments:
+    groups, channels_last = integer("groups", groups), flag("channels_last", channels_last)
+    convolution_rank("x", x, channels_last)
+    shapes = f"x has shape {x.shape} and weight has shape {weight.shape}"
+
+    def fits(layout: bool) -> bool:
+        return split_shape(x.shape, layout)[1] == _channels(weight, groups, layout, transposed)[0]
+
+    if weight.ndim != x.ndim:
+        raise ValueError(f"{shapes}, but they must have the same number of axes")
+    taken, made = _channels(weight, groups, channels_last, transposed)
+    if not fits(channels_last):
+        hint = f"; they would fit channels_last={not channels_last}" * fits(not channels_last)
+        raise ValueError(
+            f"{shapes}: x has {split_shape(x.shape, channels_last)[1]} channels, but with "
+            f"groups={groups} weight takes {taken}{hint}"
+        )
+    if weight.shape[0] % groups:
+        raise ValueError(f"{shapes}, but groups={groups} must divide weight's first size")
+    if 0 in split_shape(weight.shape, channels_last)[2]:
+        raise ValueError(f"{shapes}, but a kernel's sizes must be at least 1")
+    if bias is not None and bias.shape != (made,):
+        raise ValueError(f"bias has shape {bias.shape}, but weight {weight.shape} needs ({made},)")
+    return {"groups": groups, "channels_last": channels_last}
+
+
+def _check_conv(
+    x: Spec, weight: Spec, bias: Spec | None, groups: Any, channels_last: Any, **given: Any
+) -> Arguments:
+    options = _check_arrays(x, weight, bias, groups, channels_last, transposed=False)
+    options |= sliding_options(x.ndim - 2, **given)
+    spatial = split_shape(x.shape, options["channels_last"])[2]
+    check_fit(f"x {x.shape}", _axes(spatial, weight, options), window=f"weight {weight.shape}")
+    return options
+
+
+def _convolved(x: Spec, weight: Spec, **options: Any) -> Spec:
+    batch, _, spatial = split_shape(x.shape, options["channels_last"])
+    counts = [axis.window_count() for axis in _axes(spatial, weight, options)]
+    return Spec(join_shape(batch, weight.shape[0], counts, options["channels_last"]), x.dtype)
+
+
+def _check_conv_transpose(
+    x: Spec,
+    weight: Spec,
+    bias: Spec | None,
+    groups: Any,
+    channels_last: Any,
+    output_size: Any,
+    **given: Any,
+) -> Arguments:
+    options = _check_arrays(x, weight, bias, groups, channels_last, transposed=True)
+    options |= sliding_options(x.ndim - 2, **given)
+    counts = split_shape(x.shape, options["channels_last"])[2]
+    least = tuple(map(Axis.spread_size, _axes(counts, weight, options), counts))
+    spatial = least if output_size is None else sizes("output_size", output_size, len(counts), 0)
+    for number, (axis, count) in enumerate(
+        zip(_axes(spatial, weight, options), counts, strict=True)
+    ):
+        if output_size is None and count and not 1 <= axis.size <= LARGEST_SIZE:
+            raise ValueError(
+                f"stride, padding and dilation give a size of {axis.size} on spatial axis "
+                f"{number}, for x {x.shape} and weight {weight.shape}, but it must be 1 to 2**48"
+            )
+        if axis.window_count() != count:
+            raise ValueError(
+                f"output_size is {axis.size} on spatial axis {number}, but for x {x.shape} and "
+                f"weight {weight.shape} it must be from {least[number]} to "
+                f"{least[number] + axis.stride - 1}"
+            )
+    return options | {"output_size": spatial}
+
+
+def _transposed(
+    x: Spec, weight: Spec, groups: int, output_size: tuple[int, ...], channels_last: bool
+) -> Spec:
+    _, made = _channels(weight, groups, channels_last, transposed=True)
+    return Spec(join_shape(x.shape[0], made, output_size, channels_last), x.dtype)
+
+
+def _check_shift(x: Spec, kernel_size: Any, dilation: Any, channels_last: Any) -> Arguments:
+    channels_last = flag("channels_last", channels_last)
+    if x.ndim != 4:
+        form = "(N, H, W, C)" if channels_last else "(N, C, H, W)"
+        raise ValueError(f"x has shape {x.shape}, but must be {form}")
+    kernel = sizes("kernel_size", kernel_size, 2)
+    if not all(size % 2 for size in kernel):
+        raise ValueError(f"kernel_size is {kernel}, but must be odd")
+    dilation = sizes("dilation", dilation, 2)
+    return {"kernel_size": kernel, "dilation": dilation, "channels_last": channels_last}
+
+
+# What the references share. A convolution takes `elements` to `windows`, and its transpose back.
+
+
+def _by_group(array: Array, groups: int, rank: int) -> Array:
+    """Reshape `(N, C, *kernel, *windows)`, or `(N, C, *windows)`, to a matrix for each group."""
+    rows, columns = math.prod(array.shape[1:-rank]) // groups, math.prod(array.shape[-rank:])
+    return array.reshape(len(array), groups, rows, columns)
+
+
+def _filters(weight: Array, groups: int) -> Array:
+    return weight.reshape(groups, len(weight) // groups, math.prod(weight.shape[1:]))
+
+
+def _convolve(elements: Array, weight: Array, options: Arguments) -> Array:
+    spatial = split_shape(elements.shape, options["channels_last"])[2]
+    axes, groups = _axes(spatial, weight, options), options["groups"]
+    elements, weight = (from_layout(a, options["channels_last"]) for a in (elements, weight))
+    counts = [axis.window_count() for axis in axes]
+    columns = _by_group(unfold(elements, axes, counts), groups, len(axes))
+    windows = (_filters(weight, groups) @ columns).reshape(len(elements), len(weight), *counts)
+    return to_layout(windows, options["channels_last"])
+
+
+def _convolve_back(windows: Array, weight: Array, spatial: Any, options: Arguments) -> Array:
+    axes, groups = _axes(spatial, weight, options), options["groups"]
+    windows, weight = (from_layout(a, options["channels_last"]) for a in (windows, weight))
+    columns = _filters(weight, groups).swapaxes(1, 2) @ _by_group(windows, groups, len(axes))
+    shape = (len(windows), groups * weight.shape[1], *weight.shape[2:], *windows.shape[2:])
+    return to_layout(fold(columns.reshape(shape), axes), options["channels_last"])
+
+
+def _weight_gradient(elements: Array, windows: Array, weight: Array, options: Arguments) -> Array:
+    spatial = split_shape(elements.shape, options["channels_last"])[2]
+    axes, groups = _axes(spatial, weight, options), options["groups"]
+    elements, windows, weight = (
+        from_layout(a, options["channels_last"]) for a in (elements, windows, weight)
+    )
+    columns = _by_group(unfold(elements, axes, windows.shape[2:]), groups, len(axes))
+    gradient = (_by_group(windows, groups, len(axes)) @ columns.swapaxes(2, 3)).sum(axis=0)
+    return to_layout(gradient.reshape(weight.shape), options["channels_last"])
+
+
+def _with_bias(y: Array, bias: Array, channels_last: bool) -> Array:
+    if bias is None:
+        return y
+    return y + (bias if channels_last else np.expand_dims(bias, tuple(range(1, y.ndim - 1))))
+
+
+def _bias_gradient(dy: Array, channels_last: bool) -> Array:
+    return from_layout(dy, channels_last).sum(axis=(0, *range(2, dy.ndim)))
+
+
+def _shifted(x: Array, sign: int, kernel_size: Any, dilation: Any, channels_last: bool) -> Array:
+    x = from_layout(x, channels_last)
+    groups = math.prod(kernel_size)
+    each = x.shape[1] // groups
+    y = x.copy()
+    for group in range(groups if each else 0):
+        place = {groups // 2: groups - 1, groups - 1: groups // 2}.get(group, group)
+        moved = x[:, group * each : (group + 1) * each]
+        for axis, tap, size, step in zip(
+            (2, 3), divmod(place, kernel_size[1]), kernel_size, dilation, strict=True
+        ):
+            length = x.shape[axis]
+            sources = np.arange(length) + max(min(sign * (size // 2 - tap) * step, length), -length)
+            inside = np.expand_dims((sources >= 0) & (sources < length), tuple(range(1, 4 - axis)))
+            moved = np.where(inside, moved.take(sources % max(length, 1), axis=axis), 0)
+        y[:, group * each : (group + 1) * each] = moved
+    return to_layout(y, channels_last)
+
+
+# The ops
+
+
+@op(
+    check=_check_conv,
+    outputs=_convolved,
+    layout="x",
+    tolerance=_TOLERANCE,
+    samples=samples.conv,
+    workload=samples.residual_layer,
+)
+def conv(
+    x: Array,
+    weight: Array,
+    bias: Array = None,
+    *,
+    stride: Sizes = 1,
+    padding: Padding = 0,
+    dilation: Sizes = 1,
+    groups: int = 1,
+    channels_last: bool = False,
+) -> Array:
+    """Cross-correlate `x` with filters, as a convolution layer does.
+
+    On the CPU, a large unstrided 3 x 3 layer uses Winograd's algorithm, which rounds differently:
+    see [Performance](performance.md#winograd).
+
+    Args:
+        x: `(N, in, *spatial)`, with one to three spatial axes.
+        weight: `(out, in / groups, *kernel)`.
+        bias: `(out,)`.
+        stride: The distance between windows.
+        padding: Zeros added on both sides, or `(before, after)` for each axis.
+        dilation: The distance between a window's elements.
+        groups: Each group of outputs sees only its own inputs. `groups = in` is depthwise.
+        channels_last: Whether axis 1 of `x`, of `weight` and of the result comes last instead.
+
+    Returns:
+        `(N, out, *windows)`.
+
+    Example:
+        >>> conv([[[1.0, 2.0, 4.0, 8.0]]], [[[-1.0, 1.0]]], [0.5])
+        array([[[1.5, 2.5, 4.5]]])
+    """
+    options = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
+    y = _convolve(x, weight, options | {"channels_last": channels_last})
+    return _with_bias(y, bias, channels_last)
+
+
+@conv.backward(wrt=("x", "weight", "bias"), roles={"bias": "shape"})
+def conv_backward(
+    dy: Array, x: Array, weight: Array, bias: Array, *, wrt: Sequence[str], **options: Any
+) -> tuple[Array, Array, Array]:
+    """Return the gradients in `wrt`: of `x`, by the transposed convolution, `weight` and `bias`."""
+    spatial = split_shape(x.shape, options["channels_last"])[2]
+    return (
+        _convolve_back(dy, weight, spatial, options) if "x" in wrt else None,
+        _weight_gradient(x, dy, weight, options) if "weight" in wrt else None,
+        _bias_gradient(dy, options["channels_last"]) if "bias" in wrt else None,
+    )
+
+
+@op(
+    check=_check_conv_transpose,
+    outputs=_transposed,
+    layout="x",
+    tolerance=_TOLERANCE,
+    samples=samples.conv_transpose,
+    workload=samples.upsampling_layer,
+)
+def conv_transpose(
+    x: Array,
+    weight: Array,
+    bias: Array = None,
+    *,
+    stride: Sizes = 1,
+    padding: Padding = 0,
+    dilation: Sizes = 1,
+    groups: int = 1,
+    output_size: Sizes | None = None,
+    channels_last: bool = False,
+) -> Array:
+    """Spread each input over a window, weighted by the filters: the adjoint of `conv`.
+
+    Args:
+        x: `(N, in, *spatial)`, with one to three spatial axes.
+        weight: `(in, out / groups, *kernel)`.
+        bias: `(out,)`.
+        stride: The distance between windows.
+        padding: Cut from both sides, or `(before, after)` for each axis.
+        dilation: The distance between a window's elements.
+        groups: Each group of outputs sees only its own inputs.
+        output_size: Any size that `conv` takes back to that of `x`. By default the least:
+            `stride * (n - 1) + dilation * (kernel - 1) + 1 - before - after`.
+        channels_last: Whether axis 1 of `x`, of `weight` and of the result comes last instead.
+
+    Returns:
+        `(N, out, *output_size)`.
+
+    Example:
+        >>> conv_transpose([[[1.0, 2.0]]], [[[1.0, 10.0, 100.0]]], stride=2)
+        array([[[  1.,  10., 102.,  20., 200.]]])
+    """
+    options = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
+    y = _convolve_back(x, weight, output_size, options | {"channels_last": channels_last})
+    return _with_bias(y, bias, channels_last)
+
+
+@conv_transpose.backward(wrt=("x", "weight", "bias"), roles={"bias": "shape"})
+def conv_transpose_backward(
+    dy: Array, x: Array, weight: Array, bias: Array, *, wrt: Sequence[str], **options: Any
+) -> tuple[Array, Array, Array]:
+    """Return the gradients in `wrt`: of `x`, by the convolution, `weight` and `bias`."""
+    return (
+        _convolve(dy, weight, options) if "x" in wrt else None,
+        _weight_gradient(dy, x, weight, options) if "weight" in wrt else None,
+        _bias_gradient(dy, options["channels_last"]) if "bias" in wrt else None,
+    )
+
+
+@op(
+    check=_check_shift,
+    outputs=lambda x: x,
+    layout="x",
+    tolerance=0,
+    samples=samples.shift,
+    workload=samples.activations,
+)
+def shift(
+    x: Array, *, kernel_size: Sizes = 3, dilation: Sizes = 1, channels_last: bool = False
+) -> Array:
+    """Move each group of channels its own way, filling with zeros: a depthwise layer with no sums.
+
+    Each group has `C // (kh * kw)` channels. Group `g` moves down and right by
+    `(g // kw - kh // 2, g % kw - kw // 2) * dilation`, except that the centre group and the last
+    are exchanged. Channels that are left over do not move.
+
+    Args:
+        x: `(N, C, H, W)`.
+        kernel_size: `(kh, kw)`, both odd.
+        dilation: Multiplies the moves.
+        channels_last: Whether the channel axis is the last one.
+
+    Returns:
+        An array shaped like `x`.
+
+    Example:
+        >>> shift([[[[1.0, 2.0, 3.0]]] * 3], kernel_size=(1, 3))[0, :, 0]
+        array([[2., 3., 0.],
+               [0., 1., 2.],
+               [1., 2., 3.]])
+    """
+    return _shifted(x, 1, kernel_size, dilation, channels_last)
+
+
+@shift.backward(wrt="x", roles={"x": "shape"})
+def shift_backward(dy: Array, x: Array, **options: Any) -> Array:
+    """Move each group of `dy` back."""
+    return _shifted(dy, -1, **options)
+
+
+@op(outputs=lambda x: x, tolerance=0, samples=samples.weights, workload=samples.activations)
+def binarize(x: Array) -> Array:
+    """Return 1 where `x >= 0`, and otherwise -1, as in BinaryConnect.
+
+    The gradient passes through unchanged, so a binary convolution is `conv` on a binarized weight.
+
+    Args:
+        x: Of any shape.
+
+    Returns:
+        An array shaped like `x`.
+
+    Example:
+        >>> binarize([-0.3, 0.0, 2.0])
+        array([-1.,  1.,  1.])
+    """
+    return np.where(x >= 0, 1.0, -1.0)
+
+
+@binarize.backward(wrt="x", roles={"x": "shape"}, surrogate=True)
+def binarize_backward(dy: Array, x: Array) -> Array:
+    """Pass `dy` through."""
+    return dy
+
+
+@op(
+    check=lambda bits: {"bits": integer("bits", bits, most=32)},
+    outputs=lambda x: x,
+    tolerance=1,
+    samples=samples.low_bit_weights,
+    workload=functools.partial(samples.activations, bits=4),
+)
+def quantize(x: Array, *, bits: int) -> Array:
+    """Round to the nearest of `2**bits` even levels from -1 to 1, as in DoReFa-Net.
+
+    That is `2 * round(u * m) / m - 1`, with `u = clip(x / 2 + 0.5, 0, 1)` and `m = 2**bits - 1`.
+    Halves round up. The gradient passes through unchanged.
+
+    Args:
+        x: Of any shape.
+        bits: From 1 to 32.
+
+    Returns:
+        An array shaped like `x`.
+
+    Example:
+        >>> quantize([-2.0, 0.0, 0.9], bits=2).round(3)
+        array([-1.   ,  0.333,  1.   ])
+    """
+    steps = 2**bits - 1
+    return 2 * np.floor(np.clip(x.astype(np.float64) / 2 + 0.5, 0, 1) * steps + 0.5) / steps - 1
+
+
+@quantize.backward(wrt="x", roles={"x": "shape"}, surrogate=True)
+def quantize_backward(dy: Array, x: Array) -> Array:
+    """Pass `dy` through."""
+    return dy

@@ -1,0 +1,142 @@
+"""Inputs for the convolution family."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from ...core.definition import Arguments, Generator
+from ..windows import Axis, window_axes, window_options
+from .common import in_both_layouts, with_extremes
+
+# The shapes of x and of the weight, and the options.
+Layer = tuple[tuple[int, ...], tuple[int, ...], Arguments]
+
+_UNEVEN: Arguments = {"stride": (2, 3), "padding": ((0, 1), (2, 3)), "dilation": (3, 2)}
+_LAYERS: list[Layer] = [
+    ((2, 3, 7, 19), (5, 3, 3, 2), {"padding": 1}),
+    ((1, 4, 9, 17), (6, 2, 2, 4), {"groups": 2, **_UNEVEN}),
+    ((2, 19, 23), (3, 19, 4), {"stride": 5, "padding": 5}),
+    ((1, 2, 4, 5, 6), (3, 2, 2, 3, 1), {"stride": (3, 1, 2), "padding": (1, 0, 2)}),
+    ((2, 21, 3, 5), (70, 21, 1, 1), {}),
+    ((2, 19, 5, 9), (19, 1, 3, 3), {"groups": 19, "padding": 1, "stride": (1, 2)}),
+    ((1, 3, 6, 7), (6, 1, 2, 3), {"groups": 3}),
+    ((1, 2, 3), (2, 2, 2), {"stride": 10**9, "padding": 10**9 - 2, "dilation": 10**9}),
+    ((0, 3, 4, 5), (2, 3, 2, 2), {}),
+    ((2, 0, 4, 5), (3, 0, 2, 2), {}),
+    ((2, 3, 4, 5), (0, 3, 2, 2), {}),
+    ((2, 3, 0, 5), (2, 3, 2, 2), {}),
+]
+
+
+def _counts(x: tuple[int, ...], weight: tuple[int, ...], options: Arguments) -> list[int]:
+    rank = len(x) - 2
+    window = window_options(rank, weight[2:], options.get("stride", 1), options.get("padding", 0))
+    dilation = tuple(np.broadcast_to(options.get("dilation", 1), rank).tolist())
+    return list(map(Axis.window_count, window_axes(x[2:], **window, dilation=dilation)))
+
+
+def _layer(rng: Generator, x: Any, weight: Any, biases: int | None, **options: Any) -> Arguments:
+    bias = None if biases is None else rng.standard_normal(biases)
+    return {
+        "x": rng.standard_normal(x),
+        "weight": rng.standard_normal(weight),
+        "bias": bias,
+    } | options
+
+
+def conv(rng: Generator) -> Iterator[Arguments]:
+    """Layers of many forms, every other one with a bias."""
+    samples = [
+        _layer(rng, x, weight, None if number % 2 == 0 and number else weight[0], **options)
+        for number, (x, weight, options) in enumerate(_LAYERS)
+    ]
+    samples.append(samples[0] | {"x": with_extremes(samples[0]["x"], rng)})
+    return in_both_layouts(samples)
+
+
+def conv_transpose(rng: Generator) -> Iterator[Arguments]:
+    """The adjoints of `conv`'s layers."""
+    return in_both_layouts(
+        _layer(
+            rng,
+            (x[0], weight[0], *_counts(x, weight, options)),
+            weight,
+            None if number % 2 == 0 and number else x[1],
+            output_size=x[2:] if number else None,
+            **options,
+        )
+        for number, (x, weight, options) in enumerate(_LAYERS)
+    )
+
+
+def _windows() -> Iterator[Layer]:
+    for x, weight, options in _LAYERS:
+        yield x, weight, {name: value for name, value in options.items() if name != "groups"}
+
+
+def im2col(rng: Generator) -> Iterator[Arguments]:
+    """The windows of `conv`'s layers."""
+    return in_both_layouts(
+        {"x": rng.standard_normal(x), "kernel_size": weight[2:], **options}
+        for x, weight, options in _windows()
+    )
+
+
+def col2im(rng: Generator) -> Iterator[Arguments]:
+    """The columns of `conv`'s layers."""
+    for x, weight, options in _windows():
+        kernel, counts = weight[2:], _counts(x, weight, options)
+        settings = {"output_size": x[2:], **options}
+        yield {"col": rng.standard_normal((*x[:2], *kernel, *counts)), **settings}
+        last = rng.standard_normal((x[0], *counts, *kernel, x[1]))
+        yield {"col": last, "channels_last": True, **settings}
+
+
+def shift(rng: Generator) -> Iterator[Arguments]:
+    """Groups with channels left over, moves past the edge, and too few channels for a group."""
+    cases: list[tuple[tuple[int, ...], Arguments]] = [
+        ((2, 20, 5, 19), {}),
+        ((1, 61, 4, 7), {"kernel_size": (1, 3), "dilation": 2}),
+        ((2, 16, 3, 6), {"kernel_size": (3, 5), "dilation": (10**12, 3)}),
+        ((2, 4, 3, 5), {}),
+        ((2, 9, 0, 5), {}),
+    ]
+    return in_both_layouts({"x": rng.standard_normal(shape), **options} for shape, options in cases)
+
+
+def weights(rng: Generator) -> Iterator[Arguments]:
+    """Values on both sides of the range, on its ends and its middle, and not finite."""
+    yield {"x": rng.standard_normal((3, 5, 37))}
+    yield {"x": with_extremes(rng.integers(-6, 7, 99) / 4, rng)}
+    yield {"x": np.array(-0.0)}
+
+
+def low_bit_weights(rng: Generator) -> Iterator[Arguments]:
+    """`weights`, at several widths."""
+    return (sample | {"bits": bits} for bits in (2, 1, 8, 32) for sample in weights(rng))
+
+
+def activations(rng: Generator, **options: Any) -> Arguments:
+    """A ResNet's first feature map."""
+    return {"x": rng.standard_normal((2, 64, 56, 56)), **options}
+
+
+def feature_map(rng: Generator) -> Arguments:
+    """`activations`, in 3 x 3 windows."""
+    return activations(rng, kernel_size=3, padding=1)
+
+
+def feature_columns(rng: Generator) -> Arguments:
+    """The columns of `feature_map`."""
+    return {"col": rng.standard_normal((2, 64, 3, 3, 56, 56)), "output_size": 56, "padding": 1}
+
+
+def residual_layer(rng: Generator) -> Arguments:
+    """A layer of a ResNet's first stage."""
+    return _layer(rng, (2, 64, 56, 56), (64, 64, 3, 3), 64, padding=1)
+
+
+def upsampling_layer(rng: Generator) -> Arguments:
+    """A decoder's learned doubling."""
+    return _layer(rng, (2, 128, 28, 28), (128, 64, 4, 4), 64, stride=2, padding=1)

@@ -1,0 +1,144 @@
+"""Convolution beside PyTorch's and Chainer's, and a real ResNet-18."""
+
+import runpy
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+import torchvision
+from numpy.testing import assert_allclose
+from torch.nn import functional
+
+from ..conftest import python
+from .conftest import assert_parity
+from .legacy import functions
+from .oracles import by_chainer, by_torch
+
+pytestmark = pytest.mark.filterwarnings("ignore:::chainer")
+
+EXAMPLE = Path(__file__).parents[2] / "examples" / "resnet18.py"
+# No two axes agree in anything.
+SPATIAL, KERNEL = (13, 10, 9), (2, 4, 3)
+STRIDE, PADDING, DILATION = (3, 1, 2), (1, 0, 2), (3, 2, 1)
+any_rank = pytest.mark.parametrize("rank", [1, 2, 3])
+any_groups = pytest.mark.parametrize("groups", [1, 2, 4])
+
+
+def window(rank):
+    return STRIDE[-rank:], PADDING[-rank:], DILATION[-rank:]
+
+
+def options(rank, **more):
+    return dict(zip(("stride", "padding", "dilation"), window(rank), strict=True)) | more
+
+
+def layer(rng, rank, groups, transposed=False):
+    weight = (4, 8 // groups) if transposed else (8, 4 // groups)
+    shapes = (2, 4, *SPATIAL[-rank:]), (*weight, *KERNEL[-rank:]), 8
+    return [rng.standard_normal(shape) for shape in shapes]
+
+
+@any_rank
+@any_groups
+def test_conv(ops, rng, rank, groups):
+    stride, padding, dilation = window(rank)
+    peers = (
+        by_torch(getattr(functional, f"conv{rank}d"), stride, padding, dilation, groups),
+        by_chainer(functions.convolution_nd, stride, padding, dilate=dilation, groups=groups),
+    )
+    for peer in peers:
+        assert_parity(ops.conv, peer, *layer(rng, rank, groups), **options(rank, groups=groups))
+
+
+@any_rank
+@any_groups
+def test_conv_transpose(ops, rng, rank, groups):
+    stride, padding, dilation = window(rank)
+    arrays, ours = layer(rng, rank, groups, transposed=True), options(rank, groups=groups)
+    extra = [step - 1 for step in stride]
+    size = tuple(np.add(ops.conv_transpose(*arrays, **ours).shape[2:], extra).tolist())
+    peers = (
+        by_torch(
+            getattr(functional, f"conv_transpose{rank}d"), stride, padding, extra, groups, dilation
+        ),
+        by_chainer(
+            functions.deconvolution_nd, stride, padding, size, dilate=dilation, groups=groups
+        ),
+    )
+    for peer in peers:
+        assert_parity(ops.conv_transpose, peer, *arrays, **ours, output_size=size)
+
+
+def test_uneven_padding(ops, rng):
+    peer = by_torch(lambda x, *rest: functional.conv2d(functional.pad(x, (2, 3, 0, 1)), *rest))
+    assert_parity(ops.conv, peer, *layer(rng, 2, 1), padding=((0, 1), (2, 3)))
+
+
+def test_columns(ops, rng):
+    (stride, padding, dilation), kernel = window(2), KERNEL[-2:]
+    x = rng.standard_normal((2, 3, *SPATIAL[-2:]))
+    col = rng.standard_normal(ops.im2col(x, kernel_size=kernel, **options(2)).shape)
+    unfolds = (
+        by_torch(lambda x: functional.unfold(x, kernel, dilation, padding, stride).view(col.shape)),
+        by_chainer(
+            lambda x: functions.im2col(x, kernel, stride, padding, False, dilation).reshape(
+                col.shape
+            )
+        ),
+    )
+    for peer in unfolds:
+        assert_parity(ops.im2col, peer, x, kernel_size=kernel, **options(2))
+    fold = by_torch(
+        lambda c: functional.fold(
+            c.flatten(4).flatten(1, 3), x.shape[2:], kernel, dilation, padding, stride
+        )
+    )
+    assert_parity(ops.col2im, fold, col, output_size=x.shape[2:], **options(2))
+
+
+@pytest.mark.parametrize(("size", "dilation"), [(3, 1), ((3, 5), (2, 1))])
+def test_shift(ops, rng, size, dilation):
+    peer = by_chainer(functions.shift, size, dilation)
+    assert_parity(
+        ops.shift, peer, rng.standard_normal((2, 32, 6, 7)), kernel_size=size, dilation=dilation
+    )
+
+
+@pytest.mark.parametrize("kind", ["binary", "low-bit", "masked"])
+def test_convolution_on_a_transformed_weight(ops, rng, kind):
+    x, weight, _ = layer(rng, 2, 1)
+    mask = rng.random(weight.shape) < 0.5
+    used, to_weight = {
+        "binary": lambda: ops.binarize.vjp(weight),
+        "low-bit": lambda: ops.quantize.vjp(weight, bits=3),
+        "masked": lambda: (weight * mask, lambda d: (d * mask,)),
+    }[kind]()
+    y, pullback = ops.conv.vjp(x, used, wrt=("x", "weight"))
+    dx, dused = pullback(y)
+
+    def transformed(w):
+        if kind == "masked":
+            return w * torch.from_numpy(mask)
+        levels = 2 * (7 * (w / 2 + 0.5).clip(0, 1)).round() / 7 - 1
+        return w + ((w.sign() if kind == "binary" else levels) - w).detach()
+
+    theirs = by_torch(lambda x, w: functional.conv2d(x, transformed(w)))(y, x, weight)
+    for ours, expected in zip((y, dx, *to_weight(dused)), theirs, strict=True):
+        assert_allclose(ours, expected, rtol=0, atol=1e-10)
+
+
+def test_resnet18_has_pytorchs_logits():
+    example = runpy.run_path(str(EXAMPLE))
+    tensors, photo = example["load_tensors"](), example["load_photo"](None)
+    model = torchvision.models.resnet18().eval().requires_grad_(False)
+    model.load_state_dict({name: torch.tensor(array) for name, array in tensors.items()})
+    layers = example["fold_batch_norms"](tensors)
+    # Alone, and in a batch large enough for Winograd at every stage.
+    for images in (photo, np.concatenate([np.roll(photo, 9 * n, axis=3) for n in range(8)])):
+        logits = example["classify"](layers, example["features"](layers, images))
+        assert_allclose(logits, model(torch.from_numpy(images)), rtol=0, atol=1e-4)
+
+
+def test_the_resnet_example_sees_grace_hoppers_uniform():
+    assert "middle: military uniform" in python(EXAMPLE)
