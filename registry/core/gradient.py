@@ -149,6 +149,8 @@ def vjp(
     backward = type(op)(gradient.backward, op.device, op._backend)
     # Only the form of the result is kept, so that the pullback does not hold its memory.
     forms = map_leaves(lambda a: Spec(a.shape, a.dtype), floating_outputs(result))
+    if not forms:
+        raise TypeError("the result is not floating-point, so it has no gradient")
     place = next(map(place_of, leaves(result)), "cpu")
 
     def pullback(*incoming: Any) -> tuple[Array, ...]:

@@ -13,6 +13,7 @@ import numpy as np
 
 from ..core.arrays import Array, array_module, is_cupy, place_of
 from ..core.errors import DispatchError
+from ..core.nested import leaves
 
 _SHIPPED = Path(__file__).with_name("sources")
 SOURCES = _SHIPPED if _SHIPPED.is_dir() else Path(__file__).resolve().parents[2] / "cuda"
@@ -45,7 +46,7 @@ class Value(NamedTuple):
 
 
 class Launch(NamedTuple):
-    """One launch, checked. Each argument is an array, a Value, or None for a null pointer."""
+    """One launch, checked. Each argument is an array, a list of them, a Value, or None."""
 
     source: str
     name: str
@@ -82,7 +83,7 @@ class CudaModule:
             arguments: A C-contiguous array arrives as a pointer, and None as a null one. An int
                 arrives as `long long`, a float as `double`, a bool as `bool`, and a NumPy scalar as
                 it is. A tuple of ints and floats, which may nest, arrives as a struct of
-                `long long` and `double`.
+                `long long` and `double`. A list of arrays arrives as a table of pointers.
             template: The template's arguments: dtypes, ints and bools.
             blocks: The size of the one-dimensional grid. None are launched for 0, and at most
                 2**31 - 1, so kernels should stride over the grid.
@@ -129,6 +130,8 @@ def _pack(kernel: str, number: int, value: Any) -> Any:
         if not value.flags.c_contiguous:
             raise ValueError(f"{kernel}: argument {number} is not C-contiguous")
         return value
+    if isinstance(value, list) and all(isinstance(a, np.ndarray) or is_cupy(a) for a in value):
+        return [_pack(kernel, number, array) for array in value]
     if isinstance(value, tuple):
         fields = b"".join(_fields(value))
         return Value(np.frombuffer(fields, f"V{len(fields)}"))
@@ -165,13 +168,19 @@ def _compiled(source: str, name: str) -> Any:
 
 
 def _run_on_gpu(launch: Launch) -> None:
-    arrays = [a for a in launch.arguments if a is not None and not isinstance(a, Value)]
+    arrays = leaves([a for a in launch.arguments if not isinstance(a, Value)])
     places = {place_of(array) for array in arrays}
     if len(places) != 1 or "cpu" in places:
         raise ValueError(f"{launch.name} needs arrays on one GPU, not on {sorted(places)}")
-    null = np.zeros(1, np.uintp)
-    values = [
-        null if a is None else a.array if isinstance(a, Value) else a for a in launch.arguments
-    ]
     with arrays[0].device:
-        _compiled(launch.source, launch.name)((launch.blocks,), (launch.threads,), tuple(values))
+        values = tuple(map(_for_cupy, launch.arguments))
+        _compiled(launch.source, launch.name)((launch.blocks,), (launch.threads,), values)
+
+
+def _for_cupy(argument: Any) -> Array:
+    if argument is None:
+        return np.zeros(1, np.uintp)
+    if isinstance(argument, list):
+        # CuPy's pool reuses memory in stream order, so the table outlasts the kernel.
+        return array_module("cuda").asarray(np.array([a.data.ptr for a in argument], np.uintp))
+    return argument.array if isinstance(argument, Value) else argument

@@ -56,12 +56,20 @@ def backward_arguments(forward: Op[..., Any], arguments: Arguments, rng: Generat
     return dict(zip(definition.gradient.incoming, incoming, strict=True)) | saved | complete
 
 
+def with_gradients(forward: Op[..., Any], samples: list[Arguments]) -> Iterator[Arguments]:
+    """Leave out the samples that give only integers, as ops that keep any dtype can."""
+    for sample in samples:
+        with forward._planned((), dict(sample)) as (plan, _):
+            if floating_outputs(plan.outputs):
+                yield sample
+
+
 def samples_of(definition: Definition, rng: Generator) -> list[Arguments]:
     """Return an op's samples and an empty one. A backward op's come from its forward op's."""
     if definition.forward:
         forward: Op[..., Any] = Op(definition.forward, "cpu", REFERENCE)
         samples = samples_of(definition.forward, rng)
-        complete = [backward_arguments(forward, sample, rng) for sample in samples]
+        complete = [backward_arguments(forward, s, rng) for s in with_gradients(forward, samples)]
         return complete + list(_asking_for_one_gradient(definition, complete[0]))
     samples = list(definition.samples(rng)) if definition.samples else []
     if not samples:

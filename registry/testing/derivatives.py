@@ -55,7 +55,8 @@ def _compare(reference: Op[..., Any], sample: Arguments, name: str, rng: Generat
 
     ahead, behind, claimed = slope(_STEP), slope(-_STEP), _dot(gradient, direction)
     slack = _TOLERANCE * (abs(ahead) + _dot(gradient, gradient) ** 0.5) + _STEP
-    if abs(ahead - behind) > 10 * slack:
+    # The two sides differ at a kink, and one of them is NaN at the edge of the op's domain.
+    if np.isnan(ahead - behind) or abs(ahead - behind) > 10 * slack:
         return False
     if not abs((ahead + behind) / 2 - claimed) <= slack + abs(ahead - behind):
         raise MismatchError(

@@ -97,6 +97,42 @@ def test_scalars_and_structs_arrive(launch):
     np.testing.assert_allclose(y, 2 * x + 5.5, rtol=1e-6)
 
 
+def test_a_list_of_arrays_arrives_as_a_table_of_pointers(launch):
+    source = kernel("y[t] = rows[t / 32][t % 32];", ", const float* const* rows")
+
+    def halves(x, y):
+        return x, y, [x[32:].copy(), x[:32].copy()]
+
+    x, y = launch(source, halves)
+    np.testing.assert_array_equal(y, np.roll(x, 32))
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        (lambda x: [x[:63].copy()], "thread 63: out of bounds: it reads byte 252 of argument 2"),
+        (lambda x: [np.float64(x)], r"argument 2\[0\] is an array of float64"),
+        (lambda x: x, "argument 2 is no list"),
+    ],
+)
+def test_the_arrays_of_a_list_are_judged_like_any_other(launch, rows, message):
+    source = kernel("y[t] = rows[0][t];", ", const float* const* rows")
+    with pytest.raises(opdeck.MismatchError, match=message):
+        launch(source, lambda x, y: (x, y, rows(x)))
+
+
+def test_kernels_that_share_an_inline_function_each_have_its_shared_memory(launch):
+    source = """template <typename R> __device__ inline R reversed(R value) {
+        __shared__ R s[64];
+        s[threadIdx.x] = value;
+        __syncthreads();
+        return s[63 - threadIdx.x];
+    }"""
+    for factor in (2, 3):
+        x, y = launch(source + kernel(f"y[t] = {factor} * reversed(x[t]);"))
+        np.testing.assert_array_equal(y, factor * x[::-1])
+
+
 def test_a_strided_array_is_refused(launch):
     with pytest.raises(ValueError, match="argument 0 is not C-contiguous"):
         launch(SCALE, lambda x, y: (x[::2], y, x[0]))

@@ -18,6 +18,8 @@ _CHECKS = "thread,bounds,alignment,signed-integer-overflow,integer-divide-by-zer
 _KERNEL = ["-O1", "-ffp-contract=off", "-fno-exceptions", "-fno-strict-aliasing", "-D__restrict__="]
 _KERNEL += [f"-fsanitize={_CHECKS}", "-fno-sanitize-recover=all"]
 _KERNEL += ["--param=tsan-instrument-func-entry-exit=0", "-include", "device.h"]
+# Or the loader would give all libraries one copy of the shared memory in an inline function.
+_KERNEL += ["-fno-gnu-unique"]
 
 
 def obstacle() -> str | None:

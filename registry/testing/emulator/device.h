@@ -104,7 +104,8 @@ ATOMIC(atomicMin, min(old, value)) ATOMIC(atomicMax, max(old, value))
 // A kernel's parameters, read from its type so that each launch can be checked against them
 
 struct Parameter {
-    char role;  // '*' for a pointer, 'c' for one to const, 'v' for a value
+    char role;  // '*' for a pointer, 'c' for one to const, 'T' and 't' for tables of those,
+                // 'v' for a value
     char kind;  // NumPy's letter for the value or element; '?' for void
     int size;
 };
@@ -120,8 +121,12 @@ KIND(unsigned short, 'u') KIND(unsigned, 'u') KIND(unsigned long, 'u') KIND(unsi
 template <typename T> constexpr Parameter parameter = {'v', kind_of<T>, sizeof(T)};
 template <typename T> constexpr Parameter parameter<T*> = {'*', kind_of<T>, sizeof(T)};
 template <typename T> constexpr Parameter parameter<const T*> = {'c', kind_of<T>, sizeof(T)};
+template <typename T> constexpr Parameter parameter<T* const*> = {'T', kind_of<T>, sizeof(T)};
+template <typename T> constexpr Parameter parameter<const T* const*> = {'t', kind_of<T>, sizeof(T)};
 template <> constexpr Parameter parameter<void*> = {'*', '?', 0};
 template <> constexpr Parameter parameter<const void*> = {'c', '?', 0};
+template <> constexpr Parameter parameter<void* const*> = {'T', '?', 0};
+template <> constexpr Parameter parameter<const void* const*> = {'t', '?', 0};
 
 template <typename... P> const Parameter* parameters_of(void (*)(P...)) {
     static constexpr Parameter all[] = {parameter<P>..., {}};

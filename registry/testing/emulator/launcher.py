@@ -33,6 +33,13 @@ class _Buffer(ctypes.Structure):
         ("writable", ctypes.c_bool),
     )
 
+    @classmethod
+    def of(cls, array: Any, argument: int, writable: bool) -> "_Buffer":
+        """Describe an array, and keep it alive."""
+        buffer = cls(array.ctypes.data, array.nbytes, array.itemsize, argument, writable)
+        buffer.array = array
+        return buffer
+
 
 class _Outcome(ctypes.Structure):
     _fields_ = (
@@ -87,13 +94,20 @@ class Launcher:
             raise MismatchError(
                 f"{launch.name} takes {len(parameters)} arguments, but got {len(launch.arguments)}"
             )
-        pairs = list(enumerate(zip(parameters, launch.arguments, strict=True)))
-        values = [_as_value(f"{launch.name}: argument {n}", *pair) for n, pair in pairs]
-        buffers = [
-            _Buffer(array.ctypes.data, array.nbytes, array.itemsize, n, parameter.role == b"*")
-            for n, (parameter, array) in pairs
-            if isinstance(array, np.ndarray)
-        ]
+        values, buffers = [], []
+        for number, (parameter, argument) in enumerate(
+            zip(parameters, launch.arguments, strict=True)
+        ):
+            label, writable = f"{launch.name}: argument {number}", parameter.role in b"*T"
+            if parameter.role in b"Tt":
+                table = _as_table(label, parameter, argument)
+                values.append(np.array([table.ctypes.data], np.uintp))
+                buffers.append(_Buffer.of(table, number, writable=False))
+                buffers += [_Buffer.of(array, number, writable) for array in argument]
+            else:
+                values.append(_as_value(label, parameter, argument))
+                if isinstance(argument, np.ndarray):
+                    buffers.append(_Buffer.of(argument, number, writable))
         # An array that is passed twice is judged as the writable one.
         buffers.sort(key=lambda buffer: not buffer.writable)
         outcome, loads = _Outcome(), _tally.get()
@@ -131,8 +145,18 @@ def _as_value(label: str, parameter: _Parameter, argument: Any) -> Any:
         if not by_value or argument.array.dtype != wanted:
             raise MismatchError(f"{label} is a scalar of {argument.array.dtype}, but {declared}")
         return argument.array
-    if argument is None:
-        raise MismatchError(f"{label} is None, but {declared}")
+    if argument is None or isinstance(argument, list):
+        raise MismatchError(
+            f"{label} is {'None' if argument is None else 'a list'}, but {declared}"
+        )
     if by_value or (kind != "?" and argument.dtype != wanted):
         raise MismatchError(f"{label} is an array of {argument.dtype}, but {declared}")
     return np.array([argument.ctypes.data], np.uintp)
+
+
+def _as_table(label: str, parameter: _Parameter, argument: Any) -> Any:
+    """Return the addresses of a list of arrays, if they hold what the kernel declares."""
+    if not isinstance(argument, list):
+        raise MismatchError(f"{label} is no list, but the kernel takes a table of pointers")
+    pointers = [_as_value(f"{label}[{i}]", parameter, array) for i, array in enumerate(argument)]
+    return np.array(pointers, np.uintp)
