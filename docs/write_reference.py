@@ -17,6 +17,11 @@ TITLES = {
     "pooling": "Pooling and unpooling",
     "convolution": "Convolution",
     "columns": "Columns",
+    "lookups": "Lookups and sparse products",
+    "sequences": "Permutations and sequences",
+    "losses": "Softmax and losses",
+    "ctc": "Connectionist temporal classification",
+    "sampled": "Losses for large vocabularies",
 }
 INTRODUCTION = """\
 # Op reference

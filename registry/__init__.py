@@ -20,6 +20,7 @@ from .core.op import Op, op
 from .core.registry import registry
 from .cpu.threads import get_num_threads, set_num_threads
 from .gpu.module import CudaModule
+from .ops.huffman import huffman_tree
 
 _backends.reserve("cupy", f"{__name__}.gpu.bindings")
 _backends.reserve("cuda-emulated", f"{__name__}.testing.emulator")
@@ -38,6 +39,7 @@ __all__ = [
     "Spec",
     "UnknownNameError",
     "get_num_threads",
+    "huffman_tree",
     "op",
     "ops",
     "registry",

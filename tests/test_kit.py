@@ -133,7 +133,14 @@ def test_a_wrong_loop_is_caught(kernel, message):
     assert_caught(message)
 
 
-@pytest.mark.parametrize("name", opdeck.ops.__all__)
+@pytest.mark.parametrize(
+    "name",
+    [
+        n
+        for n in opdeck.ops.__all__
+        if "channels_last" in opdeck.registry.get(n)._definition.options
+    ],
+)
 def test_a_built_in_ops_samples_have_both_layouts_and_awkward_sizes(name, rng):
     definition = opdeck.registry.get(name)._definition
     samples = list(definition.samples(rng))

@@ -102,3 +102,22 @@ def test_gradients_reach_the_far_corner():
     for name, (arrays, options, expected) in calls.items():
         registry.get(f"{name}_backward")(*arrays, **options, out=dx)
         assert_array_equal(dx[CORNER], expected, name)
+
+
+def test_lookups_reach_the_end_of_a_table():
+    table = np.zeros((SIDE, SIDE), np.float16)
+    table[-1, -2:] = 3, 4
+    last, x = SIDE - 1, np.ones((1, SIDE), np.float16)
+    assert_array_equal(ops.embedding([last], table)[0], table[-1])
+    assert_array_equal(ops.coo_matmul([2], [0], [last], table, num_rows=1)[0], 2 * table[-1])
+    assert ops.negative_sampling(-x, [[last]], table) == np.float16(np.logaddexp(0, 7))
+
+
+def test_losses_reach_the_last_item():
+    logits = np.zeros((SIDE, SIDE), np.float16)
+    logits[-1, -1] = 100
+    only_last = (np.arange(SIDE) == SIDE - 1).astype(int)
+    assert ops.softmax_cross_entropy(logits, only_last, ignore_index=0) == 100
+    labels = np.ones((SIDE, 1), int)
+    assert ops.ctc_loss(logits[None], labels, only_last, only_last, reduction="sum") == 100
+    assert ops.ctc_greedy_decode(logits[None], only_last)[0][-1] == SIDE - 1

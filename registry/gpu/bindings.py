@@ -1,5 +1,5 @@
 """Importing this gives the back end "cupy" its kernels."""
 
-from . import convolution, pooling, roi
+from . import convolution, ctc, lookups, losses, pooling, roi, sampled, sequences
 
-__all__ = ["convolution", "pooling", "roi"]
+__all__ = ["convolution", "ctc", "lookups", "losses", "pooling", "roi", "sampled", "sequences"]

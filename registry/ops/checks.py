@@ -8,7 +8,7 @@ from typing import Any, SupportsIndex, TypeAlias, TypeVar
 
 import numpy as np
 
-from ..core.arrays import Array, to_host
+from ..core.arrays import Array, Spec, to_host
 
 T = TypeVar("T")
 
@@ -88,10 +88,29 @@ def sizes(name: str, value: Any, rank: int, least: int = 1) -> tuple[int, ...]:
     return per_axis(name, value, rank, lambda label, item: integer(label, item, least))
 
 
+def axis_of(name: str, array: Spec, axis: Any) -> int:
+    """Return the option `axis` as the number, from 0, of one of an array's axes."""
+    number = integer("axis", axis, least=-LARGEST_SIZE)
+    if not -array.ndim <= number < array.ndim:
+        raise ValueError(f"axis is {number}, but {name} has shape {array.shape}")
+    return number % array.ndim
+
+
+def check_shape(name: str, array: Spec | None, *sizes: int | str) -> None:
+    """Refuse an array, unless it is left out, of another shape. A size that is a name is free."""
+    if array is not None and (
+        array.ndim != len(sizes)
+        or any(isinstance(s, int) and s != own for s, own in zip(sizes, array.shape, strict=True))
+    ):
+        form = str(sizes).replace("'", "")
+        raise ValueError(f"{name} has shape {array.shape}, but must be {form}")
+
+
 def element(name: str, array: Array, faults: Array) -> str:
     """Name the first element of `array` where `faults` is true, as in `indices[0, 3] is 9`."""
     where = np.unravel_index(int(faults.argmax()), faults.shape)
-    return f"{name}[{', '.join(map(str, where))}] is {to_host(array[where])}"
+    subscript = f"[{', '.join(map(str, where))}]" if where else ""
+    return f"{name}{subscript} is {to_host(array[where])}"
 
 
 def any_outside(indices: Array, count: int) -> Any:

@@ -1,5 +1,6 @@
 """The two layouts, `(N, C, *spatial)` and `(N, *spatial, C)`. References work in the first."""
 
+import math
 from collections.abc import Sequence
 
 from ..core.arrays import Array, Spec, channels_to_first, channels_to_last
@@ -15,6 +16,11 @@ def join_shape(
 ) -> tuple[int, ...]:
     """Undo `split_shape`."""
     return (batch, *spatial, channels) if channels_last else (batch, channels, *spatial)
+
+
+def around_axis(shape: tuple[int, ...], axis: int) -> tuple[int, int, int]:
+    """Return a shape as three sizes: of all that is before `axis`, of it, and of all after it."""
+    return math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])
 
 
 def resized(x: Spec, spatial: Sequence[int], channels_last: bool) -> Spec:
@@ -39,3 +45,8 @@ def from_layout(array: Array, channels_last: bool) -> Array:
 def to_layout(array: Array, channels_last: bool) -> Array:
     """View an `(N, C, *spatial)` result in the caller's layout."""
     return channels_to_last(array) if channels_last else array
+
+
+def as_tables(matrices: Array) -> Array:
+    """View one matrix, or a batch of them, as a batch."""
+    return matrices if matrices.ndim == 3 else matrices[None]

@@ -24,3 +24,8 @@ def with_extremes(values: Array, rng: Generator) -> Array:
     """Return `values` with about a tenth replaced by NaN and infinities."""
     extremes = rng.choice([np.nan, np.inf, -np.inf, -np.inf], values.shape)
     return np.where(rng.random(values.shape) < 0.1, extremes, values)
+
+
+def skewed_ids(rng: Generator, count: int, shape: tuple[int, ...]) -> Array:
+    """Return ids below `count`, of which about half are the same one."""
+    return np.where(rng.random(shape) < 0.5, count // 2, rng.integers(0, count, shape))

@@ -1,0 +1,305 @@
+// Connectionist temporal classification.
+//
+// A target's states are its labels, with blanks between and around them. Only the two recursions
+// are serial in time, and they run side by side; all else has a team of threads for each frame. A
+// long input is taken in stretches of steps, so that the recursions' tables stay small.
+
+#include "indices.cuh"
+#include "lines.cuh"
+#include "odds.cuh"
+
+constexpr int SHARED_STATES = 1024;  // Two rows of them take 32 KB.
+
+struct Batch {
+    index_t steps, items, classes, longest, blank;
+    index_t wide_labels, wide_input_lengths, wide_label_lengths;
+
+    __device__ index_t pitch() const { return 2 * longest + 1; }
+
+    __device__ index_t steps_of(const void* input_lengths, index_t item) const {
+        return length_at(input_lengths, wide_input_lengths, item, steps);
+    }
+};
+
+struct Stretch {
+    index_t first, last;
+
+    // Tables are (2, steps of the stretch, items, pitch): the forward one, and the backward one.
+    __device__ index_t row(const Batch& batch, bool backwards, index_t step, index_t item) const {
+        return ((backwards * (last - first) + step - first) * batch.items + item) * batch.pitch();
+    }
+};
+
+struct Target {
+    const Batch& batch;
+    const void* labels;
+    index_t item, length;
+
+    __device__ Target(const Batch& batch, const void* labels, const void* lengths, index_t item)
+        : batch(batch),
+          labels(labels),
+          item(item),
+          length(length_at(lengths, batch.wide_label_lengths, item, batch.longest)) {}
+
+    __device__ index_t states() const { return 2 * length + 1; }
+
+    __device__ index_t label(index_t i) const {
+        const index_t at = item * batch.longest + i;
+        return larger<index_t>(index_below(labels, batch.wide_labels, at, batch.classes), 0);
+    }
+};
+
+// One frame of one item, and its team.
+struct Frame : Line {
+    index_t step, item;
+    bool used;
+
+    __device__ Frame(const Lines& lines, index_t group, const Batch& batch,
+                     const void* input_lengths, index_t first_step = 0)
+        : Line(lines, group), step(number) {
+        item = peel(step, batch.items);
+        step += first_step;
+        used = exists && step < batch.steps_of(input_lengths, item);
+    }
+};
+
+// A team owns one frame, and writes its peak and the logarithm of its total.
+template <typename T>
+__global__ void __launch_bounds__(LARGEST_BLOCK, 1)
+    normalise_frames(const T* logits, const void* input_lengths, double* norms, Batch batch,
+                     Lines lines) {
+    for (index_t group : lines.groups()) {
+        const Frame frame(lines, group, batch, input_lengths);
+        const auto norm = normalise(logits, frame.skipped(!frame.used));
+        if (frame.used && frame.leads())
+            norms[2 * frame.number] = norm.peak,
+                      norms[2 * frame.number + 1] = log(double(norm.total));
+    }
+}
+
+// The recursions
+
+// A state, as one of the recursions sees it. The backward one numbers them from the end.
+struct State {
+    index_t number, index, symbol;
+    bool may_skip;
+
+    __device__ State(const Target& target, index_t number, bool backwards)
+        : number(number),
+          index(backwards ? target.states() - 1 - number : number),
+          symbol(number & 1 ? target.label(index / 2) : target.batch.blank),
+          may_skip(number & 1 && number > 1 &&
+                   symbol != target.label(index / 2 + (backwards ? 1 : -1))) {}
+
+    // Adds up the ways in: staying, moving on by one, and skipping a blank.
+    __device__ Odds arriving(const Odds* row) const {
+        Odds moving = Odds::impossible(), skipping = moving;
+        if (number > 0) moving = row[number - 1];
+        if (may_skip) skipping = row[number - 2];
+        return sum_of(row[number], moving, skipping);
+    }
+};
+
+template <typename R> struct Score {
+    R logit;
+    double peak, excess;
+
+    __device__ double logarithm() const { return logit - peak - excess; }
+};
+
+template <typename T>
+__device__ inline Score<real_t<T>> score_of(const T* logits, const double* norms, index_t classes,
+                                            index_t frame, index_t symbol) {
+    return {load(logits + frame * classes + symbol), norms[2 * frame], norms[2 * frame + 1]};
+}
+
+// A block owns one recursion of one item over one stretch: the forward ones first, and then, if
+// there are `tables`, the backward ones. `early` and `late` are (2, items, pitch), and carry both
+// over the stretch's two edges. `spill` has two rows for each block, if shared memory is too small.
+// The forward table includes each step's emission, and the backward one does not.
+template <typename T>
+__global__ void __launch_bounds__(LARGEST_BLOCK, 1)
+    recur(const T* logits, const void* labels, const void* input_lengths, const void* label_lengths,
+          const double* norms, double* early, double* late, double* spill, double* tables,
+          double* losses, bool zero_infinity, Batch batch, Stretch stretch) {
+    using R = real_t<T>;
+    __shared__ Odds shared_rows[2 * SHARED_STATES];
+    for (index_t task : block_range(batch.items * (tables ? 2 : 1))) {
+        const bool backwards = task >= batch.items;
+        const Target target(batch, labels, label_lengths, task - backwards * batch.items);
+        const index_t steps = batch.steps_of(input_lengths, target.item), states = target.states();
+        const index_t count = smaller(stretch.last, steps) - stretch.first,
+                      edge = task * batch.pitch();
+        Odds* before =
+            states <= SHARED_STATES ? shared_rows : reinterpret_cast<Odds*>(spill) + 2 * edge;
+        Odds* after = before + states;
+
+        // A row that is certain of the first state leads to that and to the next one.
+        const bool begins = backwards ? stretch.last >= steps : stretch.first == 0;
+        for (index_t i : thread_range(states)) {
+            if (begins) before[i] = i ? Odds::impossible() : Odds::certain();
+            else before[i] = reinterpret_cast<Odds*>(backwards ? late : early)[edge + i];
+        }
+        __syncthreads();
+
+        const auto step_at = [&](index_t done) {
+            return stretch.first + (backwards ? count - 1 - done : done);
+        };
+        const auto score = [&](index_t done, const State& state) {
+            const index_t frame = step_at(done) * batch.items + target.item;
+            return score_of(logits, norms, batch.classes, frame, state.symbol);
+        };
+        const auto advance = [&](index_t done, const State& state, Score<R> emitted) {
+            const Odds ways = state.arriving(before);
+            const Odds onward = ways * Odds::from_logarithm<R>(emitted.logarithm());
+            after[state.number] = onward;
+            if (!tables) return;
+            const index_t row = stretch.row(batch, backwards, step_at(done), target.item);
+            reinterpret_cast<Odds*>(tables)[row + state.index] = backwards ? ways : onward;
+        };
+        // A thread fetches its first state's score a step ahead, so that no step waits for memory.
+        const State own(target, smaller<index_t>(threadIdx.x, states - 1), backwards);
+        Score<R> next = {};
+        if (count > 0) next = score(0, own);
+        for (index_t done = 0; done < count; done++) {
+            const Score<R> current = next;
+            next = score(smaller(done + 1, count - 1), own);
+            if (threadIdx.x < states) advance(done, own, current);
+            for (index_t i : Range{threadIdx.x + blockDim.x, states, blockDim.x}) {
+                const State state(target, i, backwards);
+                advance(done, state, score(done, state));
+            }
+            __syncthreads();
+            Odds* const spent = before;
+            before = after, after = spent;
+        }
+
+        for (index_t i : thread_range(states))
+            reinterpret_cast<Odds*>(backwards ? early : late)[edge + i] = before[i];
+        if (losses && threadIdx.x == 0) {
+            // The alignments that are complete are those that could go on to the last blank.
+            const double loss = 0 - State(target, states - 1, false).arriving(before).logarithm();
+            losses[task] = zero_infinity && loss == infinity<double>() ? 0 : loss;
+        }
+        __syncthreads();
+    }
+}
+
+// The gradient
+
+// A thread owns one label. It notes whether that is the first of its class in its target, and where
+// the next one is. A target that is longer than the input is impossible, and not worth the search.
+__global__ void link_repeats(const void* labels, const void* label_lengths, bool* leading,
+                             index_t* repeats, Batch batch) {
+    for (index_t at : grid_range(batch.items * batch.longest)) {
+        index_t item = at;
+        const index_t position = peel(item, batch.longest);
+        const Target target(batch, labels, label_lengths, item);
+        if (position >= target.length || target.length > batch.steps) continue;
+        const index_t label = target.label(position);
+        index_t earlier = position - 1, later = position + 1;
+        while (earlier >= 0 && target.label(earlier) != label) earlier--;
+        while (later < target.length && target.label(later) != label) later++;
+        leading[at] = earlier < 0, repeats[at] = later;
+    }
+}
+
+// A team owns one frame of the stretch, where `logits` and `dlogits` start. It writes the softmax,
+// and then corrects each class of the target by the share of the alignments that pass through it.
+// `shares` has the gradient of each item's loss or, if `share_step` is 0, one for all.
+template <typename T>
+__global__ void __launch_bounds__(LARGEST_BLOCK, 1)
+    differentiate(const double* shares, index_t share_step, const T* logits, const void* labels,
+                  const void* input_lengths, const void* label_lengths, const double* norms,
+                  const double* tables, const bool* leading, const index_t* repeats, T* dlogits,
+                  Batch batch, Stretch stretch, Lines lines) {
+    using R = real_t<T>;
+    for (index_t group : lines.groups()) {
+        const Frame frame(lines, group, batch, input_lengths, stretch.first);
+        const Target target(batch, labels, label_lengths, frame.item);
+        const auto through = [&](index_t state) {
+            const Odds* rows = reinterpret_cast<const Odds*>(tables) + state;
+            return rows[stretch.row(batch, false, frame.step, frame.item)] *
+                   rows[stretch.row(batch, true, frame.step, frame.item)];
+        };
+        const Range states = frame.share(frame.used ? target.states() : 0);
+        double top = -infinity<double>(), total = 0, blanks = 0;
+        for (index_t state : states) top = fmax(top, through(state).exponent);
+        top = frame.fold(top, Maximum());
+        for (index_t state : states) {
+            const double part = through(state).in_units_of(top);
+            total += part, blanks += state & 1 ? 0 : part;
+        }
+        total = frame.fold(total, Add()), blanks = frame.fold(blanks, Add());
+
+        // Otherwise the total is 0, for an unused frame or an impossible target, or it is NaN.
+        const bool possible = total > 0;
+        const R scale = possible ? R(shares[frame.item * share_step]) : R(0);
+        const R peak = possible ? R(norms[2 * frame.number]) : R(0);
+        const R factor = possible ? R(exp(-norms[2 * frame.number + 1])) : R(0);
+        const auto softmax = [&](index_t at) { return exp(load(logits + at) - peak) * factor; };
+        const auto correct = [&](index_t symbol, double part) {
+            const index_t at = frame.start + symbol;
+            store(dlogits + at, (softmax(at) - R(part / total)) * scale);
+        };
+        if (possible) frame.write(dlogits, [&](index_t at) { return softmax(at) * scale; });
+        else frame.write(dlogits, [&](index_t) { return R(total); });
+        __syncthreads();
+        if (!possible) continue;
+
+        if (frame.leads()) correct(batch.blank, blanks);
+        const index_t row = frame.item * batch.longest;
+        for (index_t first : frame.share(target.length)) {
+            if (!leading[row + first] || target.label(first) == batch.blank) continue;
+            double part = 0;
+            for (index_t i = first; i < target.length; i = repeats[row + i])
+                part += through(2 * i + 1).in_units_of(top);
+            correct(target.label(first), part);
+        }
+    }
+}
+
+// The decoder
+
+struct Minimum {
+    __device__ index_t operator()(index_t a, index_t b) const { return smaller(a, b); }
+};
+
+// A team owns one frame, and finds the class of its first NaN, or else of its first largest logit.
+template <typename T>
+__global__ void __launch_bounds__(LARGEST_BLOCK, 1)
+    find_likeliest(const T* logits, const void* input_lengths, index_t* likeliest, Batch batch,
+                   Lines lines) {
+    using R = real_t<T>;
+    for (index_t group : lines.groups()) {
+        const Frame frame(lines, group, batch, input_lengths);
+        R best = -infinity<R>();
+        index_t symbol = frame.rank;
+        for (index_t at : frame.skipped(!frame.used).own)
+            if (const R value = load(logits + at); beats(value, best))
+                best = value, symbol = at - frame.start;
+        const bool beaten = beats(frame.fold(best, Maximum()), best);
+        symbol = frame.fold(beaten ? batch.classes : symbol, Minimum());
+        if (frame.used && frame.leads()) likeliest[frame.item * batch.steps + frame.step] = symbol;
+    }
+}
+
+// A warp owns one item, and takes WARP steps at a time.
+__global__ void spell(const index_t* likeliest, const void* input_lengths, index_t* labels,
+                      index_t* lengths, Batch batch) {
+    for (index_t thread : grid_range(batch.items * WARP)) {
+        const index_t item = thread / WARP, lane = thread % WARP, row = item * batch.steps;
+        const index_t steps = batch.steps_of(input_lengths, item);
+        index_t length = 0;
+        for (index_t step = lane; step - lane < steps; step += WARP) {
+            const index_t symbol = step < steps ? likeliest[row + step] : batch.blank;
+            const bool spelt =
+                symbol != batch.blank && (step == 0 || symbol != likeliest[row + step - 1]);
+            const unsigned votes = __ballot_sync(ALL_LANES, spelt);
+            if (spelt) labels[row + length + __popc(votes & ((1u << lane) - 1))] = symbol;
+            length += __popc(votes);
+        }
+        for (index_t i : Range{length + lane, batch.steps, WARP}) labels[row + i] = -1;
+        if (lane == 0) lengths[item] = length;
+    }
+}

@@ -1,0 +1,41 @@
+"""Launching the kernels in which a team of threads owns a line, as cuda/lines.cuh lays them out."""
+
+from typing import Any
+
+from ..core.arrays import DType
+from .common import BLOCK, WARP, blocks_for
+from .module import CudaModule
+
+LARGEST_BLOCK = 512  # As in lines.cuh.
+_PER_THREAD = 8  # Elements of a line: enough to outweigh a thread's part in the team's reductions.
+_SECTOR = 8  # Neighbouring threads whose floats fill the least that a load fetches.
+
+
+def _power_of_two_from(number: int) -> int:
+    return 1 << max(number - 1, 0).bit_length()
+
+
+def launch_lines(
+    module: CudaModule,
+    kernel: str,
+    *arguments: Any,
+    dtype: DType,
+    shape: tuple[int, int, int],
+    work: int = 0,
+) -> None:
+    """Launch a kernel whose last parameter is the `Lines` of an `(outer, length, inner)` array.
+
+    Teams are sized for their line or, if that is more, for `work` elements.
+    """
+    outer, length, inner = shape
+    work, across = max(work, length), min(_power_of_two_from(inner), WARP)
+    wanted = max(blocks_for(work, _PER_THREAD), min(work, _SECTOR // across))
+    along = min(_power_of_two_from(wanted), LARGEST_BLOCK // across)
+    threads = max(across * along, BLOCK)
+    module.launch(
+        kernel,
+        *(*arguments, (outer * inner, length, inner, across, along)),
+        template=(dtype,),
+        blocks=blocks_for(outer * inner, threads // along),
+        threads=threads,
+    )

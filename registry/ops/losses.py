@@ -1,0 +1,203 @@
+"""Softmax, entropy and cross entropy."""
+
+from typing import Any
+
+import numpy as np
+
+from ..core.arrays import Array, Spec
+from ..core.definition import Arguments
+from ..core.op import op
+from .checks import axis_of, check_shape
+from .faults import Fault, ignored_index, other_than, outside, refuse
+from .reductions import check_reduction, reduce, reduced_spec, share_out
+from .samples import losses as samples
+
+# Checks and shapes
+
+
+def _check_softmax(x: Spec, axis: Any) -> Arguments:
+    return {"axis": axis_of("x", x, axis)}
+
+
+def _check_cross_entropy(
+    logits: Spec, labels: Spec, class_weight: Spec | None, ignore_index: Any, reduction: Any
+) -> Arguments:
+    if logits.ndim < 2:
+        raise ValueError(f"logits has shape {logits.shape}, but must be (N, C, *rest)")
+    check_shape("labels", labels, logits.shape[0], *logits.shape[2:])
+    check_shape("class_weight", class_weight, logits.shape[1])
+    return {
+        "ignore_index": ignored_index(ignore_index),
+        "reduction": check_reduction(reduction, "weighted_mean"),
+    }
+
+
+def _check_labels(logits: Array, labels: Array, ignore_index: int | None) -> None:
+    classes = logits.shape[1]
+    wrong = outside(labels, classes) & other_than(labels, ignore_index)
+    because = f"must be a class below {classes}, or ignore_index ({ignore_index})"
+    refuse(Fault("labels", labels, wrong, because))
+
+
+# What the references share
+
+
+def log_probabilities(x: Array, axis: int) -> Array:
+    """Return the logarithm of the softmax."""
+    shifted = x - x.max(axis, keepdims=True, initial=-np.inf)
+    return shifted - np.log(np.exp(shifted).sum(axis, keepdims=True))
+
+
+def _labelled(
+    logits: Array, labels: Array, class_weight: Array, ignore_index: int | None, reduction: str
+) -> tuple[Array, Array, Array, Any]:
+    """Return which items count, their log-probabilities and weights, and a mean's divisor."""
+    kept = labels != ignore_index
+    logs = log_probabilities(np.moveaxis(logits, 1, -1)[kept], axis=1)
+    weights = np.ones(len(logs)) if class_weight is None else class_weight[labels[kept]]
+    return kept, logs, weights, weights.sum() if reduction == "weighted_mean" else len(logs)
+
+
+# The ops
+
+
+@op(check=_check_softmax, outputs=lambda x: x, samples=samples.softmax, workload=samples.scores)
+def softmax(x: Array, *, axis: int = -1) -> Array:
+    """Turn scores into probabilities: `exp(x) / sum(exp(x))`, without overflow.
+
+    A score of -inf gets 0. A line that holds NaN or +inf, or nothing but -inf, is all NaN.
+
+    Args:
+        x: Of any shape.
+        axis: The axis along which the result sums to 1.
+
+    Returns:
+        Shaped like `x`.
+
+    Example:
+        >>> softmax([1000.0, 1000.0, float("-inf")])
+        array([0.5, 0.5, 0. ])
+    """
+    return np.exp(log_probabilities(x, axis))
+
+
+@softmax.backward(wrt="x")
+def softmax_backward(dy: Array, x: Array, *, axis: int) -> Array:
+    """Return `y * (dy - sum(y * dy))`."""
+    y = np.exp(log_probabilities(x, axis))
+    return y * (dy - np.sum(y * dy, axis, keepdims=True))
+
+
+@op(check=_check_softmax, outputs=lambda x: x, samples=samples.softmax, workload=samples.scores)
+def log_softmax(x: Array, *, axis: int = -1) -> Array:
+    """Take the logarithm of the softmax: `x - log(sum(exp(x)))`, without overflow or underflow.
+
+    Args:
+        x: Of any shape.
+        axis: The axis along which the probabilities sum to 1.
+
+    Returns:
+        Shaped like `x`.
+
+    Example:
+        >>> log_softmax([1000.0, 0.0])
+        array([    0., -1000.])
+    """
+    return log_probabilities(x, axis)
+
+
+@log_softmax.backward(wrt="x")
+def log_softmax_backward(dy: Array, x: Array, *, axis: int) -> Array:
+    """Return `dy - softmax(x) * sum(dy)`."""
+    return dy - np.exp(log_probabilities(x, axis)) * dy.sum(axis, keepdims=True)
+
+
+@op(
+    check=lambda p, axis: {"axis": axis_of("p", p, axis)},
+    outputs=lambda p, axis: Spec(p.shape[:axis] + p.shape[axis + 1 :], p.dtype),
+    samples=samples.entropy,
+    workload=samples.distributions,
+)
+def entropy(p: Array, *, axis: int = -1) -> Array:
+    """Measure distributions in nats: `-sum(p * log(p))`.
+
+    A probability of 0 adds nothing, and its gradient is 0. A negative one gives NaN.
+
+    Args:
+        p: Probabilities, of any shape. They are not normalised first.
+        axis: The axis to sum over.
+
+    Returns:
+        Shaped like `p` without that axis.
+
+    Example:
+        >>> entropy([[0.5, 0.5], [1.0, 0.0]])
+        array([0.69314718, 0.        ])
+    """
+    return 0 - np.sum(p * np.log(np.where(p == 0, 1, p)), axis)
+
+
+@entropy.backward(wrt="p")
+def entropy_backward(dy: Array, p: Array, *, axis: int) -> Array:
+    """Return `-dy * (log(p) + 1)`, and 0 where `p` is."""
+    return np.where(p == 0, 0, -np.expand_dims(dy, axis) * (np.log(p) + 1))
+
+
+@op(
+    check=_check_cross_entropy,
+    check_values=_check_labels,
+    outputs=lambda logits, labels, reduction: reduced_spec(labels.shape, logits.dtype, reduction),
+    roles={"labels": "index"},
+    samples=samples.cross_entropy,
+    workload=samples.next_token,
+)
+def softmax_cross_entropy(
+    logits: Array,
+    labels: Array,
+    class_weight: Array | None = None,
+    *,
+    ignore_index: int | None = -1,
+    reduction: str = "mean",
+) -> Array:
+    """Score classifications: an item's loss is `-class_weight[label] * log_softmax(logits)[label]`.
+
+    Args:
+        logits: `(N, C, *rest)`.
+        labels: `(N, *rest)`, from 0 to `C - 1`.
+        class_weight: `(C,)`; by default all ones.
+        ignore_index: A label whose items have a loss and a gradient of exactly 0, whatever their
+            logits hold.
+        reduction: "none", "sum", "mean" over the items not ignored, or "weighted_mean", which
+            divides by the sum of their weights as PyTorch's mean does. A mean of nothing is 0.
+
+    Returns:
+        A scalar array, or for "none" one shaped like `labels`.
+
+    Example:
+        >>> softmax_cross_entropy([[0.0, 0.0], [5.0, 9.0]], [1, -1])
+        array(0.69314718)
+    """
+    kept, logs, weights, divisor = _labelled(logits, labels, class_weight, ignore_index, reduction)
+    losses = np.zeros(labels.shape)
+    losses[kept] = -weights * logs[np.arange(len(logs)), labels[kept]]
+    return reduce(losses, reduction, divisor)
+
+
+@softmax_cross_entropy.backward(wrt="logits")
+def softmax_cross_entropy_backward(
+    dy: Array,
+    logits: Array,
+    labels: Array,
+    class_weight: Array | None = None,
+    *,
+    ignore_index: int | None,
+    reduction: str,
+) -> Array:
+    """Scale `softmax(logits) - one_hot(labels)` by each item's weight and share of `dy`."""
+    kept, logs, weights, divisor = _labelled(logits, labels, class_weight, ignore_index, reduction)
+    errors = np.exp(logs)
+    errors[np.arange(len(logs)), labels[kept]] -= 1
+    scales = weights * share_out(dy, labels.shape, reduction, divisor)[kept]
+    dlogits = np.zeros_like(logits)
+    np.moveaxis(dlogits, 1, -1)[kept] = scales[:, None] * errors
+    return dlogits

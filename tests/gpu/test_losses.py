@@ -1,0 +1,140 @@
+"""What is particular to the CUDA kernels of the lookups, sequences and losses."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+from opdeck import huffman_tree, registry
+from opdeck.core.nested import leaves
+from opdeck.gpu import ctc
+from opdeck.testing import check
+from opdeck.testing.emulator.launcher import ORDERS, Launcher, counting_loads
+
+from .test_kernels import emulated
+
+pytestmark = pytest.mark.usefixtures("emulator")
+
+WILD = np.array([-1, 2**40, -(2**63), 2**63 - 1, 1])
+
+
+def ones(*shape):
+    return np.ones(shape, np.float32)
+
+
+def forward_and_backward(name, *arrays, **options):
+    y, pullback = emulated(name).vjp(*arrays, **options)
+    return leaves([y, pullback(*y if isinstance(y, tuple) else [y])])
+
+
+@pytest.fixture
+def launches(monkeypatch):
+    """List what is launched."""
+    seen, run = [], Launcher.__call__
+    monkeypatch.setattr(Launcher, "__call__", lambda *a: (seen.append(a[1]), run(*a)))
+    return seen
+
+
+def test_ctc_conforms_when_it_takes_short_stretches(monkeypatch, launches):
+    monkeypatch.setattr(ctc, "_TABLE_BYTES", 0)
+    assert check("ctc_loss", "cuda-emulated").declined == 0
+    emulated("ctc_loss_backward")(1.0, ones(9, 1, 2), [[1]])
+    assert [launch.name for launch in launches[-6:]].count("differentiate<float>") == 3
+
+
+@pytest.mark.usefixtures("widest_types")
+def test_keys_for_huge_tables_conform():
+    assert check("coo_matmul", "cuda-emulated").declined == 0
+
+
+def test_a_crowded_id_gives_the_same_bits_in_any_order_of_blocks(monkeypatch, rng):
+    ids = np.where(rng.random(3000) < 0.5, 7, rng.integers(0, 300, 3000))
+    dy, results = rng.standard_normal((3000, 9), np.float32), set()
+    for order in ORDERS:
+        monkeypatch.setattr("opdeck.testing.emulator.ORDERS", [order])
+        results.add(emulated("embedding_backward")(dy, ids, ones(300, 9)).tobytes())
+    assert len(results) == 1
+
+
+def test_a_crowded_id_is_shared_among_threads(monkeypatch):
+    """The table has one row, so the last launch has one thread, whose loads are all that count."""
+    run, loads = Launcher.__call__, []
+
+    def counted(launcher, launch):
+        with counting_loads() as tally:
+            run(launcher, launch)
+        loads.append(tally.count)
+
+    monkeypatch.setattr(Launcher, "__call__", counted)
+    dweight = emulated("embedding_backward")(ones(40_000, 1), np.zeros(40_000, int), ones(1, 1))
+    assert dweight.item() == 40_000
+    assert 0 < loads[-1] < 100
+
+
+@pytest.mark.parametrize(
+    ("name", "arrays", "options"),
+    [
+        ("permutate", (ones(3, 2), [2, 0, 1]), {}),
+        ("permutate", (ones(3, 2), [2, 0, 1]), {"inverse": True}),
+        ("pad_sequence", ([ones(3, 2), ones(1, 2), ones(2, 2)],), {}),
+        ("transpose_sequence", ([ones(3, 2), ones(2, 2), ones(1, 2)],), {}),
+    ],
+)
+def test_moving_data_is_one_launch_each_way(launches, name, arrays, options):
+    forward_and_backward(name, *arrays, **options)
+    assert len(launches) == 2
+
+
+@pytest.mark.parametrize(
+    ("name", "arrays", "options"),
+    [
+        ("softmax", (ones(8, 1000),), {}),
+        ("softmax", (ones(64, 10),), {}),
+        ("softmax", (ones(100, 64),), {"axis": 0}),
+        ("entropy", (ones(2, 21, 64),), {"axis": 1}),
+        ("softmax_cross_entropy", (ones(2, 21, 64), np.ones((2, 64), int)), {}),
+        (
+            "coo_matmul",
+            (ones(64), np.arange(64), np.arange(64)[::-1], ones(64, 64)),
+            {"num_rows": 64},
+        ),
+        ("negative_sampling", (ones(8, 128), np.arange(48).reshape(8, 6), ones(48, 128)), {}),
+        ("lstm_cell", (ones(4, 64), ones(4, 256)), {}),
+        ("ctc_loss", (ones(40, 2, 64), np.arange(1, 33).reshape(2, 16)), {}),
+    ],
+)
+def test_loads_coalesce(name, arrays, options):
+    """A warp's load takes 4 sectors for floats and 8 for doubles, and 32 if it is scattered."""
+    with counting_loads() as loads:
+        forward_and_backward(name, *arrays, **options)
+    assert loads.sectors <= 8 * loads.count
+
+
+@pytest.mark.parametrize(
+    ("name", "arrays", "options"),
+    [
+        ("embedding", (WILD, ones(3, 2)), {}),
+        ("coo_matmul", (ones(5), WILD, WILD, ones(3, 2)), {"num_rows": 2}),
+        ("softmax_cross_entropy", (ones(5, 3), WILD, ones(3)), {"reduction": "weighted_mean"}),
+        ("ctc_loss", (ones(4, 5, 3), np.tile(WILD, (5, 1)), WILD, WILD), {"zero_infinity": True}),
+        ("ctc_loss", (ones(9, 1, 3), WILD[None]), {}),
+        ("negative_sampling", (ones(5, 2), np.stack([WILD[::-1], WILD], 1), ones(3, 2)), {}),
+        ("hierarchical_softmax", (ones(5, 2), WILD, ones(2, 2), *huffman_tree([1, 2, 3])), {}),
+        ("hierarchical_softmax", (ones(4, 2), np.arange(4), ones(2, 2), WILD, ones(5), WILD), {}),
+    ],
+)
+def test_unchecked_values_cannot_take_a_kernel_out_of_its_arrays(
+    monkeypatch, name, arrays, options
+):
+    for op in (name, f"{name}_backward"):
+        monkeypatch.setattr(registry.get(op)._definition, "check_values", None)
+    results = forward_and_backward(name, *arrays, **options)
+    assert all(np.isfinite(result).all() for result in results)
+
+
+def test_an_unchecked_permutation_moves_only_what_is_in_range(monkeypatch):
+    for op in ("permutate", "inverse_permutation"):
+        monkeypatch.setattr(registry.get(op)._definition, "check_values", None)
+    x = np.arange(10, 15)
+    assert_array_equal(emulated("permutate")(x, WILD), [0, 0, 0, 0, 11])
+    assert emulated("permutate")(x, WILD, inverse=True)[1] == 14
+    assert emulated("inverse_permutation")(WILD)[1] == 4
