@@ -1,5 +1,11 @@
 """Every group of workloads, by family."""
 
-from . import convolution, pooling, roi
+from . import convolution, lookups, losses, pooling, roi
 
-FAMILIES = {"roi": roi.GROUPS, "pooling": pooling.GROUPS, "convolution": convolution.GROUPS}
+FAMILIES = {
+    "roi": roi.GROUPS,
+    "pooling": pooling.GROUPS,
+    "convolution": convolution.GROUPS,
+    "lookups": lookups.GROUPS,
+    "losses": losses.GROUPS,
+}
