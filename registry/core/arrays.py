@@ -16,7 +16,7 @@ Array: TypeAlias = Any
 """A NumPy or CuPy array or, as an argument, anything that converts to one."""
 
 DType: TypeAlias = np.dtype[Any]
-Role: TypeAlias = Literal["data", "shape", "float", "index", "any"]
+Role: TypeAlias = Literal["data", "shape", "state", "float", "index", "any"]
 
 DEVICES = ("cpu", "cuda")
 PYTHON_VALUES = (bool, int, float, list, tuple)
@@ -78,6 +78,11 @@ def require_gpu() -> None:
 def is_cupy(value: object) -> bool:
     """Tell a CuPy array without importing CuPy: whoever holds one has imported it."""
     return isinstance(value, getattr(sys.modules.get("cupy"), "ndarray", ()))
+
+
+def is_number(value: object) -> bool:
+    """Tell a Python number that NumPy reads as float64 or int64."""
+    return type(value) is float or (type(value) is int and abs(value) < 2**63)
 
 
 def device_of(array: Array) -> str:
@@ -152,6 +157,8 @@ def kernel_dtype(role: Role, own: DType, data: DType) -> DType:
     """Return the dtype in which a kernel gets an array, given the call's promoted `data` dtype."""
     if role == "float":
         return promote([own])
+    if role == "state":
+        return np.promote_types(data, np.float32)
     if role == "index":
         return np.dtype(np.int32 if np.can_cast(own, np.int32) else np.int64)
     return own.newbyteorder("=") if role == "any" else data

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, TypeAlias, get_args
 
@@ -15,6 +15,7 @@ Generator: TypeAlias = "np.random.Generator"
 Arguments: TypeAlias = dict[str, Any]
 Samples: TypeAlias = Callable[[Generator], Iterable[Arguments]]
 Workload: TypeAlias = Callable[[Generator], Arguments]
+Reader: TypeAlias = Callable[[str, Any], Any]
 REQUIRED = inspect.Parameter.empty
 
 
@@ -49,7 +50,10 @@ class Definition:
     roles: Mapping[str, Role] = field(default_factory=dict)
     lists: tuple[str, ...] = ()
     mutates: tuple[str, ...] = ()
+    mutates_if: str | None = None
+    varying: Mapping[str, Reader] = field(default_factory=dict)
     layout: str | None = None
+    elementwise: bool = False
     tolerance: float
     gradient: "Gradient | None" = None
     forward: "Definition | None" = None
@@ -66,6 +70,14 @@ class Definition:
             raise TypeError(f"{self.name}: no parameter may be called out; opdeck adds that one")
         if self.layout and "channels_last" not in self.options:
             raise TypeError(f"{self.name}: layout needs an option called channels_last")
+        fixed = self.signature.parameters.keys() - self.varying.keys()
+        if self.mutates_if and self.mutates_if not in fixed:
+            raise ValueError(
+                f"{self.name}: mutates_if names {self.mutates_if!r}, but must name an array, or an "
+                "option that is not varying"
+            )
+        if unknown := sorted(self.varying.keys() - self.options.keys()):
+            raise ValueError(f"{self.name}: varying names {unknown[0]!r}, which is no option")
         self.require_arrays("roles", self.roles)
         self.require_arrays("lists", self.lists)
         self.require_arrays("mutates", self.mutates)
@@ -82,6 +94,21 @@ class Definition:
     def built_in(self) -> bool:
         """Whether the op is part of opdeck."""
         return is_built_in(self.function.__module__)
+
+    @cached_property
+    def _without_updates(self) -> "Definition":
+        return replace(self, mutates=())
+
+    def for_call(self, arrays: Sequence[Any], options: Arguments) -> "Definition":
+        """Return the op as it is for one call: mutating nothing, if `mutates_if` is off."""
+        if self.mutates_if is None:
+            return self
+        if self.mutates_if in self.arrays:
+            is_off = arrays[list(self.arrays).index(self.mutates_if)] is None
+        else:
+            switch = options.get(self.mutates_if, self.options[self.mutates_if])
+            is_off = isinstance(switch, (int, np.integer, np.bool_)) and not switch
+        return self._without_updates if is_off else self
 
     def require_arrays(self, setting: str, names: Iterable[str]) -> None:
         """Refuse a setting of the declaration that names something other than an array."""
@@ -120,10 +147,15 @@ class Definition:
                 raise TypeError(f"the option {name} is missing")
         return options
 
+    def read_varying(self, options: Arguments) -> Arguments:
+        """Check and normalise those of `options` that can change from one call to the next."""
+        readers = self.varying
+        return {name: readers[name](name, options[name]) for name in options if name in readers}
+
     def normalise(self, specs: Arguments, options: Arguments) -> Arguments:
         """Check shapes and options, and return the options in the form that kernels get."""
         changes = self.check(specs | options) if self.check else None
-        return options | dict(changes or {})
+        return options | dict(changes or {}) | self.read_varying(options)
 
 
 @dataclass(frozen=True)

@@ -65,7 +65,9 @@ def define(
         check_values=ByName(check_all_values) if primal.check_values or check_values else None,
         roles={**primal.roles, **roles},
         lists=primal.lists + as_names(lists),
+        varying=primal.varying,
         layout=primal.layout,
+        elementwise=primal.elementwise,
         tolerance=primal.tolerance if tolerance is None else tolerance,
         forward=primal,
     )
@@ -146,7 +148,7 @@ def vjp(
     result, arguments = run_forward(op, inputs | definition.bind_options(options))
     if "wrt" in gradient.backward.options:
         arguments["wrt"] = wanted
-    backward = type(op)(gradient.backward, op.device, op._backend)
+    backward = op._backward_op(gradient.backward)
     # Only the form of the result is kept, so that the pullback does not hold its memory.
     forms = map_leaves(lambda a: Spec(a.shape, a.dtype), floating_outputs(result))
     if not forms:

@@ -11,6 +11,7 @@ from .arrays import (
     array_module,
     as_array,
     check_dtype,
+    is_number,
     kernel_dtype,
     place_of,
     promote,
@@ -28,6 +29,7 @@ class Intake:
         arrays: One per parameter: an array, a list of arrays, or None for one left out.
         place: "cpu" or "cuda:N".
         dtype: What the data is promoted to.
+        numbers: The positions of the arguments that were Python numbers.
     """
 
     def __init__(self, definition: Definition, values: Sequence[Any], device: str | None) -> None:
@@ -35,6 +37,7 @@ class Intake:
         # Python numbers and lists take their device and dtype from the arrays beside them.
         self._followers: set[int] = set()
         self.arrays = [self._take(*pair) for pair in zip(definition.arrays, values, strict=True)]
+        self.numbers = [position for position, value in enumerate(values) if is_number(value)]
         self.place = self._common_place(device)
         self.dtype = self._common_dtype()
 
@@ -58,7 +61,7 @@ class Intake:
 
     def _take(self, name: str, value: Any) -> Any:
         if value is None:
-            if self._definition.arrays[name] is not None:
+            if self._definition.arrays[name] is not None and name != self._definition.mutates_if:
                 raise TypeError(f"{name} is None, but must be an array")
             return None
         if name not in self._definition.lists:
@@ -71,7 +74,7 @@ class Intake:
         role, mutated = self._definition.roles[name], name in self._definition.mutates
         array = as_target(label, value) if mutated else as_array(label, value)
         check_dtype(label, role, array)
-        if mutated and role in ("data", "float") and array.dtype.kind != "f":
+        if mutated and role in ("data", "state", "float") and array.dtype.kind != "f":
             raise TypeError(f"{label} has dtype {array.dtype}, but is updated with floats")
         if type(value) in PYTHON_VALUES:
             self._followers.add(id(array))

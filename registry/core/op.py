@@ -10,10 +10,10 @@ from typing import Any, Generic, ParamSpec, Self, TypeVar, overload
 from numpy import ndarray
 
 from . import gradient, modes
-from .arrays import Array, Role, is_cupy
+from .arrays import Array, Role, is_cupy, is_number
 from .backend import Backend
 from .catalogue import ops, plans
-from .definition import Arguments, ByName, Definition, Samples, Workload, as_names
+from .definition import Arguments, ByName, Definition, Reader, Samples, Workload, as_names
 from .errors import raise_named, require_api
 from .intake import Intake
 from .plan import Plan, entering
@@ -47,7 +47,8 @@ class Op(Generic[P, R]):
         self._definition = definition
         self._backend = backend
         self._arity = len(definition.arrays)
-        self._plain = not (definition.lists or definition.mutates)
+        self._varies = bool(definition.varying)
+        self._backward: Op[..., Any] | None = None
 
     @overload
     def __call__(self, /, *arrays: P.args, **options: P.kwargs) -> R: ...
@@ -59,13 +60,14 @@ class Op(Generic[P, R]):
             bound: Sequence[Any] = arrays
             if len(arrays) != self._arity:
                 bound = self._definition.bind_arrays(arrays, options)
-            form = self._form(bound, options) if self._plain else None
+            varied = self._definition.read_varying(options) if self._varies else None
+            form = self._form(bound, options | dict.fromkeys(varied) if varied else options)
             plan = plans.get(form) if form else None
             if plan and plan.place == "cpu":
-                return plan.run(bound, out)
+                return plan.run(bound, out, varied)
             if plan:
                 with entering(plan.place):
-                    return plan.run(bound, out)
+                    return plan.run(bound, out, varied)
             with self._planned(bound, options) as (plan, taken):
                 if form and plan.reusable:
                     if len(plans) >= _MOST_PLANS:
@@ -142,15 +144,22 @@ class Op(Generic[P, R]):
 
         return declare
 
+    def _backward_op(self, definition: Definition) -> "Op[..., Any]":
+        """Return the backward op that `definition` defines, pinned as this op is."""
+        if self._backward is None or self._backward._definition is not definition:
+            self._backward = Op(definition, self.device, self._backend)
+        return self._backward
+
     @contextmanager
     def _planned(
         self, arrays: Sequence[Any], options: Arguments
     ) -> Iterator[tuple[Plan, list[Any]]]:
         """Make a new plan, and yield it with the arrays to run it on, their device current."""
         bound = self._definition.bind_arrays(arrays, options)
-        intake = Intake(self._definition, bound, self.device)
+        definition = self._definition.for_call(bound, options)
+        intake = Intake(definition, bound, self.device)
         with entering(intake.place):
-            plan = Plan(self._definition, self._backend, intake, options, _modes())
+            plan = Plan(definition, self._backend, intake, options, _modes())
             yield plan, intake.on_device()
 
     def _form(self, arrays: Sequence[Any], options: Arguments) -> tuple[Any, ...] | None:
@@ -163,11 +172,13 @@ class Op(Generic[P, R]):
         form: tuple[Any, ...] = (self._definition, self.device, self._backend, _modes(), settings)
         for array in arrays:
             if type(array) is ndarray:
-                form += (array.shape, array.strides, array.dtype, array.flags.aligned)
+                form += (array.shape, array.strides, array.dtype, array.flags.num)
             elif array is None:
                 form += (None,)
             elif is_cupy(array):
                 form += (array.shape, array.strides, array.dtype, array.device.id, "cuda")
+            elif is_number(array):
+                form += (type(array),)
             else:
                 return None
         return form
@@ -195,7 +206,10 @@ def op(
     roles: Mapping[str, Role] | None = None,
     lists: str | Iterable[str] = (),
     mutates: str | Iterable[str] = (),
+    mutates_if: str | None = None,
+    varying: Mapping[str, Reader] | None = None,
     layout: str | None = None,
+    elementwise: bool = False,
     tolerance: float = 16,
     workload: Workload | None = None,
     api: int = 1,
@@ -214,12 +228,19 @@ def op(
         check_values: Raises on bad values, such as an index out of range.
         roles: How arrays are converted. "data", the default, is promoted to one floating-point
             dtype with the other data. "shape" takes part in that, but is never read or copied.
-            "float" keeps a floating-point dtype of its own, "index" becomes int32 or int64, and
-            "any" keeps its dtype.
+            "state" takes the data's dtype, but float32 for float16. "float" keeps a floating-point
+            dtype of its own, "index" becomes int32 or int64, and "any" keeps its dtype.
         lists: The arguments that are lists of arrays.
         mutates: The arguments that are updated in place.
+        mutates_if: The option or array that turns those updates off, by being False or None. Such
+            an array may be None even if it has no default.
+        varying: The options that can change at every call, such as a learning rate, each with a
+            function of its name and value that checks and returns it. `outputs` and `check` must
+            not depend on them.
         layout: For an op with a `channels_last` option that moves axis 1 of every array with three
             or more axes to the end: the argument whose memory order the result follows.
+        elementwise: Whether the arrays broadcast and the order of their axes is of no account, so
+            that the result can follow the memory order of the largest.
         tolerance: How many roundings of the largest value a kernel may be off by; 0 for exact.
         workload: Given a `Generator`, returns arguments of a realistic size for `opdeck bench`.
         api: The version of the plugin API that the op was written for.
@@ -240,7 +261,10 @@ def op(
                 roles=roles or {},
                 lists=as_names(lists),
                 mutates=as_names(mutates),
+                mutates_if=mutates_if,
+                varying=varying or {},
                 layout=layout,
+                elementwise=elementwise,
                 tolerance=tolerance,
             ),
             function,

@@ -6,6 +6,7 @@ later calls of the same form reuse.
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -59,7 +60,9 @@ class Plan:
 
         self._specs = intake.specs()
         self._given_options = definition.normalise(self._specs, definition.bind_options(options))
-        self.reusable = _is_constant(tuple(self._given_options.values()))
+        # Numbers on their own go to whichever card is current.
+        placed = self.device == "cpu" or len(intake.numbers) < len(leaves(intake.arrays))
+        self.reusable = placed and _is_constant(tuple(self._given_options.values()))
         self.outputs = definition.outputs(self._specs | self._given_options)
         self._sized = all(None not in spec.shape for spec in leaves(self.outputs))
         self._takes_out = self._sized and isinstance(self.outputs, Spec)
@@ -67,29 +70,45 @@ class Plan:
         self._transposed = self._is_view_of_channels_last(intake.arrays)
         self._options, self._kernel_outputs = self._given_options, self.outputs
         if self._transposed:
-            self._options = self._given_options | {"channels_last": True}
+            if definition.layout:
+                self._options = self._given_options | {"channels_last": True}
             self._kernel_outputs = map_leaves(_spec_to_channels_last, self.outputs)
 
+        specs = list(self._specs.values())
+        self._numbers = {position: specs[position].dtype for position in intake.numbers}
+        given = [i for i, spec in enumerate(specs) if spec is not None and i not in self._numbers]
+        targets = {i for i, name in enumerate(definition.arrays) if name in definition.mutates}
+        self._hazards = [pair for pair in combinations(given, 2) if targets.intersection(pair)]
         # Most calls need no conversion, and skip the look at each argument.
-        self._direct = not (self._transposed or definition.mutates) and all(
-            map(is_dense, leaves(intake.arrays), [s.dtype for s in leaves([*self._specs.values()])])
+        self._direct = not (self._transposed or (targets and definition.lists)) and all(
+            is_dense(array, spec.dtype)
+            for i in given
+            for array, spec in zip(leaves(intake.arrays[i]), leaves(specs[i]), strict=True)
         )
         self.kernels = self._choose(pinned, modes.preferred)
 
-    def run(self, arrays: Sequence[Any], out: Any = None) -> Any:
-        """Run the call on `arrays`, which have the form that the plan was made for."""
+    def run(self, arrays: Sequence[Any], out: Any = None, varied: Arguments | None = None) -> Any:
+        """Run the call on `arrays`, which have the form that the plan was made for.
+
+        `varied` holds new values for the op's varying options.
+        """
+        options = self._options | varied if varied else self._options
+        if self._numbers:
+            arrays = list(arrays)
+            for position, dtype in self._numbers.items():
+                arrays[position] = self._module.asarray(arrays[position], dtype)
         if self._check_values:
             named = dict(zip(self._definition.arrays, arrays, strict=True))
-            self._check_values(named | self._given_options)
-        if self._direct and out is None:
-            return self._run_kernel(arrays, self._allocate())
+            self._check_values(named | self._given_options | (varied or {}))
+        if self._direct and out is None and not (self._hazards and self._may_overlap(arrays)):
+            return self._run_kernel(arrays, self._allocate(), options)
 
         target = None if out is None else self._take_out(out)
         if self._transposed:
             arrays, target = map_leaves(channels_to_last, (list(arrays), target))
         prepared = self._prepare(arrays)
         in_place = target is not None and self._can_fill(target, prepared)
-        result = self._run_kernel(prepared, target if in_place else self._allocate())
+        result = self._run_kernel(prepared, target if in_place else self._allocate(), options)
 
         for name, given, used in zip(self._definition.arrays, arrays, prepared, strict=True):
             if name in self._definition.mutates:
@@ -99,14 +118,28 @@ class Plan:
             return out
         return map_leaves(channels_to_first, result) if self._transposed else result
 
+    def _may_overlap(self, arrays: Sequence[Any]) -> bool:
+        """Tell whether an argument that is updated lies in the memory span of another."""
+        meet = self._module.may_share_memory
+        return any(meet(arrays[first], arrays[second]) for first, second in self._hazards)
+
     def _is_view_of_channels_last(self, arrays: Sequence[Any]) -> bool:
-        layout = self._definition.layout
-        if layout is None or self._given_options["channels_last"]:
-            return False
-        deciding = leaves(arrays[list(self._definition.arrays).index(layout)])
+        deciding = self._arrays_that_decide_layout(dict(zip(self._specs, arrays, strict=True)))
         return any(not a.flags.c_contiguous for a in deciding) and all(
             channels_to_last(a).flags.c_contiguous for a in deciding
         )
+
+    def _arrays_that_decide_layout(self, named: Arguments) -> list[Array]:
+        definition = self._definition
+        if definition.layout:
+            return [] if self._given_options["channels_last"] else leaves(named[definition.layout])
+        # Moving an axis would change how arrays of different ranks broadcast.
+        ranks = {array.ndim for array in leaves(list(named.values()))} - {0}
+        if not definition.elementwise or len(ranks) != 1:
+            return []
+        # A gradient follows its argument, and not the result's gradient.
+        own = leaves([named[name] for name in (definition.forward or definition).arrays])
+        return [max(own, key=lambda array: array.size)]
 
     def _choose(
         self, pinned: Backend | None, preferred: tuple[str, ...]
@@ -162,14 +195,14 @@ class Plan:
             return empty(outputs.shape, outputs.dtype)
         return map_leaves(lambda s: empty(s.shape, s.dtype), outputs) if self._sized else None
 
-    def _run_kernel(self, arrays: Sequence[Any], out: Any) -> Any:
+    def _run_kernel(self, arrays: Sequence[Any], out: Any, options: Arguments) -> Any:
         expectation = None
         if self._verifying:
-            expectation = reference.Expectation(self._definition, arrays, self._options)
+            expectation = reference.Expectation(self._definition, arrays, options)
         refusals = ""
         for backend, kernel in self.kernels:
             try:
-                returned = kernel(*arrays, out=out, **self._options)
+                returned = kernel(*arrays, out=out, **options)
             except Decline as reason:
                 refusals += f"; {backend} declined: {reason}"
                 continue

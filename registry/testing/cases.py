@@ -39,6 +39,8 @@ def in_dtype(definition: Definition, arguments: Arguments, dtype: npt.DTypeLike)
     """Return `arguments` with the floating-point data in `dtype`."""
 
     def convert(name: str, array: Array) -> Array:
+        if definition.roles[name] == "state":
+            return array.astype(np.promote_types(dtype, np.float32))
         follows = array.dtype.kind == "f" and definition.roles[name] in ("data", "shape", "any")
         return array.astype(dtype) if follows else array
 
