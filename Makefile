@@ -3,7 +3,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PEERS := .venv-peers/bin
-KERNELS := setup.py pyproject.toml $(wildcard pyx/*)
+KERNELS := setup.py pyproject.toml $(wildcard pyx/* cuda/*.h)
 EDITABLE := -m pip install --quiet --no-build-isolation --editable
 
 .PHONY: demo test test-peers test-nvrtc test-sanitizers test-wheel lint bench gpu-report docs clean

@@ -56,7 +56,7 @@ def extension(name: str, source: Path, flags: list[str], depends: list[str]) -> 
     return Extension(
         f"{PACKAGE}.{name}",
         [str(source)],
-        include_dirs=["pyx", numpy.get_include()],
+        include_dirs=["pyx", "cuda", numpy.get_include()],
         define_macros=[("NPY_NO_DEPRECATED_API", "NPY_1_7_API_VERSION")],
         extra_compile_args=COMPILE + flags,
         extra_link_args=list(LINK),
@@ -87,7 +87,7 @@ def extensions() -> list[Extension]:
         include_path=["pyx"],
         compiler_directives=DIRECTIVES,
     )
-    headers = sorted(map(str, Path("pyx").glob("*.h")))
+    headers = sorted(str(path) for folder in ("pyx", "cuda") for path in Path(folder).glob("*.h"))
     modules = []
     for family, source in ((each.name, each.sources[0]) for each in translated):
         if family == "machine":

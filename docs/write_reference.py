@@ -22,6 +22,9 @@ TITLES = {
     "losses": "Softmax and losses",
     "ctc": "Connectionist temporal classification",
     "sampled": "Losses for large vocabularies",
+    "normalisation": "Normalisation",
+    "elementwise": "Elementwise",
+    "optimisers": "Optimisers",
 }
 INTRODUCTION = """\
 # Op reference

@@ -8,7 +8,7 @@ from opdeck import registry
 from opdeck.core import catalogue
 from opdeck.core.nested import leaves
 from opdeck.testing import check
-from opdeck.testing.cases import backward_arguments, in_dtype
+from opdeck.testing.cases import backward_arguments, fresh, in_dtype
 
 from .conftest import BUILT_IN
 
@@ -25,6 +25,12 @@ def workload_calls(name, dtype):
         backward = definition.gradient.backward
         saved = backward_arguments(op, arguments, rng)
         yield registry.get(backward.name), in_dtype(backward, saved, dtype)
+
+
+def outcome(op, arguments):
+    """List the arrays that a call returns or updates, leaving `arguments` as they are."""
+    own = fresh(op._definition, arguments)
+    return leaves([op(**own), [own.get(name) for name in op._definition.mutates]])
 
 
 def test_opdeck_ops_lists_every_built_in_forward_op():
@@ -45,7 +51,7 @@ def test_workload_matches_the_reference(name):
     dtype = np.float64 if name == "roi_max_align" else np.float32
     for op, arguments in workload_calls(name, dtype):
         with registry.verifying():
-            assert leaves(op(**arguments))[0].dtype in (dtype, np.int64)
+            assert outcome(op, arguments)[0].dtype in (dtype, np.int64)
 
 
 @pytest.mark.parametrize("name", BUILT_IN)
@@ -54,5 +60,5 @@ def test_workload_has_the_same_bits_on_any_number_of_threads(name, build, thread
         results = set()
         for count in (1, 2, 7):
             opdeck.set_num_threads(count)
-            results.add(b"".join(array.tobytes() for array in leaves(op(**arguments))))
+            results.add(b"".join(array.tobytes() for array in outcome(op, arguments)))
         assert len(results) == 1, op.name

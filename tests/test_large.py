@@ -121,3 +121,20 @@ def test_losses_reach_the_last_item():
     labels = np.ones((SIDE, 1), int)
     assert ops.ctc_loss(logits[None], labels, only_last, only_last, reduction="sum") == 100
     assert ops.ctc_greedy_decode(logits[None], only_last)[0][-1] == SIDE - 1
+
+
+def test_elementwise_ops_optimisers_and_normalisation_reach_the_far_corner():
+    # As above, they take turns with one array.
+    shape = SHAPES["many images"]
+    x, y = np.zeros(shape, np.float16), np.empty(shape, np.float16)
+    x[CORNER] = [[1, 2], [3, 6]]
+    ops.maximum(x, np.float16([0, 2])[:, None, None], out=y)
+    assert_array_equal(y[CORNER], [[2, 2], [3, 6]])
+    ops.sgd(y, x, lr=2)
+    assert_array_equal(y[CORNER], [[0, -2], [-3, -6]])
+    ops.local_response_norm(x, k=4, alpha=0, beta=0.5, out=y)
+    assert_array_equal(y[CORNER], x[CORNER] / 2)
+    mean, variance = np.zeros((2, 2))
+    ops.batch_norm(x, [1, 2], [0, 0], mean, variance, training=True, decay=0, eps=1, out=y)
+    assert mean * x.size / 2 == pytest.approx([0, 12])
+    assert_array_equal(y[CORNER], x[CORNER] * 2)

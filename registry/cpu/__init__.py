@@ -1,5 +1,29 @@
 """The back end "cython": binds the built-in ops to the kernels in pyx/."""
 
-from . import convolution, ctc, lookups, losses, pooling, roi, sampled, sequences
+from . import (
+    convolution,
+    ctc,
+    elementwise,
+    lookups,
+    losses,
+    normalisation,
+    optimisers,
+    pooling,
+    roi,
+    sampled,
+    sequences,
+)
 
-__all__ = ["convolution", "ctc", "lookups", "losses", "pooling", "roi", "sampled", "sequences"]
+__all__ = [
+    "convolution",
+    "ctc",
+    "elementwise",
+    "lookups",
+    "losses",
+    "normalisation",
+    "optimisers",
+    "pooling",
+    "roi",
+    "sampled",
+    "sequences",
+]

@@ -1,5 +1,29 @@
 """Importing this gives the back end "cupy" its kernels."""
 
-from . import convolution, ctc, lookups, losses, pooling, roi, sampled, sequences
+from . import (
+    convolution,
+    ctc,
+    elementwise,
+    lookups,
+    losses,
+    normalisation,
+    optimisers,
+    pooling,
+    roi,
+    sampled,
+    sequences,
+)
 
-__all__ = ["convolution", "ctc", "lookups", "losses", "pooling", "roi", "sampled", "sequences"]
+__all__ = [
+    "convolution",
+    "ctc",
+    "elementwise",
+    "lookups",
+    "losses",
+    "normalisation",
+    "optimisers",
+    "pooling",
+    "roi",
+    "sampled",
+    "sequences",
+]

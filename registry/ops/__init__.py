@@ -3,15 +3,41 @@
 from .columns import col2im, im2col
 from .convolution import binarize, conv, conv_transpose, quantize, shift
 from .ctc import ctc_greedy_decode, ctc_loss
+from .elementwise import (
+    arctan2,
+    divide,
+    elu,
+    erfc,
+    erfcx,
+    eru,
+    lerp,
+    maximum,
+    minimum,
+    oru,
+    power,
+    relu,
+    safe_log,
+    sigmoid,
+    softplus,
+    tanh,
+)
 from .lookups import coo_matmul, embedding
 from .losses import entropy, log_softmax, softmax, softmax_cross_entropy
+from .normalisation import batch_norm, batch_renorm, group_norm, local_response_norm
+from .optimisers import adadelta, adagrad, adam, momentum_sgd, nesterov_ag, sgd
 from .pooling import average_pool, max_pool, max_unpool, unpool
 from .roi import roi_average_align, roi_average_pool, roi_max_align, roi_max_pool
 from .sampled import hierarchical_softmax, negative_sampling
 from .sequences import inverse_permutation, lstm_cell, pad_sequence, permutate, transpose_sequence
 
 __all__ = [
+    "adadelta",
+    "adagrad",
+    "adam",
+    "arctan2",
     "average_pool",
+    "batch_norm",
+    "batch_renorm",
     "binarize",
     "col2im",
     "conv",
@@ -19,26 +45,46 @@ __all__ = [
     "coo_matmul",
     "ctc_greedy_decode",
     "ctc_loss",
+    "divide",
+    "elu",
     "embedding",
     "entropy",
+    "erfc",
+    "erfcx",
+    "eru",
+    "group_norm",
     "hierarchical_softmax",
     "im2col",
     "inverse_permutation",
+    "lerp",
+    "local_response_norm",
     "log_softmax",
     "lstm_cell",
     "max_pool",
     "max_unpool",
+    "maximum",
+    "minimum",
+    "momentum_sgd",
     "negative_sampling",
+    "nesterov_ag",
+    "oru",
     "pad_sequence",
     "permutate",
+    "power",
     "quantize",
+    "relu",
     "roi_average_align",
     "roi_average_pool",
     "roi_max_align",
     "roi_max_pool",
+    "safe_log",
+    "sgd",
     "shift",
+    "sigmoid",
     "softmax",
     "softmax_cross_entropy",
+    "softplus",
+    "tanh",
     "transpose_sequence",
     "unpool",
 ]

@@ -4,7 +4,7 @@ import math
 import numbers
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any, SupportsIndex, TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -21,7 +21,7 @@ LARGEST_SIZE = 2**48
 
 def integer(name: str, value: Any, least: int = 1, most: int = LARGEST_SIZE) -> int:
     """Return an option as an int from `least` to `most`."""
-    if isinstance(value, (bool, np.bool_)) or not isinstance(value, SupportsIndex):
+    if isinstance(value, (bool, np.bool_)) or not hasattr(value, "__index__"):
         raise TypeError(f"{name} is {value!r}, but must be an integer")
     try:
         number = operator.index(value)
@@ -35,6 +35,8 @@ def integer(name: str, value: Any, least: int = 1, most: int = LARGEST_SIZE) -> 
 
 def real(name: str, value: Any) -> float:
     """Return an option as a float, which may be infinite or NaN."""
+    if type(value) is float:  # Schedules pass here at every step, and the other tests are slow.
+        return value
     if isinstance(value, np.ndarray) and value.ndim == 0:
         value = value[()]
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
@@ -50,6 +52,27 @@ def positive(name: str, value: Any) -> float:
     number = real(name, value)
     if not 0 < number < math.inf:
         raise ValueError(f"{name} is {number}, but must be positive and finite")
+    return number
+
+
+def finite(name: str, value: Any) -> float:
+    """Return an option as a float that is neither infinite nor NaN."""
+    if not math.isfinite(number := real(name, value)):
+        raise ValueError(f"{name} is {number}, but must be finite")
+    return number
+
+
+def non_negative(name: str, value: Any) -> float:
+    """Return an option as a finite float of at least 0."""
+    if not 0 <= (number := real(name, value)) < math.inf:
+        raise ValueError(f"{name} is {number}, but must be finite and at least 0")
+    return number
+
+
+def proportion(name: str, value: Any) -> float:
+    """Return an option as a float from 0 to 1."""
+    if not 0 <= (number := real(name, value)) <= 1:
+        raise ValueError(f"{name} is {number}, but must be from 0 to 1")
     return number
 
 

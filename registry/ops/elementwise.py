@@ -1,0 +1,340 @@
+"""Activations, special functions and arithmetic, element by element."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ..core.arrays import Array, Spec
+from ..core.definition import Arguments
+from .checks import finite, real
+from .pointwise import elementwise, erfcx_and_slope, math_erfc, summed_back
+
+Names = tuple[str, ...]
+Gradients = tuple[Array, ...]
+
+# Checks
+
+
+def _moderate(name: str, value: Any, digits: int) -> Arguments:
+    if not 10.0**-digits <= (number := real(name, value)) <= 10.0**digits:
+        raise ValueError(f"{name} is {number}, but must be from 1e-{digits} to 1e{digits}")
+    return {name: number}
+
+
+def _check_root(r: Any) -> Arguments:
+    # Within these, r^2 and its product with any float32 can be worked with.
+    return _moderate("r", r, digits=6)
+
+
+def _check_sharpness(beta: Any) -> Arguments:
+    # It and its inverse must be normal float32 numbers.
+    return _moderate("beta", beta, digits=30)
+
+
+def _check_floor(x: Spec, floor: Any) -> Arguments:
+    if math.isnan(value := real("floor", floor)):
+        raise ValueError("floor is nan, but must be a number")
+    largest = float(np.finfo(x.dtype).max)
+    return {"floor": min(max(value, -largest), largest)}
+
+
+# Activations
+
+
+@elementwise()
+def relu(x: Array) -> Array:
+    """Return `max(x, 0)`. NaN stays NaN, and the gradient at 0 is 0.
+
+    Example:
+        >>> relu([-1.0, 2.0])
+        array([0., 2.])
+    """
+    return np.maximum(x, 0)
+
+
+@relu.backward(wrt="x")
+def relu_backward(dy: Array, x: Array) -> Array:
+    """Pass `dy` where `x` is above 0."""
+    return np.where(x <= 0, 0, dy)
+
+
+def _logistic(x: Array) -> Array:
+    return np.exp(np.minimum(x, 0)) / (1 + np.exp(-np.abs(x)))
+
+
+@elementwise()
+def sigmoid(x: Array) -> Array:
+    """Return `1 / (1 + exp(-x))`.
+
+    Example:
+        >>> sigmoid([0.0, 1000.0])
+        array([0.5, 1. ])
+    """
+    return _logistic(x)
+
+
+@sigmoid.backward(wrt="x")
+def sigmoid_backward(dy: Array, x: Array) -> Array:
+    """Multiply `dy` by `sigmoid(x) * sigmoid(-x)`."""
+    return dy * _logistic(x) * _logistic(-x)
+
+
+@elementwise()
+def tanh(x: Array) -> Array:
+    """Return the hyperbolic tangent.
+
+    Example:
+        >>> tanh([0.0, -1000.0])
+        array([ 0., -1.])
+    """
+    return np.tanh(x)
+
+
+@tanh.backward(wrt="x")
+def tanh_backward(dy: Array, x: Array) -> Array:
+    """Divide `dy` by `cosh(x)^2`."""
+    return dy * np.cosh(x) ** -2
+
+
+@elementwise(lambda alpha: {"alpha": finite("alpha", alpha)}, alpha=1.3)
+def elu(x: Array, *, alpha: float = 1.0) -> Array:
+    """Return `x` where it is at least 0, and otherwise `alpha * (exp(x) - 1)`.
+
+    Example:
+        >>> elu([-1000.0, 3.0], alpha=2)
+        array([-2.,  3.])
+    """
+    return np.where(x >= 0, x, alpha * np.expm1(x))
+
+
+@elu.backward(wrt="x")
+def elu_backward(dy: Array, x: Array, *, alpha: float) -> Array:
+    """Multiply `dy` by 1 or by `alpha * exp(x)`."""
+    return dy * np.where(x >= 0, 1, alpha * np.exp(x))
+
+
+@elementwise(_check_sharpness, beta=1.3)
+def softplus(x: Array, *, beta: float = 1.0) -> Array:
+    """Return `log(1 + exp(beta * x)) / beta`, for a `beta` from 1e-30 to 1e30.
+
+    Example:
+        >>> softplus([-1000.0, 1000.0])
+        array([   0., 1000.])
+    """
+    return np.maximum(x, 0) + np.log1p(np.exp(-beta * np.abs(x))) / beta
+
+
+@softplus.backward(wrt="x")
+def softplus_backward(dy: Array, x: Array, *, beta: float) -> Array:
+    """Multiply `dy` by `sigmoid(beta * x)`."""
+    return dy * _logistic(beta * x)
+
+
+@elementwise(_check_root, r=3)
+def eru(x: Array, *, r: float) -> Array:
+    """Return `(r^2 x + 1)^(1/r) - 1/r` where `x` is at least 0, and otherwise `exp(r x) - 1/r`.
+
+    This is the exponential root unit of arXiv:1804.11237. `r` is from 1e-6 to 1e6.
+
+    Example:
+        >>> eru([-1000.0, 2.0], r=2)
+        array([-0.5,  2.5])
+    """
+    return np.where(x >= 0, (r**2 * x + 1) ** (1 / r), np.exp(r * x)) - 1 / r
+
+
+@eru.backward(wrt="x")
+def eru_backward(dy: Array, x: Array, *, r: float) -> Array:
+    """Multiply `dy` by `r (r^2 x + 1)^(1/r - 1)` or by `r exp(r x)`."""
+    return dy * r * np.where(x >= 0, (r**2 * x + 1) ** (1 / r - 1), np.exp(r * x))
+
+
+@elementwise(_check_root, r=3)
+def oru(x: Array, *, r: float) -> Array:
+    """Return `sign(x) * ((r^2 |x| + 1)^(1/r) - 1)`.
+
+    This is the odd root unit of arXiv:1804.11237. `r` is from 1e-6 to 1e6.
+
+    Example:
+        >>> oru([-2.0, 6.0], r=2)
+        array([-2.,  4.])
+    """
+    return np.copysign(np.expm1(np.log1p(r**2 * np.abs(x)) / r), x)
+
+
+@oru.backward(wrt="x")
+def oru_backward(dy: Array, x: Array, *, r: float) -> Array:
+    """Multiply `dy` by `r (r^2 |x| + 1)^(1/r - 1)`."""
+    return dy * r * (r**2 * np.abs(x) + 1) ** (1 / r - 1)
+
+
+# Special functions
+
+
+@elementwise()
+def erfc(x: Array) -> Array:
+    """Return the complementary error function, `1 - erf(x)`.
+
+    Example:
+        >>> erfc([0.0, 10.0])
+        array([1.00000000e+00, 2.08848758e-45])
+    """
+    return math_erfc(x)
+
+
+@erfc.backward(wrt="x")
+def erfc_backward(dy: Array, x: Array) -> Array:
+    """Multiply `dy` by `-2 exp(-x^2) / sqrt(pi)`."""
+    return dy * -2 / math.sqrt(math.pi) * np.exp(-(x**2))
+
+
+@elementwise()
+def erfcx(x: Array) -> Array:
+    """Return `exp(x^2) * erfc(x)`, which neither overflows nor underflows for a large `x`.
+
+    Example:
+        >>> erfcx([0.0, 1e4])
+        array([1.00000000e+00, 5.64189581e-05])
+    """
+    return erfcx_and_slope(x)[0]
+
+
+@erfcx.backward(wrt="x")
+def erfcx_backward(dy: Array, x: Array) -> Array:
+    """Multiply `dy` by `2 x erfcx(x) - 2 / sqrt(pi)`."""
+    return dy * erfcx_and_slope(x)[1]
+
+
+@elementwise(_check_floor, floor=-7)
+def safe_log(x: Array, *, floor: float = -1e10) -> Array:
+    """Return `log(x)`, but `floor`, with a gradient of 0, where `x` is 0.
+
+    `floor` is clamped to the dtype's finite range.
+
+    Example:
+        >>> safe_log([0.0, 1.0], floor=-99)
+        array([-99.,   0.])
+    """
+    return np.where(x == 0, floor, np.log(x))
+
+
+@safe_log.backward(wrt="x")
+def safe_log_backward(dy: Array, x: Array) -> Array:
+    """Divide `dy` by `x`, unless that is 0."""
+    return np.where(x == 0, 0, dy / x)
+
+
+# Arithmetic
+
+
+@elementwise()
+def divide(a: Array, b: Array) -> Array:
+    """Return `a / b`.
+
+    Example:
+        >>> divide([1.0, 3.0], 2)
+        array([0.5, 1.5])
+    """
+    return a / b
+
+
+@divide.backward(wrt=("a", "b"))
+def divide_backward(dy: Array, a: Array, b: Array, *, wrt: Names) -> Gradients:
+    """Multiply `dy` by `1 / b` and by `-a / b^2`."""
+    return summed_back((dy / b, a), (-dy * (a / b) / b, b))
+
+
+@elementwise()
+def power(a: Array, b: Array) -> Array:
+    """Return `a ** b`, with the special cases of C's `pow`.
+
+    The gradient of `a` is 0 where `b` is 0. That of `b` is 0 where `a` is 0 and `b` is at least 0.
+
+    Example:
+        >>> power([-2.0, 9.0], [3.0, 0.5])
+        array([-8.,  3.])
+    """
+    return np.power(a, b)
+
+
+@power.backward(wrt=("a", "b"))
+def power_backward(dy: Array, a: Array, b: Array, *, wrt: Names) -> Gradients:
+    """Multiply `dy` by `b a^(b - 1)` and by `a^b log(a)`."""
+    da = np.where(b == 0, 0, dy * b * np.power(a, b - 1))
+    db = np.where((a == 0) & (b >= 0), 0, dy * np.power(a, b) * np.log(a))
+    return summed_back((da, a), (db, b))
+
+
+@elementwise()
+def arctan2(a: Array, b: Array) -> Array:
+    """Return the angle of the point `(b, a)`, from -pi to pi. The gradients at the origin are 0.
+
+    Example:
+        >>> arctan2([0.0, 1.0], [-1.0, 0.0])
+        array([3.14159265, 1.57079633])
+    """
+    return np.arctan2(a, b)
+
+
+@arctan2.backward(wrt=("a", "b"))
+def arctan2_backward(dy: Array, a: Array, b: Array, *, wrt: Names) -> Gradients:
+    """Multiply `dy` by `b / (a^2 + b^2)` and by `-a / (a^2 + b^2)`."""
+    radius = np.where((a == 0) & (b == 0), 1, np.hypot(a, b))
+    return summed_back((dy * (b / radius / radius), a), (-dy * (a / radius / radius), b))
+
+
+def _routed(dy: Array, a: Array, b: Array, a_wins: Array) -> Gradients:
+    a_wins = a_wins | np.isnan(a)
+    return summed_back((np.where(a_wins, dy, 0), a), (np.where(a_wins, 0, dy), b))
+
+
+@elementwise()
+def minimum(a: Array, b: Array) -> Array:
+    """Return the smaller value, or NaN if either is. At a tie, `a` gets the gradient.
+
+    Example:
+        >>> minimum([1.0, 7.0], 6)
+        array([1., 6.])
+    """
+    return np.minimum(a, b)
+
+
+@minimum.backward(wrt=("a", "b"))
+def minimum_backward(dy: Array, a: Array, b: Array, *, wrt: Names) -> Gradients:
+    """Pass `dy` to the smaller."""
+    return _routed(dy, a, b, a <= b)
+
+
+@elementwise()
+def maximum(a: Array, b: Array) -> Array:
+    """Return the larger value, or NaN if either is. At a tie, `a` gets the gradient.
+
+    Example:
+        >>> maximum([1.0, 7.0], 6)
+        array([6., 7.])
+    """
+    return np.maximum(a, b)
+
+
+@maximum.backward(wrt=("a", "b"))
+def maximum_backward(dy: Array, a: Array, b: Array, *, wrt: Names) -> Gradients:
+    """Pass `dy` to the larger."""
+    return _routed(dy, a, b, a >= b)
+
+
+@elementwise()
+def lerp(p: Array, a: Array, b: Array) -> Array:
+    """Return `p * a + (1 - p) * b`.
+
+    Example:
+        >>> lerp([0.0, 0.25, 1.0], 8, 4)
+        array([4., 5., 8.])
+    """
+    return p * a + (1 - p) * b
+
+
+@lerp.backward(wrt=("p", "a", "b"))
+def lerp_backward(dy: Array, p: Array, a: Array, b: Array, *, wrt: Names) -> Gradients:
+    """Multiply `dy` by `a - b`, by `p` and by `1 - p`."""
+    return summed_back((dy * (a - b), p), (dy * p, a), (dy * (1 - p), b))

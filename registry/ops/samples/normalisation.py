@@ -1,0 +1,78 @@
+"""Inputs for normalisation."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from ...core.definition import Arguments, Generator
+from .common import in_both_layouts
+
+_SHAPES = [(2, 6, 3, 19), (3, 38, 5), (70, 4), (1, 2, 3, 7, 53), (0, 4, 3), (2, 0, 3), (2, 4, 0)]
+_LAYER = (4, 64, 56, 56)
+
+
+def _scaled(rng: Generator, shape: tuple[int, ...]) -> Arguments:
+    gamma, beta = rng.standard_normal((2, shape[1]))
+    return {"x": 1 + 2 * rng.standard_normal(shape), "gamma": gamma, "beta": beta}
+
+
+def _tracked(rng: Generator, shape: tuple[int, ...]) -> Arguments:
+    mean, variance = rng.standard_normal(shape[1]), rng.uniform(0.5, 9, shape[1])
+    return _scaled(rng, shape) | {"running_mean": mean, "running_var": variance}
+
+
+def _spoilt(sample: Arguments) -> Arguments:
+    """Return `sample` with an infinity at the start of one channel, and NaN in another."""
+    x = sample["x"].copy()
+    x[0, 0, 0, 0], x[-1, -1, 1, 2] = np.inf, np.nan
+    return sample | {"x": x}
+
+
+def group_norm(rng: Generator) -> Iterator[Arguments]:
+    """One group, a group for each channel, and some between."""
+    groups = [3, 1, 1, 2, 2, 1, 2]
+    samples = [_scaled(rng, s) | {"groups": n} for s, n in zip(_SHAPES, groups, strict=True)]
+    return in_both_layouts([*samples, samples[1] | {"groups": 2, "eps": 0.5}, _spoilt(samples[0])])
+
+
+def batch_norm(rng: Generator) -> Iterator[Arguments]:
+    """Training and inference."""
+    samples = [_tracked(rng, s) | {"training": mode} for s in _SHAPES for mode in (True, False)]
+    samples.append(samples[0] | {"decay": 0.3, "unbiased": False, "eps": 0.5})
+    return in_both_layouts([*samples, _spoilt(samples[0]), _spoilt(samples[1])])
+
+
+def batch_renorm(rng: Generator) -> Iterator[Arguments]:
+    """Limits that clip some channels' corrections and not others'."""
+    samples = [_tracked(rng, shape) | {"rmax": 1.3, "dmax": 0.5} for shape in _SHAPES]
+    return in_both_layouts([*samples, samples[0] | {"update_statistics": False, "eps": 0.5}])
+
+
+def local_response_norm(rng: Generator) -> Iterator[Arguments]:
+    """Windows that are odd, even, and wider than the channels."""
+    samples = [
+        {"x": rng.standard_normal(shape), "size": size, "k": 1.5, "alpha": 0.3}
+        for shape, size in zip(_SHAPES, [3, 4, 1, 10**9, 5, 5, 5], strict=True)
+    ]
+    samples.append({"x": 30 * rng.standard_normal((2, 7, 67)), "beta": 0.6})
+    return in_both_layouts([*samples, _spoilt(samples[0])])
+
+
+def grouped_layer(rng: Generator) -> Arguments:
+    """A ResNet's first stage, in 32 groups."""
+    return _scaled(rng, _LAYER) | {"groups": 32}
+
+
+def training_layer(rng: Generator) -> Arguments:
+    """A ResNet's first stage, in training."""
+    return _tracked(rng, _LAYER) | {"training": True}
+
+
+def renormalised_layer(rng: Generator) -> Arguments:
+    """A ResNet's first stage, with the limits that the paper ends on."""
+    return _tracked(rng, _LAYER) | {"rmax": 3, "dmax": 5}
+
+
+def alexnet_layer(rng: Generator) -> Arguments:
+    """AlexNet's first layer."""
+    return {"x": rng.standard_normal((2, 96, 55, 55))}
