@@ -1,6 +1,6 @@
 """Every group of workloads, by family."""
 
-from . import convolution, lookups, losses, pooling, roi
+from . import convolution, elementwise, lookups, losses, normalisation, optimisers, pooling, roi
 
 FAMILIES = {
     "roi": roi.GROUPS,
@@ -8,4 +8,7 @@ FAMILIES = {
     "convolution": convolution.GROUPS,
     "lookups": lookups.GROUPS,
     "losses": losses.GROUPS,
+    "normalisation": normalisation.GROUPS,
+    "elementwise": elementwise.GROUPS,
+    "optimisers": optimisers.GROUPS,
 }

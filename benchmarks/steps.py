@@ -26,7 +26,8 @@ def training_step(
     """Compare an op with `peer`, which takes its arrays as tensors. All floats get gradients."""
     tensors = [tensor(array).requires_grad_(array.dtype.kind == "f") for array in arrays]
     leaves = [each for each in tensors if each.requires_grad]
-    incoming = [random(y.shape, seed=1) for y in _parts(op(*arrays, **options))]
+    results = _parts(op(*arrays, **options))
+    incoming = [random(y.shape, not y.flags.c_contiguous, seed=1) for y in results]
     gradients = list(map(tensor, incoming))
 
     def ours() -> Any:

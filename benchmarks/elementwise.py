@@ -1,0 +1,81 @@
+"""The elementwise ops, forward and backward together, on a million values."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import torch
+from torch.nn import functional
+
+from opdeck import registry
+
+from .device import random
+from .harness import Case, Group
+from .steps import training_step
+
+SHAPE = (1000, 1000)
+OPTIONS = {"eru": {"r": 3}, "oru": {"r": 3}}
+POSITIVE = {"safe_log": 0, "power": 0, "divide": 1}  # The argument that keeps away from 0.
+
+Peers = dict[str, Callable[..., Any]]
+
+
+def _oru(x: torch.Tensor, r: float) -> torch.Tensor:
+    # With abs and sign, the slope at 0 would come out as 0.
+    sign = torch.ones(()).to(x).copysign(x.detach())
+    return sign * ((r * r * sign * x + 1) ** (1 / r) - 1)
+
+
+def _eru(x: torch.Tensor, r: float) -> torch.Tensor:
+    right = x >= 0
+    return torch.where(right, (r * r * x.where(right, 0) + 1) ** (1 / r), (r * x).exp()) - 1 / r
+
+
+# Where PyTorch lacks an op, it is composed from those that it has.
+ACTIVATIONS: Peers = {
+    "relu": torch.relu,
+    "sigmoid": torch.sigmoid,
+    "tanh": torch.tanh,
+    "elu": functional.elu,
+    "softplus": functional.softplus,
+    "eru": _eru,
+    "oru": _oru,
+    "erfc": torch.erfc,
+    "erfcx": torch.special.erfcx,
+    "safe_log": lambda x: torch.where(x == 0, -1e10, x.log()),
+}
+ARITHMETIC: Peers = {
+    "divide": torch.div,
+    "power": torch.pow,
+    "arctan2": torch.atan2,
+    "minimum": torch.minimum,
+    "maximum": torch.maximum,
+    "lerp": lambda p, a, b: torch.lerp(b, a, p),
+}
+
+
+def _case(title: str, name: str, shapes: list[tuple[int, ...]]) -> Case:
+    arrays = [random(shape, seed=seed) for seed, shape in enumerate(shapes, start=2)]
+    if name in POSITIVE:
+        arrays[POSITIVE[name]] = abs(arrays[POSITIVE[name]]) + 0.1
+    options = OPTIONS.get(name, {})
+    peer = partial((ACTIVATIONS | ARITHMETIC)[name], **options)
+    return training_step(title, registry.get(name), arrays, peer, **options)
+
+
+def _alike(names: Peers) -> Iterator[Case]:
+    for name in names:
+        count = 3 if name == "lerp" else 2 if name in ARITHMETIC else 1
+        yield _case(name, name, [SHAPE] * count)
+
+
+def _broadcast() -> Iterator[Case]:
+    yield _case("divide by a row", "divide", [SHAPE, SHAPE[1:]])
+    yield _case("maximum with a column", "maximum", [SHAPE, (SHAPE[0], 1)])
+
+
+GROUPS = [
+    Group("elementwise, one argument", partial(_alike, ACTIVATIONS), 1),
+    Group("elementwise, several", partial(_alike, ARITHMETIC), 1),
+    Group("elementwise, broadcast", _broadcast),
+]
