@@ -1,0 +1,61 @@
+"""The two training examples, run briefly."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from .conftest import python
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+
+# One interpreter makes all the runs, as importing the data's packages takes longer than they do.
+RUNS = """
+import runpy, sys
+import opdeck
+
+script, folder = sys.argv[1:]
+for threads, steps in [(1, 0), (1, 4), (2, 4)]:
+    opdeck.set_num_threads(threads)
+    stem = f"{folder}/{threads}-{steps}"
+    sys.argv = [script, f"--steps={steps}", f"--plot={stem}.png", f"--weights={stem}.npz"]
+    runpy.run_module(script, run_name="__main__")
+"""
+
+SLOPES = """
+import numpy as np
+from read_digits import UNITS, lstm
+
+rng = np.random.default_rng(0)
+shapes = (3, 1, 5, 4 * UNITS), (4 * UNITS, 1, 1, UNITS)
+point, direction = ([rng.standard_normal(shape) / 4 for shape in shapes] for _ in range(2))
+y, pullback = lstm(*point)
+dy = rng.standard_normal(y.shape)
+ahead, behind = (lstm(*(p + s * d for p, d in zip(point, direction)))[0] for s in (1e-6, -1e-6))
+print(sum(map(np.vdot, pullback(dy), direction)), np.vdot(dy, ahead - behind) / 2e-6)
+"""
+
+
+def beside_the_examples(code, *arguments):
+    prologue = f"import sys; sys.path.insert(0, {str(EXAMPLES)!r})"
+    return python("-c", prologue + code, *arguments, OPENBLAS_NUM_THREADS=1)
+
+
+@pytest.mark.parametrize("script", ["segnet", "read_digits"])
+def test_one_and_two_threads_end_with_the_same_weights(script, tmp_path):
+    assert beside_the_examples(RUNS, script, tmp_path).count("% of the held-out") == 3
+    assert (tmp_path / "2-4.png").read_bytes().startswith(b"\x89PNG")
+    with (
+        np.load(tmp_path / "1-0.npz") as initial,
+        np.load(tmp_path / "1-4.npz") as one,
+        np.load(tmp_path / "2-4.npz") as two,
+    ):
+        assert initial.files == one.files == two.files != []
+        for name in initial:
+            assert np.isfinite(one[name]).all(), name
+            assert initial[name].tobytes() != one[name].tobytes() == two[name].tobytes(), name
+
+
+def test_the_readers_lstm_has_the_slope_of_finite_differences():
+    claimed, measured = map(float, beside_the_examples(SLOPES).split())
+    assert claimed == pytest.approx(measured, rel=1e-6)
