@@ -15,6 +15,7 @@ struct Grid {      // What all boxes have in common along one axis.
 struct Regions {
     index_t images, channels, channels_last;
     index_t boxes, box_item_size, x_first, wide_indices;
+    double least_area, area_limit;  // The other boxes belong to other levels of a pyramid.
     double scale;
     index_t interpolates;  // align, as against pool
     index_t adjusted;      // align's `aligned`, or pool's `inclusive`
@@ -91,6 +92,13 @@ struct Side {
                            : int(smaller(larger(high, 0.0) + 3, 1.0 * size)) - first};
     }
 };
+
+__device__ inline bool is_served(const Regions& regions, const void* boxes, index_t box) {
+    const auto end = [&](int i) { return load_float(boxes, regions.box_item_size, 4 * box + i); };
+    const double area = (end(2) - end(0)) * (end(3) - end(1));
+    return !(area < regions.least_area) &&
+           !(area >= regions.area_limit && regions.area_limit < infinity<double>());
+}
 
 // A box's image. It is -1 for a box that the op would have refused, had its checks run.
 __device__ inline index_t image_of(const Regions& regions, const void* boxes,

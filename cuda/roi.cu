@@ -51,6 +51,7 @@ __global__ void __launch_bounds__(BLOCK, 2)
 
     for (index_t box : block_range(regions.boxes * chunks)) {
         const index_t first = peel(box, chunks) * chunk;
+        if (!is_served(regions, boxes, box)) continue;
         const index_t image = image_of(regions, boxes, batch_indices, box);
         __syncthreads();
         if (image >= 0) fill_tables(tables, regions, boxes, box);
@@ -103,7 +104,7 @@ __global__ void survey(const void* boxes, const void* batch_indices, const index
     for (index_t rank : grid_range(regions.boxes)) {
         const index_t box = order ? order[rank] : rank;
         Reach reach = {};
-        if (image_of(regions, boxes, batch_indices, box) >= 0)
+        if (is_served(regions, boxes, box) && image_of(regions, boxes, batch_indices, box) >= 0)
             reach = {side_of(regions, boxes, box, 0).reach(),
                      side_of(regions, boxes, box, 1).reach()};
         reinterpret_cast<Reach*>(reaches)[rank] = reach;

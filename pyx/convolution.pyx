@@ -8,7 +8,7 @@ its axes run together into a plain matrix product, and a depthwise one multiplie
 cimport numpy as cnp
 from libc.string cimport memset
 
-from product cimport PANEL, ZERO_ROW, Product, Segment, multiply
+from product cimport DEPTH, PANEL, ZERO_ROW, Product, Segment, multiply
 from sweeps cimport (
     Sweep, adjoint_sweep, forward_sweep, result_step, source_of, tap_step, with_tile
 )

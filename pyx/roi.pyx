@@ -393,10 +393,11 @@ cdef int walking_order(const void* first, const void* second) noexcept nogil:
     return (difference > 0) - (difference < 0)
 
 
-cdef object survey(Job* job, cnp.ndarray corners, cnp.ndarray batch_indices):
+cdef object survey(Job* job, cnp.ndarray corners, cnp.ndarray batch_indices, cnp.ndarray chosen):
     """Fill in the job's boxes, in walking order. Returns the memory that holds them."""
     cdef const double* ends = <const double*>data_of(corners, sizeof(double))
     cdef const int64_t* images = <const int64_t*>data_of(batch_indices, sizeof(int64_t))
+    cdef const Py_ssize_t* numbers = <const Py_ssize_t*>data_of(chosen, sizeof(Py_ssize_t))
     cdef Py_ssize_t rows = job.images * job.grids[0].size, number, axis
     cdef cnp.ndarray memory = allocate(
         <double>job.box_count * sizeof(Box) + (job.images + 1.0) * sizeof(Py_ssize_t)
@@ -409,8 +410,8 @@ cdef object survey(Job* job, cnp.ndarray corners, cnp.ndarray batch_indices):
     job.needed = <Span*>(job.first_box + job.images + 1)
     memset(job.first_box, 0, (job.images + 1) * sizeof(Py_ssize_t) + rows * sizeof(Span))
     job.ring_rows = 1
-    for number in range(job.box_count):
-        box = &job.boxes[number]
+    for box in job.boxes[:job.box_count]:
+        number = numbers[box - job.boxes]
         box.number, box.image = number, images[number]
         # The op has checked both, but another thread can have changed them since.
         for axis in range(4):
@@ -450,10 +451,12 @@ def run(
     cnp.ndarray dx,  # out: the map's gradient; None for the forward pass
     cnp.ndarray corners,  # in: (K, 4) float64, scaled, as top, left, bottom, right; not shared
     cnp.ndarray batch_indices,  # in: (K,) int64
+    cnp.ndarray chosen,  # in: the rows of those two and of y that take part; not shared
     tuple ratios,  # align's samples per bin on each axis, 0 for adaptive; None for pool
     bint adjusted,  # align's `aligned`, or pool's `inclusive`
     fill,  # for a maximum; None for an average
     bint channels_last,
+    bint fresh,  # whether all of y may be written to
     int threads,
 ):
     """Run any of the region ops, forward or backward. `y` and the result must not be empty."""
@@ -464,7 +467,7 @@ def run(
     job.dx = NULL if dx is None else elements_of(dx)
     job.y = elements_of(y)
     job.images, job.channels = whole.shape[0], whole.shape[3 if channels_last else 1]
-    job.box_count = y.shape[0]
+    job.box_count = chosen.shape[0]
     job.maximum, job.fill = fill is not None, 0 if fill is None else fill
     for axis in range(2):
         job.grids[axis] = Grid(
@@ -474,14 +477,18 @@ def run(
     job.map_steps = steps_of(job.channels, job.grids[0].size * job.grids[1].size, channels_last)
     job.y_steps = steps_of(job.channels, job.grids[0].bins * job.grids[1].bins, channels_last)
 
-    memory = survey(&job, corners, batch_indices)
+    memory = survey(&job, corners, batch_indices, chosen)
     size_rings(&job, threads)
     cdef double scratch = walk_size(&job)
     threads = <int>max(min(threads, max(whole.nbytes + y.nbytes, SPARE_BYTES) / scratch), 1)
     cdef Py_ssize_t blocks = ceil_divide(job.channels, job.block)
     if dx is None:
-        touch_pages(y, threads)
+        if fresh:
+            touch_pages(y, threads)
         run_tasks(forward_task, &job, blocks * job.box_count, threads, scratch)
     else:
         run_tasks(backward_task, &job, blocks * job.images, threads, scratch)
     del memory
+
+
+include "detection.pxi"

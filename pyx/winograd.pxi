@@ -15,10 +15,10 @@ cdef enum:
     SPECTRUM = 36  # POINTS squared
     FILTER_BATCH = 16  # Depths of a panel that are packed and transformed together.
     # Where filters meet few blocks, or their spectra would be large, those never go to memory: a
-    # task makes them as it goes, for as many depths as stay in the L2 cache.
+    # task makes them as it goes, for one pass of the product at a time, which keeps the bits.
     FEW_BLOCKS = 64
     SPECTRA_BYTES = 16 << 20
-    STREAMED_DEPTHS = 64
+    LEAST_PLANE = 36  # Pixels. Fewer do not repay the transforms of the filters.
 
 
 cdef inline vec scaled_plus(vec value, double factor, vec rest) noexcept nogil:
@@ -114,7 +114,7 @@ cdef inline vec from_spectrum(
 
 
 cdef inline Py_ssize_t filter_point_step(const Job* job) noexcept nogil:
-    return (STREAMED_DEPTHS if job.streams else job.filters.depth) * job.filters.width + LANES
+    return (DEPTH if job.streams else job.filters.depth) * job.filters.width + LANES
 
 
 cdef void transform_filters(
@@ -210,7 +210,7 @@ cdef void convolve_by_winograd(
         job, work, brick, first_panel // panel_count(&job.filters)
     )
     cdef Py_ssize_t width = job.filters.width, point_step = blocks * width + LANES
-    cdef Py_ssize_t depth = job.filters.depth, together = STREAMED_DEPTHS if job.streams else depth
+    cdef Py_ssize_t depth = job.filters.depth, together = DEPTH if job.streams else depth
     cdef Py_ssize_t block, panel, start, point
     cdef const real* filters = work.filters
     cdef Segment whole = Segment(0, 0)
@@ -239,7 +239,7 @@ cdef void convolve_by_winograd(
 
 
 cdef void consider_winograd(Job* job) noexcept:
-    """Choose it if it applies, and saves more than its transforms cost."""
+    """Choose it where it pays, but not by the batch, so that an image's bits never vary."""
     cdef int axis
     for axis in range(2, AXES):
         if job.axes[axis].kernel != 3 or job.axes[axis].stride != 1 or job.axes[axis].dilation != 1:
@@ -248,10 +248,10 @@ cdef void consider_winograd(Job* job) noexcept:
     if filters.taps != 9 or job.axes[1].stride != 1 or min(filters.depth, filters.columns) < 32:
         return
     cdef const Py_ssize_t* sizes = &job.result.sizes[0]
-    cdef double blocks = (
-        <double>sizes[0] * sizes[1] * ceil_divide(sizes[2], BLOCK) * ceil_divide(sizes[3], BLOCK)
-    )
+    cdef double blocks = ceil_divide(sizes[2], BLOCK) * ceil_divide(sizes[3], BLOCK)
     cdef double spectra = <double>filters.groups * filters.columns * filters.depth * SPECTRUM
-    # Transforming a filter takes about as long as multiplying it with 12 blocks.
-    job.winograd = SPECTRUM * (blocks + 12) < 9.0 * product_of(sizes)
-    job.streams = job.winograd and (blocks <= FEW_BLOCKS or spectra * sizeof(real) > SPECTRA_BYTES)
+    # It must halve the multiplications, for the rest to pay for the transforms.
+    job.winograd = sizes[2] * sizes[3] >= max(LEAST_PLANE, 2 * SPECTRUM * blocks / 9)
+    job.streams = job.winograd and (
+        blocks * sizes[0] * sizes[1] <= FEW_BLOCKS or spectra * sizeof(real) > SPECTRA_BYTES
+    )

@@ -181,6 +181,13 @@ def test_large_layers_have_the_same_bits_on_any_number_of_threads(build, rng, th
     assert len(results) == 1
 
 
+@pytest.mark.parametrize("channels", [20, 150])
+def test_an_images_bits_do_not_depend_on_its_batch(build, rng, channels):
+    shapes = (20, channels, 7, 8), (40, channels, 3, 3)
+    x, weight = (rng.standard_normal(shape, np.float32) for shape in shapes)
+    assert_array_equal(*(opdeck.ops.conv(part, weight, padding=1)[0] for part in (x, x[:1])))
+
+
 @pytest.mark.parametrize("extreme", [np.nan, np.inf])
 def test_winograd_spreads_a_nan_or_an_infinity_no_further_than_its_windows(build, extreme):
     x, weight = np.ones((1, 32, 32, 32), np.float32), np.ones((32, 32, 3, 3), np.float32)

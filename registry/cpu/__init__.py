@@ -3,6 +3,7 @@
 from . import (
     convolution,
     ctc,
+    detection,
     elementwise,
     lookups,
     losses,
@@ -17,6 +18,7 @@ from . import (
 __all__ = [
     "convolution",
     "ctc",
+    "detection",
     "elementwise",
     "lookups",
     "losses",

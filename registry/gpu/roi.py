@@ -26,6 +26,7 @@ def _regions(x: Array, boxes: Array, batch_indices: Array, options: Arguments) -
     return (
         (images, channels, options["channels_last"]),
         (len(boxes), boxes.itemsize, options["box_format"] == "xyxy", is_wide(batch_indices)),
+        options.get("areas", (-math.inf, math.inf)),
         (options["spatial_scale"], aligns, options["aligned" if aligns else "inclusive"]),
         tuple(zip(sizes, options["output_size"], ratios, strict=True)),
     )
@@ -49,7 +50,8 @@ def _launch_forward(
 @backend.kernel("roi_average_align")
 @backend.kernel("roi_max_pool")
 @backend.kernel("roi_average_pool")
-def _forward(x: Array, boxes: Array, batch_indices: Array, *, out: Array, **options: Any) -> None:
+def forward(x: Array, boxes: Array, batch_indices: Array, *, out: Array, **options: Any) -> None:
+    """Fill `out`; with an option `areas`, only for the boxes in that range."""
     if out.size:
         _launch_forward(x, boxes, batch_indices, out, None, options)
 
@@ -58,9 +60,10 @@ def _forward(x: Array, boxes: Array, batch_indices: Array, *, out: Array, **opti
 @backend.kernel("roi_average_align_backward")
 @backend.kernel("roi_max_pool_backward")
 @backend.kernel("roi_average_pool_backward")
-def _backward(
+def backward(
     dy: Array, x: Array, boxes: Array, batch_indices: Array, *, out: Array, **options: Any
 ) -> None:
+    """Fill `out` with the gradient of `forward`."""
     if not (dy.size and out.size):
         out.fill(0)
         return

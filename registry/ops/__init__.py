@@ -3,6 +3,7 @@
 from .columns import col2im, im2col
 from .convolution import binarize, conv, conv_transpose, quantize, shift
 from .ctc import ctc_greedy_decode, ctc_loss
+from .detection import multiscale_roi_align, nms
 from .elementwise import (
     arctan2,
     divide,
@@ -65,8 +66,10 @@ __all__ = [
     "maximum",
     "minimum",
     "momentum_sgd",
+    "multiscale_roi_align",
     "negative_sampling",
     "nesterov_ag",
+    "nms",
     "oru",
     "pad_sequence",
     "permutate",

@@ -57,8 +57,8 @@ def region_options(given: Arguments) -> Arguments:
     return {name: read(name, value) for name, value in given.items()}
 
 
-def check_box_shapes(boxes: Spec, batch_indices: Spec | None, images: int) -> None:
-    """Refuse boxes that are not `(K, 4)` with an image each. An empty list is no boxes."""
+def check_box_shapes(boxes: Spec, batch_indices: Spec | None, images: int, name: str = "x") -> None:
+    """Refuse boxes that are not `(K, 4)`, or an empty list, with an image of `name` each."""
     if boxes.shape[1:] != (4,) and boxes.shape != (0,):
         hint = "; pass the first column as batch_indices" if boxes.shape[1:] == (5,) else ""
         raise ValueError(f"boxes has shape {boxes.shape}, but must be (K, 4){hint}")
@@ -66,7 +66,7 @@ def check_box_shapes(boxes: Spec, batch_indices: Spec | None, images: int) -> No
     if batch_indices is None:
         if images != 1 and count:
             raise ValueError(
-                f"batch_indices is left out, but x holds {counted(images, 'image')}, not one"
+                f"batch_indices is left out, but {name} holds {counted(images, 'image')}, not one"
             )
     elif batch_indices.shape != (count,):
         raise ValueError(
@@ -74,7 +74,9 @@ def check_box_shapes(boxes: Spec, batch_indices: Spec | None, images: int) -> No
         )
 
 
-def check_box_values(boxes: Array, batch_indices: Array, images: int, scale: float) -> None:
+def check_box_values(
+    boxes: Array, batch_indices: Array, images: int, scale: float, name: str = "x"
+) -> None:
     """Refuse a box that is not finite, is too far out, or names no image."""
     with np.errstate(over="ignore"):
         faults = ~(abs(boxes.astype(np.float64)) * scale <= LARGEST_COORDINATE)
@@ -85,7 +87,8 @@ def check_box_values(boxes: Array, batch_indices: Array, images: int, scale: flo
             f"{element('boxes', boxes, faults)}, but must be finite, and at most 2**24 in size "
             "once scaled"
         )
-    check_indices("batch_indices", batch_indices, images, f"x holds {counted(images, 'image')}")
+    because = f"{name} holds {counted(images, 'image')}"
+    check_indices("batch_indices", batch_indices, images, because)
 
 
 def each_box(

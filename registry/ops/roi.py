@@ -59,7 +59,7 @@ _DECLARATION: Arguments = {
     "layout": "x",
 }
 # A large bin adds up thousands of terms, and so does a pixel's gradient where many bins meet.
-_SUM_TOLERANCE = 256
+SUM_TOLERANCE = 256
 
 # What the references share
 
@@ -115,7 +115,7 @@ def _distribute(d_image: Array, rows: Bin, columns: Bin, d_samples: Array) -> No
             np.add.at(d_image, pixels, np.where(weight, weight * d_grid, 0))
 
 
-def _forward(x: Array, boxes: Array, batch_indices: Array, **options: Any) -> Array:
+def reduce_bins(x: Array, boxes: Array, batch_indices: Array, **options: Any) -> Array:
     """Reduce each bin to its maximum if there is an option `fill`, and otherwise to its mean."""
     x = from_layout(x, options["channels_last"])
     y = np.full((len(boxes), x.shape[1], *options["output_size"]), options.get("fill", 0.0))
@@ -128,8 +128,10 @@ def _forward(x: Array, boxes: Array, batch_indices: Array, **options: Any) -> Ar
     return to_layout(y, options["channels_last"])
 
 
-def _backward(dy: Array, x: Array, boxes: Array, batch_indices: Array, **options: Any) -> Array:
-    """Return the gradient of `_forward`."""
+def reduce_bins_backward(
+    dy: Array, x: Array, boxes: Array, batch_indices: Array, **options: Any
+) -> Array:
+    """Return the gradient of `reduce_bins`."""
     dy, x = from_layout(dy, options["channels_last"]), from_layout(x, options["channels_last"])
     dx = np.zeros(x.shape)
     for place, image, rows, columns in _each_bin(x, boxes, batch_indices, options):
@@ -191,20 +193,20 @@ def roi_max_align(
         >>> roi_max_align(ramp, [[0, 0, 4, 1]], output_size=(1, 2), sampling_ratio=2)
         array([[[[1.5, 3.5]]]])
     """
-    return _forward(**locals())
+    return reduce_bins(**locals())
 
 
-@roi_max_align.backward(wrt="x", tolerance=_SUM_TOLERANCE)
+@roi_max_align.backward(wrt="x", tolerance=SUM_TOLERANCE)
 def roi_max_align_backward(
     dy: Array, x: Array, boxes: Array, batch_indices: Array, **options: Any
 ) -> Array:
     """Find each bin's largest sample again, and share `dy` out over its pixels."""
-    return _backward(dy, x, boxes, batch_indices, **options)
+    return reduce_bins_backward(dy, x, boxes, batch_indices, **options)
 
 
 @op(
     **_DECLARATION,
-    tolerance=_SUM_TOLERANCE,
+    tolerance=SUM_TOLERANCE,
     samples=samples.align,
     workload=functools.partial(samples.box_head, sampling_ratio=2),
 )
@@ -248,15 +250,15 @@ def roi_average_align(
         >>> roi_average_align(ramp, [[0, 0, 4, 1]], output_size=(1, 2), sampling_ratio=2)
         array([[[[1., 3.]]]])
     """
-    return _forward(**locals())
+    return reduce_bins(**locals())
 
 
-@roi_average_align.backward(wrt="x", roles={"x": "shape"}, tolerance=_SUM_TOLERANCE)
+@roi_average_align.backward(wrt="x", roles={"x": "shape"}, tolerance=SUM_TOLERANCE)
 def roi_average_align_backward(
     dy: Array, x: Array, boxes: Array, batch_indices: Array, **options: Any
 ) -> Array:
     """Share `dy` out over the pixels of each bin's samples."""
-    return _backward(dy, x, boxes, batch_indices, **options)
+    return reduce_bins_backward(dy, x, boxes, batch_indices, **options)
 
 
 @op(
@@ -299,18 +301,18 @@ def roi_max_pool(
         >>> roi_max_pool([[[[0.0, 1.0, 2.0, 3.0, 4.0]]]], [[0, 0, 4, 1]], output_size=(1, 2))
         array([[[[1., 3.]]]])
     """
-    return _forward(**locals())
+    return reduce_bins(**locals())
 
 
-@roi_max_pool.backward(wrt="x", tolerance=_SUM_TOLERANCE)
+@roi_max_pool.backward(wrt="x", tolerance=SUM_TOLERANCE)
 def roi_max_pool_backward(
     dy: Array, x: Array, boxes: Array, batch_indices: Array, **options: Any
 ) -> Array:
     """Find each bin's largest pixel again, and add `dy` there."""
-    return _backward(dy, x, boxes, batch_indices, **options)
+    return reduce_bins_backward(dy, x, boxes, batch_indices, **options)
 
 
-@op(**_DECLARATION, tolerance=_SUM_TOLERANCE, samples=samples.pool, workload=samples.box_head)
+@op(**_DECLARATION, tolerance=SUM_TOLERANCE, samples=samples.pool, workload=samples.box_head)
 def roi_average_pool(
     x: Array,
     boxes: Array,
@@ -345,12 +347,12 @@ def roi_average_pool(
         >>> roi_average_pool([[[[0.0, 1.0, 2.0, 3.0, 4.0]]]], [[0, 0, 4, 1]], output_size=(1, 2))
         array([[[[0.5, 2.5]]]])
     """
-    return _forward(**locals())
+    return reduce_bins(**locals())
 
 
-@roi_average_pool.backward(wrt="x", roles={"x": "shape"}, tolerance=_SUM_TOLERANCE)
+@roi_average_pool.backward(wrt="x", roles={"x": "shape"}, tolerance=SUM_TOLERANCE)
 def roi_average_pool_backward(
     dy: Array, x: Array, boxes: Array, batch_indices: Array, **options: Any
 ) -> Array:
     """Share `dy` out over each bin's pixels."""
-    return _backward(dy, x, boxes, batch_indices, **options)
+    return reduce_bins_backward(dy, x, boxes, batch_indices, **options)

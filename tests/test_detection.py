@@ -1,0 +1,156 @@
+"""The pyramid pooler and non-maximum suppression."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+from opdeck import registry
+from opdeck.ops.samples.roi import random_boxes
+
+from .conftest import assert_refused
+
+pytestmark = pytest.mark.kernels
+
+SCALES = (1 / 4, 1 / 8, 1 / 16, 1 / 32)
+
+
+def numbered_levels(scales):
+    """Maps of a 1024 x 1024 image, each filled with its level."""
+    return [np.full((1, 1, int(1024 * s), int(1024 * s)), -np.log2(s)) for s in scales]
+
+
+def levels_of(ops, boxes, scales=SCALES, **options):
+    options |= {"output_size": 1, "spatial_scales": scales, "sampling_ratio": 1}
+    return ops.multiscale_roi_align(numbered_levels(scales), boxes, **options).ravel().tolist()
+
+
+def squares(*sides):
+    return [[8, 8, 8 + side, 8 + side] for side in sides]
+
+
+def test_a_level_starts_at_its_own_size_and_the_ends_are_clamped(ops):
+    assert levels_of(ops, squares(224, 223.9, 1000, 112, 448, 111.9, 1)) == [4, 3, 5, 3, 5, 2, 2]
+
+
+def test_the_level_follows_the_area(ops):
+    assert levels_of(ops, [[0, 0, 896, 56], [9, 9, 9, 900], [900, 0, 0, 900]]) == [4, 2, 2]
+
+
+def test_the_canonical_size_and_level_move_the_boundaries(ops):
+    assert levels_of(ops, squares(49, 50, 100), canonical_size=50, canonical_level=3) == [2, 3, 4]
+
+
+def test_a_box_whose_level_is_missing_takes_the_finer_map(ops):
+    assert levels_of(ops, squares(112, 224), scales=(1 / 4, 1 / 16)) == [2, 4]
+
+
+@pytest.mark.parametrize("mode", ["average", "max"])
+def test_each_level_has_the_result_and_gradient_of_its_own_align(ops, rng, mode):
+    levels = [rng.standard_normal((2, 3, size, size)) for size in (16, 8, 4)]
+    boxes, images = np.float64(squares(30, 10, 31, 12)), np.array([1, 0, 0, 1])
+    y, pullback = ops.multiscale_roi_align.vjp(
+        levels,
+        boxes,
+        images,
+        output_size=2,
+        spatial_scales=SCALES[:3],
+        canonical_size=50,
+        mode=mode,
+    )
+    (gradients,) = pullback(y)
+    for number, chosen in enumerate(([1, 3], [0, 2], [])):
+        part, back = ops[f"roi_{mode}_align"].vjp(
+            levels[number],
+            boxes[chosen],
+            images[chosen],
+            output_size=2,
+            spatial_scale=SCALES[number],
+        )
+        assert_array_equal(y[chosen], part)
+        assert_array_equal(gradients[number], back(part)[0])
+
+
+def test_a_large_result_keeps_what_earlier_levels_wrote(build):
+    maps = [np.ones((1, 256, size, size), np.float32) for size in (64, 32)]
+    y = registry.get("multiscale_roi_align")(
+        maps, squares(16) * 300 + squares(128), output_size=8, spatial_scales=SCALES[:2]
+    )
+    assert y.min() == 1
+
+
+@pytest.mark.parametrize(
+    ("changes", "error", "message"),
+    [
+        ({"levels": [], "spatial_scales": []}, ValueError, "levels is empty"),
+        ({"levels": np.ones((2, 1, 1, 4, 4))}, TypeError, "levels must be a list"),
+        (
+            {"levels": [np.ones((1, 1, 4, 4)), np.ones((1, 2, 2, 2))]},
+            ValueError,
+            r"levels\[1\] has",
+        ),
+        ({"spatial_scales": 0.5}, ValueError, "spatial_scales is 0.5, but levels holds 2 maps"),
+        ({"spatial_scales": (0.25, 0.5)}, ValueError, "spatial_scales .* at most half the last"),
+        ({"spatial_scales": (1, 0)}, ValueError, r"spatial_scales\[1\] is 0"),
+        ({"mode": "avg"}, ValueError, "mode is 'avg'"),
+        ({"batch_indices": [1]}, IndexError, r"batch_indices\[0\] is 1, but levels\[0\] holds 1"),
+        ({"boxes": [[0, np.nan, 1, 1]]}, ValueError, r"boxes\[0, 1\] is nan"),
+    ],
+)
+def test_a_bad_pyramid_is_refused(ops, changes, error, message):
+    arguments = {"levels": numbered_levels(SCALES[2:]), "boxes": squares(9), "output_size": 2}
+    arguments |= {"spatial_scales": SCALES[2:]} | changes
+    assert_refused(ops.multiscale_roi_align, arguments, error, message)
+
+
+def test_a_dropped_box_drops_no_other(ops):
+    chain = [[0, 0, 10, 1], [3, 0, 13, 1], [6, 0, 16, 1]]
+    assert ops.nms(chain, [3, 2, 1], iou_threshold=0.5).tolist() == [0, 2]
+    assert ops.nms(chain, [2, 3, 1], iou_threshold=0.5).tolist() == [1]
+
+
+def test_an_overlap_at_the_threshold_is_not_above_it(ops):
+    boxes = [[0, 0, 100, 1], [0, 0, 57, 1]]  # 0.57 * 100 is less than 57
+    assert ops.nms(boxes, [2, 1], iou_threshold=0.57).tolist() == [0, 1]
+    assert ops.nms(boxes, [2, 1], iou_threshold=0.5699999).tolist() == [0]
+
+
+def test_boxes_that_only_touch_or_have_no_area_are_kept(ops):
+    boxes = [[0, 0, 2, 2], [2, 0, 4, 2], [1, 1, 1, 1], [1, 1, 1, 1], [2, 2, 0, 0]]
+    assert ops.nms(boxes, [5, 4, 3, 2, 1], iou_threshold=0).tolist() == [0, 1, 2, 3, 4]
+
+
+def test_nan_ranks_first_and_ties_go_by_index(ops):
+    scores = [0.0, np.inf, np.nan, -0.0, np.inf, np.nan]
+    kept = ops.nms(squares(*[5] * 6), scores, np.arange(6), iou_threshold=0.5)
+    assert_array_equal(kept, np.int64([2, 5, 1, 4, 0, 3]), strict=True)
+
+
+def test_groups_do_not_suppress_each_other(ops):
+    kept = ops.nms(squares(5, 5, 5, 5), [1, 2, 3, 4], [-7, 2**40, -7, 2**40], iou_threshold=0.5)
+    assert kept.tolist() == [3, 2]
+
+
+def test_no_boxes_give_no_indices(ops):
+    assert_array_equal(ops.nms([], [], iou_threshold=0.5), np.zeros(0, np.int64), strict=True)
+
+
+def test_more_boxes_than_the_gpu_settles_at_once(kernels, rng):
+    boxes, groups = random_boxes(rng, 2100, (20, 60), (100, 100)), rng.integers(0, 40, 2100)
+    with registry.verifying():
+        assert 40 < len(kernels.nms(boxes, rng.random(2100), groups, iou_threshold=0.3)) < 2000
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"boxes": [[0, 0, 1, 1], [0, 0, np.inf, 1]]}, r"boxes\[1, 2\] is inf, but must be finite"),
+        ({"boxes": np.ones((2, 3))}, r"boxes has shape \(2, 3\)"),
+        ({"scores": [1]}, r"scores has shape \(1,\), but must be \(2,\)"),
+        ({"groups": [[0, 1]]}, r"groups has shape \(1, 2\)"),
+        ({"iou_threshold": 50}, "iou_threshold is 50.0, but must be from 0 to 1"),
+        ({"iou_threshold": np.nan}, "iou_threshold is nan"),
+    ],
+)
+def test_bad_detections_are_refused(ops, changes, message):
+    with pytest.raises(ValueError, match=f"^nms: {message}"):
+        ops.nms(**{"boxes": squares(1, 2), "scores": [1, 2], "iou_threshold": 0.5} | changes)
