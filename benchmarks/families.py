@@ -1,9 +1,10 @@
 """Every group of workloads, by family."""
 
-from . import convolution, elementwise, lookups, losses, normalisation, optimisers, pooling, roi
+from . import convolution, detection, elementwise, lookups, losses, normalisation, optimisers, pooling, roi
 
 FAMILIES = {
     "roi": roi.GROUPS,
+    "detection": detection.GROUPS,
     "pooling": pooling.GROUPS,
     "convolution": convolution.GROUPS,
     "lookups": lookups.GROUPS,

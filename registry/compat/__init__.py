@@ -1,0 +1,5 @@
+"""Other libraries' conventions, as thin adapters over the registry.
+
+Each of `torch`, `onnx`, `chainer` and `brainstorm` is imported by itself, and its `__all__` lists
+its public names.
+"""

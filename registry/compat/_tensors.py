@@ -1,0 +1,248 @@
+"""Registers ops with `torch.library`, which takes only flat lists of tensors and plain values.
+
+So every op has one schema: its tensors, and a JSON text that says where each belongs.
+"""
+
+import functools
+import itertools
+import json
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import numpy as np
+
+from ..core.arrays import Array, Spec, array_module, as_array
+from ..core.definition import Arguments
+from ..core.errors import raise_named
+from ..core.forecast import forecast, stand_in
+from ..core.gradient import floating_outputs, run_forward
+from ..core.nested import leaves, map_leaves
+from ..core.op import INPUT_ERRORS, Op
+from ..core.registry import registry
+from ._extras import needing
+
+with needing("torch"):
+    import torch
+
+_TENSOR = "@"  # Stands for the next tensor, among the arrays of a call's text.
+_registering = threading.Lock()
+
+
+def _plain(value: Any) -> Any:
+    if not hasattr(value, "tolist"):
+        raise TypeError(f"{value!r} cannot pass through PyTorch: use numbers, strings and tuples")
+    return value.tolist()
+
+
+def _tuples(value: Any) -> Any:
+    return tuple(map(_tuples, value)) if isinstance(value, list) else value
+
+
+@functools.lru_cache(maxsize=512)
+def _parse(call: str) -> tuple[Arguments, Arguments]:
+    arrays, options = json.loads(call)
+    return arrays, {name: _tuples(value) for name, value in options.items()}
+
+
+def _arrange(call: str, values: Sequence[Any]) -> Arguments:
+    """Return a call's arrays by name, with `values` in the places of its tensors."""
+    rest = iter(values)
+    return {
+        name: map_leaves(lambda leaf: next(rest) if leaf == _TENSOR else leaf, nest)
+        for name, nest in _parse(call)[0].items()
+    }
+
+
+def _owners(call: str) -> list[str]:
+    """Name the argument that each of a call's tensors is, or is in."""
+    arrays = _parse(call)[0]
+    return [name for name in arrays for leaf in leaves(arrays[name]) if leaf == _TENSOR]
+
+
+def _as_arrays(call: str, tensors: Sequence[Any]) -> list[Array]:
+    return [as_array(name, t.detach()) for name, t in zip(_owners(call), tensors, strict=True)]
+
+
+def _as_tensor(array: Array) -> Any:
+    return torch.from_numpy(array) if isinstance(array, np.ndarray) else torch.from_dlpack(array)
+
+
+def _torch_stream(tensors: Sequence[Any]) -> AbstractContextManager[Any]:
+    """Return a context in which CuPy's kernels queue behind PyTorch's."""
+    if not tensors[0].is_cuda:
+        return nullcontext()
+    stream: AbstractContextManager[Any] = array_module("cuda").cuda.Stream.from_external(
+        torch.cuda.current_stream(tensors[0].device)
+    )
+    return stream
+
+
+def _stand_in(tensor: Any) -> Array:
+    dtype = str(tensor.dtype).removeprefix("torch.")
+    return stand_in([*map(int, tensor.shape)], dtype, [*map(int, tensor.stride())])
+
+
+def _fake(spec: Spec, transposed: bool, beside: Any) -> Any:
+    shape = [torch.library.get_ctx().new_dynamic_size() if n is None else n for n in spec.shape]
+    dtype = getattr(torch, spec.dtype.name)
+    if not transposed or len(shape) < 3:
+        return beside.new_empty(shape, dtype=dtype)
+    return beside.new_empty([shape[0], *shape[2:], shape[1]], dtype=dtype).movedim(-1, 1)
+
+
+class Operator:
+    """An op as `torch.ops.opdeck.<name>`, with its gradient as `<name>_pullback`.
+
+    PyTorch differentiates only operators that change nothing. So an op that has both a gradient
+    and state, as `batch_norm` has, returns the new state, and `__call__` copies that back.
+    """
+
+    def __init__(self, op: Op[..., Any]) -> None:
+        self._op, self._definition = op, op._definition
+        self._state = op._definition.mutates if op._definition.gradient else ()
+        mutates = bool(op._definition.mutates) and not self._state
+        pins = "".join(f"__{pin}".replace("-", "_") for pin in (op.device, op.backend) if pin)
+        schema = f"(Tensor{'(a!)' * mutates}[] tensors, str call) -> Tensor[]"
+        self._forward = _define(op.name + pins, schema, self._run, self._run_fake, mutates)
+        if op._definition.gradient:
+            schema = "(Tensor[] gradients, Tensor[] tensors, str call, str[] wrt) -> Tensor[]"
+            self._pullback = _define(
+                f"{op.name}{pins}_pullback", schema, self._pull_back, self._pull_back_fake, False
+            )
+            self._forward.register_autograd(self._backward, setup_context=self._remember)
+
+    def flatten(self, *arrays: Any, **options: Any) -> tuple[list[Any], str]:
+        """Return the arguments that the registered operator takes for a call."""
+        tensors: list[Any] = []
+
+        def mark(leaf: Any) -> Any:
+            if not isinstance(leaf, (torch.Tensor, int, float)):
+                raise TypeError(f"got a {type(leaf).__name__}, but takes tensors and numbers")
+            tensors.extend([leaf] if isinstance(leaf, torch.Tensor) else [])
+            return _TENSOR if isinstance(leaf, torch.Tensor) else leaf
+
+        try:
+            marked = map_leaves(mark, self._definition.bind_arrays(arrays, options))
+            if not tensors:
+                raise TypeError("got no tensor, but needs at least one")
+            named = dict(zip(self._definition.arrays, marked, strict=True))
+            return tensors, json.dumps([named, options], default=_plain)
+        except INPUT_ERRORS as error:
+            raise_named(self._op.name, error)
+
+    def __call__(self, *arrays: Any, **options: Any) -> Any:
+        """Run the op on tensors."""
+        tensors, call = self.flatten(*arrays, **options)
+        results = iter(self._forward(tensors, call))
+        forms = tuple((t.shape, t.dtype) for t in tensors)
+        result = map_leaves(lambda _: next(results), _outputs(self._op, call, forms))
+        for tensor, state in zip(self._state_among(call, tensors), results, strict=True):
+            # As PyTorch's own batch norm does, this leaves the version that autograd watches.
+            tensor.data.copy_(state.detach())
+        return result
+
+    def _state_among(self, call: str, values: Sequence[Any]) -> list[Any]:
+        return [v for name, v in zip(_owners(call), values, strict=True) if name in self._state]
+
+    def _arguments(self, call: str, tensors: Sequence[Any]) -> Arguments:
+        """Return a call's arguments as arrays, with its state copied."""
+        arrays = _arrange(call, _as_arrays(call, tensors))
+        copies = {name: map_leaves(lambda a: a.copy(), arrays[name]) for name in self._state}
+        return arrays | copies | self._definition.bind_options(_parse(call)[1])
+
+    def _run(self, tensors: list[Any], call: str) -> list[Any]:
+        with _torch_stream(tensors):
+            try:
+                arguments = self._arguments(call, tensors)
+            except INPUT_ERRORS as error:
+                raise_named(self._op.name, error)
+            result = self._op(**arguments)
+            state = [arguments[name] for name in self._definition.arrays if name in self._state]
+            return list(map(_as_tensor, leaves([result, state])))
+
+    def _run_fake(self, tensors: list[Any], call: str) -> list[Any]:
+        arrays = _arrange(call, list(map(_stand_in, tensors)))
+        plan = forecast(self._definition, list(arrays.values()), _parse(call)[1])
+        results = [_fake(spec, plan.transposed, tensors[0]) for spec in leaves(plan.outputs)]
+        return results + [t.new_empty(t.shape) for t in self._state_among(call, tensors)]
+
+    def _remember(self, ctx: Any, inputs: tuple[list[Any], str], output: list[Any]) -> None:
+        tensors, ctx.call = inputs
+        named = zip(_owners(ctx.call), tensors, strict=True)
+        ctx.save_for_backward(*(t.clone() if name in self._state else t for name, t in named))
+        ctx.results = len(output) - len(self._state_among(ctx.call, tensors))
+        ctx.floating = [t.is_floating_point() for t in output[: ctx.results]]
+
+    def _backward(self, ctx: Any, gradients: list[Any]) -> tuple[list[Any], None]:
+        assert self._definition.gradient
+        owners, tensors = _owners(ctx.call), list(ctx.saved_tensors)
+        needed = set(itertools.compress(owners, ctx.needs_input_grad[0]))
+        wrt = [name for name in self._definition.gradient.wrt if name in needed]
+        incoming = list(itertools.compress(gradients, ctx.floating))
+        found = iter(self._pullback(incoming, tensors, ctx.call, wrt) if wrt else ())
+        return [next(found) if name in wrt else None for name in owners], None
+
+    def _pull_back(
+        self, gradients: list[Any], tensors: list[Any], call: str, wrt: list[str]
+    ) -> list[Any]:
+        gradient = self._definition.gradient
+        assert gradient
+        with _torch_stream(tensors):
+            arguments = self._arguments(call, tensors)
+            if gradient.forward:  # What it saves has no declared shape, so cannot be an output.
+                arguments = run_forward(self._op, arguments)[1]
+            if "wrt" in gradient.backward.options:
+                arguments["wrt"] = tuple(wrt)
+            rest = (as_array("a gradient", t.detach()) for t in gradients)
+            forms = tuple((t.shape, t.dtype) for t in tensors)
+            results = floating_outputs(_outputs(self._op, call, forms))
+            backward = registry.get(gradient.backward.name, self._op.device, self._op.backend)
+            computed = backward(*map_leaves(lambda _: next(rest), results), **arguments)
+            parts = computed if len(gradient.wrt) > 1 else (computed,)
+            named = dict(zip(gradient.wrt, parts, strict=True))
+            arrays = leaves([named[name] for name in self._definition.arrays if name in wrt])
+            return list(map(_laid_out_like, map(_as_tensor, arrays), _wanted(call, tensors, wrt)))
+
+    def _pull_back_fake(
+        self, gradients: list[Any], tensors: list[Any], call: str, wrt: list[str]
+    ) -> list[Any]:
+        return list(map(torch.empty_like, _wanted(call, tensors, wrt)))
+
+
+def _wanted(call: str, tensors: Sequence[Any], wrt: Sequence[str]) -> Iterator[Any]:
+    return (t for name, t in zip(_owners(call), tensors, strict=True) if name in wrt)
+
+
+def _laid_out_like(gradient: Any, argument: Any) -> Any:
+    """Give a gradient its argument's dtype and memory order, which it nearly always has."""
+    fits = gradient.dtype == argument.dtype and gradient.stride() == argument.stride()
+    return gradient if fits else torch.empty_like(argument).copy_(gradient)
+
+
+@functools.lru_cache(maxsize=512)
+def _outputs(op: Op[..., Any], call: str, forms: tuple[tuple[Any, Any], ...]) -> Any:
+    """Return the Specs of a call's result, nested as it is."""
+    arrays = _arrange(call, [stand_in(s, str(dtype).removeprefix("torch.")) for s, dtype in forms])
+    return forecast(op._definition, list(arrays.values()), _parse(call)[1]).outputs
+
+
+def _define(
+    name: str, schema: str, run: Callable[..., Any], fake: Callable[..., Any], mutates: bool
+) -> Any:
+    changed = ["tensors"] if mutates else []
+    defined = torch.library.custom_op(f"opdeck::{name}", run, mutates_args=changed, schema=schema)
+    defined.register_fake(fake)
+    return defined
+
+
+@functools.cache
+def _operator(definition: Any, device: str | None, backend: str | None) -> Operator:
+    return Operator(registry.get(definition.name, device, backend))
+
+
+def operator_for(op: Op[..., Any]) -> Operator:
+    """Return an op's operator, which is registered once."""
+    with _registering:
+        return _operator(op._definition, op.device, op.backend)

@@ -1,0 +1,137 @@
+"""opdeck's ops as differentiable PyTorch functions, and torchvision's detection ops on them."""
+
+import functools
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+from .. import ops
+from ..core.op import Op
+from ..core.registry import registry
+from ..ops.checks import Sizes
+from ._extras import needing
+from ._tensors import operator_for
+
+with needing("torch"):
+    import torch
+    import torchvision
+
+__all__ = ["MultiScaleRoIAlign", "batched_nms", "nms", "roi_align", "roi_pool", "wrap"]
+
+Tensor: TypeAlias = Any
+Boxes: TypeAlias = Tensor | Sequence[Tensor]
+
+
+def wrap(op: Op[..., Any] | str) -> Callable[..., Any]:
+    """Return an op, or the op of that name, as a function of tensors that autograd can follow.
+
+    It takes the op's arguments, but for `out`, and shares the tensors' memory. It is registered as
+    `torch.ops.opdeck.<name>`, whose arguments `wrap(op).flatten(*tensors, **options)` returns.
+    """
+    found = op if isinstance(op, Op) else registry.get(op)
+    operator = operator_for(found)
+
+    @functools.wraps(found._definition.function, updated=())
+    def function(*tensors: Any, **options: Any) -> Any:
+        return operator(*tensors, **options)
+
+    function.flatten = operator.flatten  # type: ignore[attr-defined]
+    return torch.compiler.disable(function)  # type: ignore[no-any-return]
+
+
+_align, _pool = wrap(ops.roi_average_align), wrap(ops.roi_max_pool)
+_pyramid, _nms = wrap(ops.multiscale_roi_align), wrap(ops.nms)
+
+
+def _split(name: str, boxes: Boxes, beside: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the corners and the images of `(K, 5)` boxes, or of a list of each image's."""
+    if isinstance(boxes, (list, tuple)):
+        for number, part in enumerate(boxes):
+            if part.shape[1:] != (4,):
+                raise ValueError(
+                    f"{name}: boxes[{number}] has shape {tuple(part.shape)}, but must be (K, 4)"
+                )
+        images = [torch.full((len(part),), n, device=part.device) for n, part in enumerate(boxes)]
+        if images:
+            return torch.cat(list(boxes)).detach(), torch.cat(images)
+        boxes = beside.new_empty(0, 5)
+    if boxes.shape[1:] != (5,):
+        raise ValueError(
+            f"{name}: boxes has shape {tuple(boxes.shape)}, but must be (K, 5) or a list of (K, 4)"
+        )
+    # What a NaN converts to varies; -1 is always refused.
+    return boxes[:, 1:].detach(), boxes[:, 0].nan_to_num(-1, -1, -1).long()
+
+
+def _ratio(sampling_ratio: int) -> int | None:
+    return sampling_ratio if sampling_ratio > 0 else None
+
+
+def roi_align(
+    input: Tensor,
+    boxes: Boxes,
+    output_size: Sizes,
+    spatial_scale: float = 1.0,
+    sampling_ratio: int = -1,
+    aligned: bool = False,
+) -> Tensor:
+    """`torchvision.ops.roi_align`, by `roi_average_align`."""
+    return _align(
+        input,
+        *_split("roi_align", boxes, input),
+        output_size=output_size,
+        spatial_scale=spatial_scale,
+        sampling_ratio=_ratio(sampling_ratio),
+        aligned=aligned,
+    )
+
+
+def roi_pool(input: Tensor, boxes: Boxes, output_size: Sizes, spatial_scale: float = 1.0) -> Tensor:
+    """`torchvision.ops.roi_pool`, by `roi_max_pool`."""
+    regions = _split("roi_pool", boxes, input)
+    return _pool(
+        input, *regions, output_size=output_size, spatial_scale=spatial_scale, inclusive=True
+    )
+
+
+def nms(boxes: Tensor, scores: Tensor, iou_threshold: float) -> Tensor:
+    """`torchvision.ops.nms`."""
+    return _nms(boxes.detach(), scores.detach(), iou_threshold=iou_threshold)
+
+
+def batched_nms(boxes: Tensor, scores: Tensor, idxs: Tensor, iou_threshold: float) -> Tensor:
+    """`torchvision.ops.batched_nms`: boxes with different `idxs` do not suppress each other."""
+    groups = idxs.unique(return_inverse=True)[1] if idxs.is_floating_point() else idxs.long()
+    return _nms(boxes.detach(), scores.detach(), groups, iou_threshold=iou_threshold)
+
+
+class MultiScaleRoIAlign(torchvision.ops.MultiScaleRoIAlign):  # type: ignore[misc]
+    """`torchvision.ops.MultiScaleRoIAlign`, by `multiscale_roi_align`.
+
+    It is a subclass, because torchvision's detectors accept no other pooler.
+    """
+
+    scales: list[float] | None
+
+    def forward(
+        self, x: Mapping[str, Tensor], boxes: list[Tensor], image_shapes: Sequence[Sequence[int]]
+    ) -> Tensor:
+        """Pool each image's boxes from the maps in `featmap_names`."""
+        levels = [level for name, level in x.items() if name in self.featmap_names]
+        if not (levels and image_shapes):
+            raise ValueError(
+                f"MultiScaleRoIAlign: x holds {list(x)} for {len(image_shapes)} images, but needs "
+                f"one of {self.featmap_names} for at least one"
+            )
+        if self.scales is None:  # As in torchvision, the first call settles them.
+            height = max(shape[0] for shape in image_shapes)
+            self.scales = [2.0 ** round(math.log2(level.shape[2] / height)) for level in levels]
+        return _pyramid(
+            levels,
+            *_split("MultiScaleRoIAlign", boxes, levels[0]),
+            output_size=self.output_size,
+            spatial_scales=self.scales,
+            sampling_ratio=_ratio(self.sampling_ratio),
+            canonical_size=self.canonical_scale,
+            canonical_level=self.canonical_level,
+        )
