@@ -3,10 +3,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PEERS := .venv-peers/bin
+OLDEST := .venv-oldest/bin
 KERNELS := setup.py pyproject.toml $(wildcard pyx/* cuda/*.h)
 EDITABLE := -m pip install --quiet --no-build-isolation --editable
 
-.PHONY: demo test test-peers test-nvrtc test-sanitizers test-wheel lint bench gpu-report docs clean
+.PHONY: demo test test-peers test-oldest test-nvrtc test-sanitizers test-wheel lint bench gpu-report docs clean
 
 demo: .venv/built
 	$(BIN)/opdeck demo
@@ -15,8 +16,13 @@ test: .venv/built .venv/with-test
 	$(BIN)/pytest --numprocesses auto --ignore tests/gpu/test_nvrtc.py
 
 # PyTorch's wheels make this environment about 6 GB.
-test-peers: .venv-peers/built
-	$(PEERS)/pytest tests/peers
+test-peers: .venv-peers/built .venv-oldest/built
+	$(OLDEST)/pytest tests/brainstorm
+	$(PEERS)/pytest --numprocesses auto tests/peers
+
+# The kernels and the emulator do not depend on NumPy's version, so one build of them will do.
+test-oldest: .venv-oldest/built
+	$(OLDEST)/pytest --numprocesses auto --ignore tests/gpu -k "not baseline and not emulated"
 
 bench: .venv-peers/built
 	$(PEERS)/python -m benchmarks $(ARGS)
@@ -63,9 +69,9 @@ docs: .venv/built
 	$(BIN)/python docs/write_reference.py
 
 clean:
-	rm -rf .venv .venv-peers build dist *.egg-info registry/cpu/_native/*.so
+	rm -rf .venv .venv-peers .venv-oldest build dist *.egg-info registry/cpu/_native/*.so
 
-.venv/created .venv-peers/created:
+.venv/created .venv-peers/created .venv-oldest/created:
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/pip install --quiet --upgrade "pip>=25.1"
 	touch $@
@@ -89,4 +95,14 @@ clean:
 .venv-peers/built: .venv-peers/with-chainer $(KERNELS)
 	$(PEERS)/pip install --quiet --group build --group test --group peers
 	$(PEERS)/python $(EDITABLE) ".[examples]"
+	touch $@
+
+# Brainstorm builds only with old tools, and runs only on the oldest NumPy that opdeck supports.
+.venv-oldest/with-brainstorm: .venv-oldest/created
+	$(OLDEST)/pip install --quiet "numpy==1.26.*" "cython<3" "setuptools<70" wheel six h5py
+	$(OLDEST)/pip install --quiet --no-build-isolation brainstorm==0.5
+	touch $@
+
+.venv-oldest/built: .venv-oldest/with-brainstorm $(KERNELS)
+	$(OLDEST)/pip install --quiet --group test --editable ".[demo]" "numpy==1.26.*"
 	touch $@

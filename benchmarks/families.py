@@ -1,6 +1,16 @@
 """Every group of workloads, by family."""
 
-from . import convolution, detection, elementwise, lookups, losses, normalisation, optimisers, pooling, roi
+from . import (
+    convolution,
+    detection,
+    elementwise,
+    lookups,
+    losses,
+    normalisation,
+    optimisers,
+    pooling,
+    roi,
+)
 
 FAMILIES = {
     "roi": roi.GROUPS,

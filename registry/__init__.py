@@ -1,7 +1,7 @@
 """Neural-network operators, forward and backward, for NumPy and CuPy arrays.
 
-The public names are those in `__all__` here, in `opdeck.ops` and in `opdeck.testing`. The modules
-behind them are private, and may change in any release.
+The public names are those in `__all__` here, in `opdeck.ops`, in `opdeck.testing` and in the
+adapters of `opdeck.compat`. The modules behind them are private, and may change in any release.
 """
 
 from . import ops

@@ -17,6 +17,16 @@ def python_blocks(page):
     return re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
 
 
+NEEDS_PEERS = ROOT / "docs" / "other-libraries.md"
+STANDALONE = [page for page in PAGES if python_blocks(page) and page != NEEDS_PEERS]
+
+
+def assert_runs(page, folder):
+    code = "\n".join(python_blocks(page))
+    run = subprocess.run([sys.executable, "-c", code], cwd=folder, capture_output=True, text=True)
+    assert run.returncode == 0, run.stderr
+
+
 def test_the_op_reference_is_fresh():
     writer = runpy.run_path(str(ROOT / "docs" / "write_reference.py"))
     assert writer["PAGE"].read_text() == writer["reference"](), "run `make docs`"
@@ -31,11 +41,9 @@ def test_the_docstring_example_holds(name):
     assert not failed
 
 
-@pytest.mark.parametrize("page", list(filter(python_blocks, PAGES)), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", STANDALONE, ids=lambda page: page.name)
 def test_a_page_runs_from_top_to_bottom(page, tmp_path):
-    code = "\n".join(python_blocks(page))
-    run = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True)
-    assert run.returncode == 0, run.stderr
+    assert_runs(page, tmp_path)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

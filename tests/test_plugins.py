@@ -11,7 +11,7 @@ import pytest
 import opdeck
 from opdeck import PluginError, registry
 
-from .conftest import python
+from .conftest import EMULATES, python
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "plugin"
 
@@ -47,10 +47,23 @@ print(json.dumps(found))
 """
 
 
-def test_the_example_installs_and_its_op_and_kernel_are_found_run_and_checked(tmp_path):
-    source, site = shutil.copytree(EXAMPLE, tmp_path / "plugin"), tmp_path / "site"
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    """A folder in which pip has installed the example."""
+    folder = tmp_path_factory.mktemp("example")
+    source, site = shutil.copytree(EXAMPLE, folder / "plugin"), folder / "site"
     offline = ("--no-deps", "--no-build-isolation", "--no-index", "--disable-pip-version-check")
     python("-m", "pip", "install", *offline, "--target", site, source)
+    return site
+
+
+@pytest.mark.skipif(not EMULATES, reason="the emulator cannot run here")
+def test_the_examples_cuda_kernel_passes_the_kit_on_the_emulator(site):
+    command = ("check", "rms_norm", "--backend", "cuda-emulated")
+    assert "rms_norm on cuda-emulated" in python("-m", "opdeck", *command, PYTHONPATH=site)
+
+
+def test_the_examples_op_and_kernel_are_found_run_and_checked(site):
     assert json.loads(python("-c", USE_THE_EXAMPLE, PYTHONPATH=site)) == {
         "listed": True,
         "imported": False,

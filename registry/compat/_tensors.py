@@ -61,8 +61,8 @@ def _owners(call: str) -> list[str]:
     return [name for name in arrays for leaf in leaves(arrays[name]) if leaf == _TENSOR]
 
 
-def _as_arrays(call: str, tensors: Sequence[Any]) -> list[Array]:
-    return [as_array(name, t.detach()) for name, t in zip(_owners(call), tensors, strict=True)]
+def _as_array(tensor: Any) -> Array:
+    return as_array("a tensor", tensor.detach())
 
 
 def _as_tensor(array: Array) -> Any:
@@ -79,9 +79,12 @@ def _torch_stream(tensors: Sequence[Any]) -> AbstractContextManager[Any]:
     return stream
 
 
-def _stand_in(tensor: Any) -> Array:
-    dtype = str(tensor.dtype).removeprefix("torch.")
-    return stand_in([*map(int, tensor.shape)], dtype, [*map(int, tensor.stride())])
+def _stand_in(shape: Sequence[int], dtype: Any, strides: Sequence[int] = ()) -> Array:
+    """Sizes are made plain ints, so a traced graph is specialised to them."""
+    name = str(dtype).removeprefix("torch.")
+    if name not in np.sctypeDict or name.startswith("bfloat"):
+        raise TypeError(f"a tensor has dtype {name}, which NumPy lacks: use .float()")
+    return stand_in([*map(int, shape)], name, [*map(int, strides)])
 
 
 def _fake(spec: Spec, transposed: bool, beside: Any) -> Any:
@@ -95,21 +98,24 @@ def _fake(spec: Spec, transposed: bool, beside: Any) -> Any:
 class Operator:
     """An op as `torch.ops.opdeck.<name>`, with its gradient as `<name>_pullback`.
 
-    PyTorch differentiates only operators that change nothing. So an op that has both a gradient
-    and state, as `batch_norm` has, returns the new state, and `__call__` copies that back.
+    PyTorch differentiates and traces only operators that either change nothing or return nothing.
+    So `<name>` returns any new state, which `__call__` copies back, as for `batch_norm`. An op
+    with no result, such as an optimiser, runs in place as `<name>_` instead.
     """
 
     def __init__(self, op: Op[..., Any]) -> None:
         self._op, self._definition = op, op._definition
-        self._state = op._definition.mutates if op._definition.gradient else ()
-        mutates = bool(op._definition.mutates) and not self._state
         pins = "".join(f"__{pin}".replace("-", "_") for pin in (op.device, op.backend) if pin)
-        schema = f"(Tensor{'(a!)' * mutates}[] tensors, str call) -> Tensor[]"
-        self._forward = _define(op.name + pins, schema, self._run, self._run_fake, mutates)
+        name = op.name + pins
+        schema = "(Tensor[] tensors, str call) -> Tensor[]"
+        self._forward = _define(name, schema, self._run, self._run_fake)
+        if op._definition.mutates:
+            schema = "(Tensor(a!)[] tensors, str call) -> ()"
+            self._update = _define(f"{name}_", schema, self._run_in_place, lambda *_: None)
         if op._definition.gradient:
             schema = "(Tensor[] gradients, Tensor[] tensors, str call, str[] wrt) -> Tensor[]"
             self._pullback = _define(
-                f"{op.name}{pins}_pullback", schema, self._pull_back, self._pull_back_fake, False
+                f"{name}_pullback", schema, self._pull_back, self._pull_back_fake
             )
             self._forward.register_autograd(self._backward, setup_context=self._remember)
 
@@ -135,45 +141,54 @@ class Operator:
     def __call__(self, *arrays: Any, **options: Any) -> Any:
         """Run the op on tensors."""
         tensors, call = self.flatten(*arrays, **options)
+        outputs = _outputs(self._op, call, tensors)
+        if outputs is None and self._definition.mutates:
+            return self._update(tensors, call)
         results = iter(self._forward(tensors, call))
-        forms = tuple((t.shape, t.dtype) for t in tensors)
-        result = map_leaves(lambda _: next(results), _outputs(self._op, call, forms))
+        result = map_leaves(lambda _: next(results), outputs)
         for tensor, state in zip(self._state_among(call, tensors), results, strict=True):
             # As PyTorch's own batch norm does, this leaves the version that autograd watches.
             tensor.data.copy_(state.detach())
         return result
 
     def _state_among(self, call: str, values: Sequence[Any]) -> list[Any]:
-        return [v for name, v in zip(_owners(call), values, strict=True) if name in self._state]
+        state = self._state(call)
+        return [value for name, value in zip(_owners(call), values, strict=True) if name in state]
+
+    def _state(self, call: str) -> tuple[str, ...]:
+        """Name the arguments that a call updates by way of copies."""
+        arrays, options = _parse(call)
+        return self._definition.for_call(list(arrays.values()), options).mutates
 
     def _arguments(self, call: str, tensors: Sequence[Any]) -> Arguments:
         """Return a call's arguments as arrays, with its state copied."""
-        arrays = _arrange(call, _as_arrays(call, tensors))
-        copies = {name: map_leaves(lambda a: a.copy(), arrays[name]) for name in self._state}
+        arrays = _arrange(call, list(map(_as_array, tensors)))
+        copies = {name: map_leaves(lambda a: a.copy(), arrays[name]) for name in self._state(call)}
         return arrays | copies | self._definition.bind_options(_parse(call)[1])
 
     def _run(self, tensors: list[Any], call: str) -> list[Any]:
         with _torch_stream(tensors):
-            try:
-                arguments = self._arguments(call, tensors)
-            except INPUT_ERRORS as error:
-                raise_named(self._op.name, error)
+            arguments = self._arguments(call, tensors)
             result = self._op(**arguments)
-            state = [arguments[name] for name in self._definition.arrays if name in self._state]
+            state = [arguments[n] for n in self._definition.arrays if n in self._state(call)]
             return list(map(_as_tensor, leaves([result, state])))
 
+    def _run_in_place(self, tensors: list[Any], call: str) -> None:
+        with _torch_stream(tensors):
+            self._op(**_arrange(call, list(map(_as_array, tensors))), **_parse(call)[1])
+
     def _run_fake(self, tensors: list[Any], call: str) -> list[Any]:
-        arrays = _arrange(call, list(map(_stand_in, tensors)))
+        arrays = _arrange(call, [_stand_in(t.shape, t.dtype, t.stride()) for t in tensors])
         plan = forecast(self._definition, list(arrays.values()), _parse(call)[1])
         results = [_fake(spec, plan.transposed, tensors[0]) for spec in leaves(plan.outputs)]
         return results + [t.new_empty(t.shape) for t in self._state_among(call, tensors)]
 
     def _remember(self, ctx: Any, inputs: tuple[list[Any], str], output: list[Any]) -> None:
         tensors, ctx.call = inputs
-        named = zip(_owners(ctx.call), tensors, strict=True)
-        ctx.save_for_backward(*(t.clone() if name in self._state else t for name, t in named))
-        ctx.results = len(output) - len(self._state_among(ctx.call, tensors))
-        ctx.floating = [t.is_floating_point() for t in output[: ctx.results]]
+        state, named = self._state(ctx.call), zip(_owners(ctx.call), tensors, strict=True)
+        ctx.save_for_backward(*(t.clone() if name in state else t for name, t in named))
+        results = len(output) - len(self._state_among(ctx.call, tensors))
+        ctx.floating = [t.is_floating_point() for t in output[:results]]
 
     def _backward(self, ctx: Any, gradients: list[Any]) -> tuple[list[Any], None]:
         assert self._definition.gradient
@@ -195,9 +210,8 @@ class Operator:
                 arguments = run_forward(self._op, arguments)[1]
             if "wrt" in gradient.backward.options:
                 arguments["wrt"] = tuple(wrt)
-            rest = (as_array("a gradient", t.detach()) for t in gradients)
-            forms = tuple((t.shape, t.dtype) for t in tensors)
-            results = floating_outputs(_outputs(self._op, call, forms))
+            rest = map(_as_array, gradients)
+            results = floating_outputs(_outputs(self._op, call, tensors))
             backward = registry.get(gradient.backward.name, self._op.device, self._op.backend)
             computed = backward(*map_leaves(lambda _: next(rest), results), **arguments)
             parts = computed if len(gradient.wrt) > 1 else (computed,)
@@ -221,17 +235,22 @@ def _laid_out_like(gradient: Any, argument: Any) -> Any:
     return gradient if fits else torch.empty_like(argument).copy_(gradient)
 
 
-@functools.lru_cache(maxsize=512)
-def _outputs(op: Op[..., Any], call: str, forms: tuple[tuple[Any, Any], ...]) -> Any:
+def _outputs(op: Op[..., Any], call: str, tensors: Sequence[Any]) -> Any:
     """Return the Specs of a call's result, nested as it is."""
-    arrays = _arrange(call, [stand_in(s, str(dtype).removeprefix("torch.")) for s, dtype in forms])
-    return forecast(op._definition, list(arrays.values()), _parse(call)[1]).outputs
+    return _outputs_for(op, call, tuple((tensor.shape, tensor.dtype) for tensor in tensors))
 
 
-def _define(
-    name: str, schema: str, run: Callable[..., Any], fake: Callable[..., Any], mutates: bool
-) -> Any:
-    changed = ["tensors"] if mutates else []
+@functools.lru_cache(maxsize=512)
+def _outputs_for(op: Op[..., Any], call: str, forms: tuple[tuple[Any, Any], ...]) -> Any:
+    try:
+        arrays = _arrange(call, list(itertools.starmap(_stand_in, forms)))
+        return forecast(op._definition, list(arrays.values()), _parse(call)[1]).outputs
+    except INPUT_ERRORS as error:
+        raise_named(op.name, error)
+
+
+def _define(name: str, schema: str, run: Callable[..., Any], fake: Callable[..., Any]) -> Any:
+    changed = ["tensors"] if "!" in schema else []
     defined = torch.library.custom_op(f"opdeck::{name}", run, mutates_args=changed, schema=schema)
     defined.register_fake(fake)
     return defined

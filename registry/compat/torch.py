@@ -8,13 +8,17 @@ from typing import Any, TypeAlias
 from .. import ops
 from ..core.op import Op
 from ..core.registry import registry
-from ..ops.checks import Sizes
+from ..ops.checks import Sizes, sizes
 from ._extras import needing
 from ._tensors import operator_for
 
 with needing("torch"):
     import torch
-    import torchvision
+
+try:  # torchvision's detectors accept only a subclass of their own pooler.
+    from torchvision.ops import MultiScaleRoIAlign as _Pooler
+except ImportError:
+    _Pooler = torch.nn.Module
 
 __all__ = ["MultiScaleRoIAlign", "batched_nms", "nms", "roi_align", "roi_pool", "wrap"]
 
@@ -43,7 +47,7 @@ _align, _pool = wrap(ops.roi_average_align), wrap(ops.roi_max_pool)
 _pyramid, _nms = wrap(ops.multiscale_roi_align), wrap(ops.nms)
 
 
-def _split(name: str, boxes: Boxes, beside: Tensor) -> tuple[Tensor, Tensor]:
+def _split(name: str, boxes: Any, beside: Tensor) -> tuple[Tensor, Tensor]:
     """Return the corners and the images of `(K, 5)` boxes, or of a list of each image's."""
     if isinstance(boxes, (list, tuple)):
         for number, part in enumerate(boxes):
@@ -105,13 +109,23 @@ def batched_nms(boxes: Tensor, scores: Tensor, idxs: Tensor, iou_threshold: floa
     return _nms(boxes.detach(), scores.detach(), groups, iou_threshold=iou_threshold)
 
 
-class MultiScaleRoIAlign(torchvision.ops.MultiScaleRoIAlign):  # type: ignore[misc]
-    """`torchvision.ops.MultiScaleRoIAlign`, by `multiscale_roi_align`.
+class MultiScaleRoIAlign(_Pooler):  # type: ignore[misc]
+    """`torchvision.ops.MultiScaleRoIAlign`, by `multiscale_roi_align`."""
 
-    It is a subclass, because torchvision's detectors accept no other pooler.
-    """
-
-    scales: list[float] | None
+    def __init__(
+        self,
+        featmap_names: list[str],
+        output_size: Sizes,
+        sampling_ratio: int,
+        *,
+        canonical_scale: int = 224,
+        canonical_level: int = 4,
+    ) -> None:
+        torch.nn.Module.__init__(self)
+        self.featmap_names, self.sampling_ratio = featmap_names, sampling_ratio
+        self.output_size = sizes("output_size", output_size, 2)
+        self.canonical_scale, self.canonical_level = canonical_scale, canonical_level
+        self.scales: list[float] | None = None
 
     def forward(
         self, x: Mapping[str, Tensor], boxes: list[Tensor], image_shapes: Sequence[Sequence[int]]

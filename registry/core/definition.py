@@ -54,6 +54,8 @@ class Definition:
     varying: Mapping[str, Reader] = field(default_factory=dict)
     layout: str | None = None
     elementwise: bool = False
+    per_sample: tuple[str, ...] = ()
+    per_region: tuple[str, ...] = ()
     tolerance: float
     gradient: "Gradient | None" = None
     forward: "Definition | None" = None
@@ -80,6 +82,9 @@ class Definition:
             raise ValueError(f"{self.name}: varying names {unknown[0]!r}, which is no option")
         self.require_arrays("roles", self.roles)
         self.require_arrays("lists", self.lists)
+        self.require_arrays("per_sample", self.per_sample)
+        self.require_arrays("per_region", self.per_region)
+        self.per_sample = tuple(self.arrays) if self.elementwise else self.per_sample
         self.require_arrays("mutates", self.mutates)
         self.require_arrays("layout", [self.layout] if self.layout else [])
         for name, role in self.roles.items():

@@ -1,8 +1,7 @@
 """The form of a call's result, worked out without the arrays' values: for tracers and for Dask."""
 
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import numpy.typing as npt
@@ -12,6 +11,22 @@ from .definition import Arguments, Definition
 from .intake import Intake
 from .modes import Modes
 from .plan import Plan
+
+
+class Forecast(NamedTuple):
+    """What a call would be.
+
+    Attributes:
+        specs: Each array argument, as a kernel would get it.
+        options: Every option, normalised.
+        outputs: The result's Specs, nested as it is.
+        transposed: Whether the result is a view of channels-last memory.
+    """
+
+    specs: Arguments
+    options: Arguments
+    outputs: Any
+    transposed: bool
 
 
 def stand_in(
@@ -27,7 +42,8 @@ def stand_in(
     return np.ndarray(shape, dtype, memory, strides=[step * memory.itemsize for step in steps])
 
 
-def forecast(definition: Definition, arrays: Sequence[Any], options: Arguments) -> Plan:
-    """Check a call's shapes and options, and return a plan that tells of its result."""
-    harmless = replace(definition, mutates=())
-    return Plan(harmless, None, Intake(harmless, arrays, None), options, Modes())
+def forecast(definition: Definition, arrays: Sequence[Any], options: Arguments) -> Forecast:
+    """Check a call's shapes and options, without running it."""
+    harmless = definition._without_updates
+    plan = Plan(harmless, None, Intake(harmless, arrays, None), options, Modes())
+    return Forecast(plan._specs, plan._given_options, plan.outputs, plan._transposed)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from .arrays import PYTHON_VALUES, Array, Role, Spec, array_module, as_array, check_dtype, place_of
 from .definition import Arguments, ByName, Definition, Gradient, as_names
 from .errors import raise_named
+from .lazy import any_lazy
 from .nested import leaves, map_leaves
 from .plan import entering
 
@@ -145,6 +146,8 @@ def vjp(
         raise TypeError("it has no gradient")
     wanted = _wanted(wrt, gradient.wrt)
     inputs = dict(zip(definition.arrays, definition.bind_arrays(arrays, options), strict=True))
+    if any_lazy(definition, list(inputs.values())):
+        raise TypeError("vjp cannot take a Dask array: call it on each block")
     result, arguments = run_forward(op, inputs | definition.bind_options(options))
     if "wrt" in gradient.backward.options:
         arguments["wrt"] = wanted

@@ -9,7 +9,7 @@ from typing import Any, Generic, ParamSpec, Self, TypeVar, overload
 
 from numpy import ndarray
 
-from . import gradient, modes
+from . import gradient, lazy, modes
 from .arrays import Array, Role, is_cupy, is_number
 from .backend import Backend
 from .catalogue import ops, plans
@@ -68,6 +68,10 @@ class Op(Generic[P, R]):
             if plan:
                 with entering(plan.place):
                     return plan.run(bound, out, varied)
+            if form is None and lazy.any_lazy(self._definition, bound):
+                if out is not None:
+                    raise TypeError("out cannot be given with a Dask array: use dask.array.store")
+                return lazy.call(self, bound, options)
             with self._planned(bound, options) as (plan, taken):
                 if form and plan.reusable:
                     if len(plans) >= _MOST_PLANS:
@@ -210,6 +214,8 @@ def op(
     varying: Mapping[str, Reader] | None = None,
     layout: str | None = None,
     elementwise: bool = False,
+    per_sample: str | Iterable[str] = (),
+    per_region: Iterable[str] = (),
     tolerance: float = 16,
     workload: Workload | None = None,
     api: int = 1,
@@ -241,6 +247,10 @@ def op(
             or more axes to the end: the argument whose memory order the result follows.
         elementwise: Whether the arrays broadcast and the order of their axes is of no account, so
             that the result can follow the memory order of the largest.
+        per_sample: The arrays whose axis 0 is a batch of samples that do not affect each other,
+            and is the result's too. They may be Dask arrays, as may all of an elementwise op's.
+        per_region: For a result with a row for each region instead: the array with each region's
+            sample, and then the others that have a row for each.
         tolerance: How many roundings of the largest value a kernel may be off by; 0 for exact.
         workload: Given a `Generator`, returns arguments of a realistic size for `opdeck bench`.
         api: The version of the plugin API that the op was written for.
@@ -265,6 +275,8 @@ def op(
                 varying=varying or {},
                 layout=layout,
                 elementwise=elementwise,
+                per_sample=as_names(per_sample),
+                per_region=as_names(per_region),
                 tolerance=tolerance,
             ),
             function,

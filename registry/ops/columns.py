@@ -136,6 +136,7 @@ def _col2im(col: Array, spatial: Any, channels_last: bool, **window: Any) -> Arr
     check=_check_im2col,
     outputs=_columns,
     tolerance=0,
+    per_sample="x",
     samples=samples.im2col,
     workload=samples.feature_map,
 )
@@ -176,7 +177,13 @@ def im2col_backward(dy: Array, x: Array, *, kernel_size: Sizes, **options: Any) 
     return _col2im(dy, split_shape(x.shape, options["channels_last"])[2], **options)
 
 
-@op(check=_check_col2im, outputs=_folded, samples=samples.col2im, workload=samples.feature_columns)
+@op(
+    check=_check_col2im,
+    outputs=_folded,
+    per_sample="col",
+    samples=samples.col2im,
+    workload=samples.feature_columns,
+)
 def col2im(
     col: Array,
     *,

@@ -206,6 +206,7 @@ def _shifted(x: Array, sign: int, kernel_size: Any, dilation: Any, channels_last
     outputs=_convolved,
     layout="x",
     tolerance=_TOLERANCE,
+    per_sample="x",
     samples=samples.conv,
     workload=samples.residual_layer,
 )
@@ -265,6 +266,7 @@ def conv_backward(
     outputs=_transposed,
     layout="x",
     tolerance=_TOLERANCE,
+    per_sample="x",
     samples=samples.conv_transpose,
     workload=samples.upsampling_layer,
 )
@@ -323,6 +325,7 @@ def conv_transpose_backward(
     outputs=lambda x: x,
     layout="x",
     tolerance=0,
+    per_sample="x",
     samples=samples.shift,
     workload=samples.activations,
 )
@@ -359,7 +362,13 @@ def shift_backward(dy: Array, x: Array, **options: Any) -> Array:
     return _shifted(dy, -1, **options)
 
 
-@op(outputs=lambda x: x, tolerance=0, samples=samples.weights, workload=samples.activations)
+@op(
+    outputs=lambda x: x,
+    tolerance=0,
+    per_sample="x",
+    samples=samples.weights,
+    workload=samples.activations,
+)
 def binarize(x: Array) -> Array:
     """Return 1 where `x >= 0`, and otherwise -1, as in BinaryConnect.
 
@@ -388,6 +397,7 @@ def binarize_backward(dy: Array, x: Array) -> Array:
     check=lambda bits: {"bits": integer("bits", bits, most=32)},
     outputs=lambda x: x,
     tolerance=1,
+    per_sample="x",
     samples=samples.low_bit_weights,
     workload=functools.partial(samples.activations, bits=4),
 )

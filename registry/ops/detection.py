@@ -145,6 +145,8 @@ def _pool_pyramid(levels: Any, boxes: Array, batch_indices: Array, **options: An
     lists="levels",
     layout="levels",
     tolerance=SUM_TOLERANCE,
+    per_sample="levels",
+    per_region=("batch_indices", "boxes"),
     samples=samples.pyramids,
     workload=samples.pyramid_head,
 )

@@ -128,6 +128,7 @@ def _window_sums(planes: Array, before: int, after: int) -> Array:
     check=_check_norm,
     outputs=lambda x: x,
     layout="x",
+    per_sample="x",
     samples=samples.group_norm,
     workload=samples.grouped_layer,
 )
@@ -361,6 +362,7 @@ def batch_renorm_backward(
     check=_check_response,
     outputs=lambda x: x,
     layout="x",
+    per_sample="x",
     samples=samples.local_response_norm,
     workload=samples.alexnet_layer,
 )

@@ -156,6 +156,7 @@ def _divisors(axes: Sequence[Axis], counts: Sequence[int], count_include_pad: bo
     outputs=_pooled,
     layout="x",
     tolerance=0,
+    per_sample="x",
     samples=functools.partial(samples.pool, return_indices=True),
     workload=samples.stem,
 )
@@ -235,6 +236,7 @@ def max_pool_backward(dy: Array, x: Array, indices: Array, *, channels_last: boo
     check=_check_pool,
     outputs=_pooled,
     layout="x",
+    per_sample="x",
     samples=functools.partial(samples.pool, count_include_pad=False),
     workload=samples.stem,
 )
@@ -289,6 +291,7 @@ def average_pool_backward(dy: Array, x: Array, *, count_include_pad: bool, **opt
     outputs=_unpooled,
     roles={"indices": "index"},
     layout="x",
+    per_sample=("x", "indices"),
     samples=samples.max_unpool,
     workload=samples.indexed_decoder,
 )
@@ -328,6 +331,7 @@ def max_unpool_backward(dy: Array, x: Array, indices: Array, *, channels_last: b
     check=_check_unpool,
     outputs=_unpooled,
     layout="x",
+    per_sample="x",
     samples=samples.unpool,
     workload=samples.decoder,
 )

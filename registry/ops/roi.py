@@ -57,6 +57,8 @@ _DECLARATION: Arguments = {
     "outputs": _per_box,
     "roles": {"boxes": "float", "batch_indices": "index"},
     "layout": "x",
+    "per_sample": "x",
+    "per_region": ("batch_indices", "boxes"),
 }
 # A large bin adds up thousands of terms, and so does a pixel's gradient where many bins meet.
 SUM_TOLERANCE = 256

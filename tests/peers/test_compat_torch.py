@@ -31,7 +31,11 @@ def first_sample(op):
     def convert(name):
         return map_leaves(
             lambda a: (
-                torch.tensor(a).requires_grad_(name in wrt) if isinstance(a, np.ndarray) else a
+                torch.tensor(a)
+                .clone(memory_format=torch.contiguous_format)
+                .requires_grad_(name in wrt)
+                if isinstance(a, np.ndarray)
+                else a
             ),
             sample[name],
         )
@@ -65,8 +69,9 @@ def test_a_wrapped_op_has_the_ops_result_state_and_gradients(name):
 def test_opcheck_passes(name):
     op = registry.get(name)
     arguments = compat.wrap(op).flatten(**first_sample(op)[1])
-    report = torch.library.opcheck(getattr(torch.ops.opdeck, name).default, arguments)
-    assert set(report.values()) == {"SUCCESS"}
+    for suffix in ("", "_") if op._definition.mutates else ("",):
+        report = torch.library.opcheck(getattr(torch.ops.opdeck, name + suffix).default, arguments)
+        assert set(report.values()) == {"SUCCESS"}
 
 
 @pytest.mark.parametrize("name", BUILT_IN)
@@ -136,7 +141,7 @@ def test_a_compiled_model_can_call_it():
     [
         (np.ones((1, 1, 2)), {}, "got a ndarray, but takes tensors"),
         ([[[1.0]]], {}, "got no tensor"),
-        (torch.ones(1, 1, 2, dtype=torch.bfloat16), {}, "x cannot be read as an array"),
+        (torch.ones(1, 1, 2, dtype=torch.bfloat16), {}, "a tensor has dtype bfloat16"),
         (torch.ones(1, 1, 2), {"stride": print}, ".* cannot pass through PyTorch"),
         (torch.ones(1, 1, 2), {"size": 2}, "there is no option size"),
     ],

@@ -1,4 +1,4 @@
-"""Convolution beside PyTorch's and Chainer's, and a real ResNet-18."""
+"""Convolution beside PyTorch's, and a real ResNet-18."""
 
 import runpy
 from pathlib import Path
@@ -12,10 +12,7 @@ from torch.nn import functional
 
 from ..conftest import python
 from .conftest import assert_parity
-from .legacy import functions
-from .oracles import by_chainer, by_torch
-
-pytestmark = pytest.mark.filterwarnings("ignore:::chainer")
+from .oracles import by_torch
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "resnet18.py"
 # No two axes agree in anything.
@@ -43,12 +40,8 @@ def layer(rng, rank, groups, transposed=False):
 @any_groups
 def test_conv(ops, rng, rank, groups):
     stride, padding, dilation = window(rank)
-    peers = (
-        by_torch(getattr(functional, f"conv{rank}d"), stride, padding, dilation, groups),
-        by_chainer(functions.convolution_nd, stride, padding, dilate=dilation, groups=groups),
-    )
-    for peer in peers:
-        assert_parity(ops.conv, peer, *layer(rng, rank, groups), **options(rank, groups=groups))
+    peer = by_torch(getattr(functional, f"conv{rank}d"), stride, padding, dilation, groups)
+    assert_parity(ops.conv, peer, *layer(rng, rank, groups), **options(rank, groups=groups))
 
 
 @any_rank
@@ -58,16 +51,9 @@ def test_conv_transpose(ops, rng, rank, groups):
     arrays, ours = layer(rng, rank, groups, transposed=True), options(rank, groups=groups)
     extra = [step - 1 for step in stride]
     size = tuple(np.add(ops.conv_transpose(*arrays, **ours).shape[2:], extra).tolist())
-    peers = (
-        by_torch(
-            getattr(functional, f"conv_transpose{rank}d"), stride, padding, extra, groups, dilation
-        ),
-        by_chainer(
-            functions.deconvolution_nd, stride, padding, size, dilate=dilation, groups=groups
-        ),
-    )
-    for peer in peers:
-        assert_parity(ops.conv_transpose, peer, *arrays, **ours, output_size=size)
+    function = getattr(functional, f"conv_transpose{rank}d")
+    peer = by_torch(function, stride, padding, extra, groups, dilation)
+    assert_parity(ops.conv_transpose, peer, *arrays, **ours, output_size=size)
 
 
 def test_uneven_padding(ops, rng):
@@ -79,30 +65,16 @@ def test_columns(ops, rng):
     (stride, padding, dilation), kernel = window(2), KERNEL[-2:]
     x = rng.standard_normal((2, 3, *SPATIAL[-2:]))
     col = rng.standard_normal(ops.im2col(x, kernel_size=kernel, **options(2)).shape)
-    unfolds = (
-        by_torch(lambda x: functional.unfold(x, kernel, dilation, padding, stride).view(col.shape)),
-        by_chainer(
-            lambda x: functions.im2col(x, kernel, stride, padding, False, dilation).reshape(
-                col.shape
-            )
-        ),
+    unfold = by_torch(
+        lambda x: functional.unfold(x, kernel, dilation, padding, stride).view(col.shape)
     )
-    for peer in unfolds:
-        assert_parity(ops.im2col, peer, x, kernel_size=kernel, **options(2))
+    assert_parity(ops.im2col, unfold, x, kernel_size=kernel, **options(2))
     fold = by_torch(
         lambda c: functional.fold(
             c.flatten(4).flatten(1, 3), x.shape[2:], kernel, dilation, padding, stride
         )
     )
     assert_parity(ops.col2im, fold, col, output_size=x.shape[2:], **options(2))
-
-
-@pytest.mark.parametrize(("size", "dilation"), [(3, 1), ((3, 5), (2, 1))])
-def test_shift(ops, rng, size, dilation):
-    peer = by_chainer(functions.shift, size, dilation)
-    assert_parity(
-        ops.shift, peer, rng.standard_normal((2, 32, 6, 7)), kernel_size=size, dilation=dilation
-    )
 
 
 @pytest.mark.parametrize("kind", ["binary", "low-bit", "masked"])

@@ -27,7 +27,7 @@ def pyramids(rng: Generator) -> Iterator[Arguments]:
         ((2, 0), (8, 16), 3, {}),
     ]
     for lead, strides, count, options in variants:
-        sample = _pyramid(rng, lead, (24, 40), strides, **options) | {
+        sample: Arguments = _pyramid(rng, lead, (24, 40), strides, **options) | {
             "boxes": random_boxes(rng, count, (3, 40), (24, 40)),
             "batch_indices": rng.integers(0, 2, count) if lead[0] > 1 else None,
             "output_size": (2, 3),

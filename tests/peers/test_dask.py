@@ -1,0 +1,144 @@
+"""Dask arrays: on the local scheduler, and on a cluster of processes."""
+
+import dask
+import dask.array as da
+import distributed
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+from opdeck import ops, registry
+from opdeck.core.nested import leaves, map_leaves
+from opdeck.ops.samples.roi import random_boxes
+from opdeck.testing.cases import samples_of
+
+from ..conftest import BUILT_IN
+
+PER_SAMPLE = [name for name in BUILT_IN if registry.get(name)._definition.per_sample]
+X = np.random.default_rng(0).standard_normal((7, 40, 8, 9), np.float32)
+LAZY = da.from_array(X, ((3, 1, 3), -1, -1, -1))
+
+
+def never(*_, **__):
+    raise AssertionError("a Dask array was computed")
+
+
+def assert_lazy_and_equal(op, lazy_arguments, arguments):
+    with dask.config.set(scheduler=never):
+        lazy = op(**lazy_arguments)
+    expected = op(**arguments)
+    for result, array in zip(leaves(lazy), leaves(expected), strict=True):
+        assert (result.shape, result.dtype) == (array.shape, array.dtype)
+        assert_array_equal(result.compute(), array, strict=True)
+
+
+def test_pooling_convolution_activations_and_regions_are_per_sample():
+    named = {"max_pool", "unpool", "conv", "conv_transpose", "relu", "lerp", "group_norm"}
+    assert named | {"roi_max_align", "multiscale_roi_align"} <= set(PER_SAMPLE)
+
+
+@pytest.mark.parametrize("name", PER_SAMPLE)
+def test_an_ops_samples_give_the_same_bits_one_image_at_a_time(name):
+    op, count = registry.get(name), 0
+    for sample in list(samples_of(op._definition, np.random.default_rng(0)))[:6]:
+        key = op._definition.per_sample[0]
+        batches = {np.shape(array)[:1] for array in leaves(sample[key])}
+        broadcasts = op._definition.elementwise and np.shape(sample[key]) != op(**sample).shape
+        if not (broadcasts or batches & {(), (0,)}):
+            lazy = map_leaves(lambda a: da.from_array(a, (1, *a.shape[1:])), sample[key])
+            assert_lazy_and_equal(op, sample | {key: lazy}, sample)
+            count += 1
+    assert count
+
+
+def test_a_winograd_layer_has_the_same_bits_in_any_blocks():
+    layer = {"weight": X[:4, :, :3, :3].repeat(9, axis=0), "padding": 1}
+    assert_lazy_and_equal(ops.conv, layer | {"x": LAZY}, layer | {"x": X})
+
+
+def test_lazy_indices_lead_back_to_their_places():
+    y, indices = ops.max_pool(LAZY, kernel_size=2, return_indices=True)
+    lazy = {"x": y, "indices": indices, "output_size": (8, 9)}
+    assert_lazy_and_equal(ops.max_unpool, lazy, dask.compute(lazy)[0])
+
+
+@pytest.mark.parametrize("other", [2, X[0], X[:1], X, X[:, :1, :1, :1].tolist()], ids=np.shape)
+def test_the_other_argument_is_split_or_broadcast(other):
+    assert_lazy_and_equal(ops.maximum, {"a": other, "b": LAZY}, {"a": other, "b": X})
+
+
+@pytest.mark.parametrize("images", [[6, 0, 3, 0, 5], [0, 0, 1, 6, 6], []], ids=str)
+def test_each_box_goes_to_the_block_with_its_image(rng, images):
+    boxes = random_boxes(rng, len(images), (2, 8), (8, 9))
+    regions = {"boxes": boxes, "batch_indices": images, "output_size": 2}
+    assert_lazy_and_equal(ops.roi_max_align, regions | {"x": LAZY}, regions | {"x": X})
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "message"),
+    [
+        (lambda: ops.softmax(LAZY), TypeError, "softmax: x is a Dask array, but the op does not"),
+        (lambda: ops.conv(X, LAZY), TypeError, "conv: weight is a Dask array, but only x can be"),
+        (lambda: ops.sgd(X.copy(), LAZY), TypeError, "sgd: grad is a Dask array"),
+        (
+            lambda: ops.relu(LAZY.rechunk({2: 4})),
+            ValueError,
+            r"axis 0 alone: use .rechunk\(\('auto', -1",
+        ),
+        (lambda: ops.relu(LAZY[LAZY[:, 0, 0, 0] > 0]), ValueError, "chunks of unknown size"),
+        (
+            lambda: ops.divide(LAZY, LAZY.rechunk({0: 2})),
+            ValueError,
+            r"b has chunks \(2, 2, 2, 1\)",
+        ),
+        (lambda: ops.divide(X, LAZY[0]), ValueError, "b is a Dask array .* broadcast"),
+        (lambda: ops.relu(LAZY, out=X.copy()), TypeError, "relu: out cannot"),
+        (lambda: ops.relu.vjp(LAZY), TypeError, "relu: vjp cannot"),
+        (lambda: ops.max_pool(LAZY, kernel_size=9), ValueError, "max_pool: kernel_size spans 9"),
+        (
+            lambda: ops.roi_max_pool(LAZY, [[0, 0, 1, 1]] * 2, [0, 7], output_size=1),
+            IndexError,
+            r"roi_max_pool: batch_indices\[1\] is 7, but x holds 7 images",
+        ),
+    ],
+)
+def test_anything_else_is_refused_without_computing(call, error, message):
+    with dask.config.set(scheduler=never), pytest.raises(error, match=message):
+        call()
+
+
+MEMORY_LIMIT = 400 << 20
+PLUGIN = """
+@opdeck.op(outputs=lambda x: opdeck.Spec(x.shape[:1], x.dtype), per_sample="x")
+def largest(x):
+    return x.reshape(len(x), -1).max(axis=1)
+"""
+
+
+@pytest.mark.filterwarnings("ignore::ResourceWarning")
+def test_a_cluster_runs_a_plugins_op_on_a_batch_larger_than_its_memory(install):
+    install("lazy_plugin", PLUGIN, ops=["largest"])
+    # Image n is n everywhere. Only the workers ever make one.
+    numbers = da.arange(320, chunks=4, dtype=np.float32)
+    x = numbers.map_blocks(
+        lambda block: block[:, None, None, None] + np.zeros((16, 256, 256), np.float32),
+        chunks=(4, 16, 256, 256),
+        new_axis=[1, 2, 3],
+        dtype=np.float32,
+    )
+    assert x.nbytes > 3 * MEMORY_LIMIT
+    pooled = ops.relu(ops.max_pool(x, kernel_size=2))
+    images = [319, 0, 7, 160, 7]
+    regions = ops.roi_average_pool(pooled, [[1, 2, 30, 40]] * 5, images, output_size=1)
+    cluster = distributed.LocalCluster(
+        n_workers=2,
+        threads_per_worker=1,
+        processes=True,
+        memory_limit=MEMORY_LIMIT,
+        host="127.0.0.1",
+        dashboard_address=None,
+    )
+    with cluster, distributed.Client(cluster):
+        maxima, means = dask.compute(registry.get("largest")(pooled), regions)
+    assert_array_equal(maxima, np.arange(320))
+    assert_array_equal(means[:, 5, 0, 0], images)
