@@ -20,6 +20,7 @@ from opdeck import ops
 
 from . import pooling, roi
 from .device import random
+from .families import FAMILIES
 from .harness import Call, as_arrays, time_interleaved
 
 ROOT = Path(__file__).parent.parent
@@ -68,6 +69,18 @@ def _start_up() -> Iterator[Cost]:
     )
 
 
+def _taking_turns() -> Iterator[Cost]:
+    """Threads that still spin for one library would hold up the other's."""
+    x = random((4, 64, 112, 112))
+    tensor = torch.from_numpy(x)
+    calls = {"ours": partial(ops.max_pool, x, kernel_size=2), "theirs": tensor.sigmoid}
+    times = time_interleaved(calls | {"both": lambda: [call() for call in calls.values()]})
+    ratio = times["both"] / (times["ours"] + times["theirs"])
+    yield Cost(
+        "opdeck and PyTorch taking turns, over the sum of their times alone", ratio, 1.5, "x"
+    )
+
+
 def _build() -> Iterator[Cost]:
     with tempfile.TemporaryDirectory() as folder:
         source = Path(folder, "source")
@@ -83,7 +96,7 @@ def _build() -> Iterator[Cost]:
 def _scratch() -> Iterator[Cost]:
     """Kernels take their scratch from NumPy, so tracemalloc sees all of it."""
     most = 0
-    for group in (*roi.GROUPS[:5], *pooling.GROUPS[:7]):
+    for group in (group for groups in FAMILIES.values() for group in groups if group.target):
         for case in group.cases():
             tracemalloc.start()
             results = as_arrays(case.ours())
@@ -109,5 +122,5 @@ def _scaling() -> Iterator[Cost]:
 
 def measure_costs() -> Iterator[Cost]:
     """Measure every cost."""
-    for measure in (_tiny_call, _start_up, _scratch, _scaling, _build):
+    for measure in (_tiny_call, _start_up, _scratch, _scaling, _taking_turns, _build):
         yield from measure()

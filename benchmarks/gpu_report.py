@@ -5,11 +5,14 @@ import contextlib
 import dataclasses
 import io
 import multiprocessing
+import queue
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
+from typing import Any, TextIO
 
 import opdeck
 from opdeck import cli, testing
@@ -19,6 +22,7 @@ Step = tuple[str, Callable[[], str]]
 
 _TOTAL_SECONDS = 400  # Leaves time, of eight minutes, to build opdeck first.
 _STEP_SECONDS = 90
+_MOST_WORKERS = 8
 
 
 def _doctor() -> str:
@@ -74,42 +78,56 @@ def _backward_memory() -> str:
     )
 
 
-def _steps() -> Iterator[Step]:
+def _conformance() -> Iterator[Step]:
     yield "opdeck doctor", _doctor
     yield from ((name, partial(_check, name)) for name in opdeck.ops.__all__)
 
+
+def _timings() -> Iterator[Step]:
+    """Yield the groups that have a target first, in case time runs out."""
     from .families import FAMILIES
     from .report import TIMING_HEADER
 
     yield "the table", partial(str, f"\n## Speed\n\nTimes are in ms.\n\n{TIMING_HEADER}")
-    for family, groups in FAMILIES.items():
-        yield from ((g.title, partial(_benchmark, family, n)) for n, g in enumerate(groups))
+    numbered = [(g, family, n) for family, groups in FAMILIES.items() for n, g in enumerate(groups)]
+    for group, family, number in sorted(numbered, key=lambda entry: entry[0].target is None):
+        yield group.title, partial(_benchmark, family, number)
     yield "the memory of a repeatable backward pass", _backward_memory
 
 
-def run_steps(steps: Iterator[Step], path: Path) -> int:
-    """Write each step's text to `path` as it comes, and return how many steps failed.
+def run_steps(steps: Iterable[Step], file: TextIO, workers: int, seconds: float) -> int:
+    """Write each step's text to `file` as it comes, and return how many steps failed.
 
-    They run in a worker, which is replaced after a failure, as a CUDA error spoils its process.
+    They run in processes, each replaced after a failure, since a CUDA error spoils its process.
     """
-    deadline, failures = time.monotonic() + _TOTAL_SECONDS, 0
+    deadline = time.monotonic() + seconds
     new_worker = partial(multiprocessing.get_context("spawn").Pool, 1)
-    worker = new_worker()
-    with path.open("w") as file:
-        for title, step in steps:
-            allowed = min(deadline - time.monotonic(), _STEP_SECONDS)
-            try:
-                if allowed <= 0:
-                    raise TimeoutError("the report's time is up")
-                text = worker.apply_async(step).get(allowed)
-            except Exception as error:
-                text = f"- **{title} failed**: {type(error).__name__}: {error}"
-                failures += 1
-                worker.terminate()
-                worker = new_worker()
+    idle: queue.SimpleQueue[Any] = queue.SimpleQueue()
+    for _ in range(workers):
+        idle.put(new_worker())
+
+    def attempt(step: Step) -> tuple[str, bool]:
+        allowed = min(deadline - time.monotonic(), _STEP_SECONDS)
+        if allowed <= 0:
+            return f"- **{step[0]} was not run**: the report's time is up", True
+        worker = idle.get()
+        try:
+            return worker.apply_async(step[1]).get(allowed), False
+        except Exception as error:
+            worker.terminate()
+            worker = new_worker()
+            return f"- **{step[0]} failed**: {type(error).__name__}: {error}", True
+        finally:
+            idle.put(worker)
+
+    failures = 0
+    with ThreadPoolExecutor(workers) as threads:
+        for text, failed in threads.map(attempt, steps):
+            failures += failed
             print(text, file=file, flush=True)
             print(text, flush=True)
-    worker.terminate()
+    while not idle.empty():
+        idle.get().terminate()
     return failures
 
 
@@ -122,7 +140,12 @@ def main() -> None:
         require_gpu()
     except opdeck.DispatchError as error:
         sys.exit(str(error))
-    failures = run_steps(_steps(), path)
+    start = time.monotonic()
+    with path.open("w") as file:
+        # The kit's time goes on compiling, which the host's cores can share. Timings run alone.
+        workers = min(opdeck.get_num_threads(), _MOST_WORKERS)
+        failures = run_steps(_conformance(), file, workers, _TOTAL_SECONDS / 2)
+        failures += run_steps(_timings(), file, 1, start + _TOTAL_SECONDS - time.monotonic())
     print(f"\nWrote {path}; {failures} steps failed.")
     sys.exit(1 if failures else 0)
 
