@@ -17,6 +17,8 @@ Call = Callable[[], Any]
 
 _ROUNDS = 5
 _BURST_SECONDS = 0.05
+# Up to here a turn has three calls, so that its median is not the first, whose memory is cold.
+_LONGEST_BURST = 0.4
 # Longer than OpenMP's and ONNX Runtime's threads spin after a call.
 _IDLE_SECONDS = 0.1
 
@@ -81,7 +83,7 @@ def time_interleaved(calls: dict[str, Call]) -> dict[str, float]:
         for name, call in calls.items():
             time.sleep(0 if device.on_gpu else _IDLE_SECONDS)
             burst: list[float] = []
-            while sum(burst) < _BURST_SECONDS:
+            while sum(burst) < (_BURST_SECONDS if len(burst) >= 3 else _LONGEST_BURST):
                 burst.append(device.duration(call))
             seen[name].append(statistics.median(burst))
     return {name: statistics.median(times) for name, times in seen.items()}

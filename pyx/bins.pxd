@@ -5,8 +5,8 @@ from libc.math cimport INFINITY
 
 from boxes cimport Tap
 from vectors cimport (
-    choose, choose_lane, displaces, equal, ivec, lane, larger, load_reals, mask, multiply_add,
-    real, splat, splat_lane, store_reals, vec, within
+    any_lane, at_least, choose, choose_lane, displaces, equal, is_nan, ivec, lane, load_reals, mask,
+    multiply_add, real, splat, splat_lane, store_reals, vec, within
 )
 
 
@@ -21,32 +21,72 @@ cdef inline vec weigh(vec low, vec high, const Tap* tap) noexcept nogil:
     return multiply_add(high, splat(tap.high_weight), low * splat(tap.low_weight))
 
 
-cdef inline vec blend(vec low, vec high, const Tap* tap) noexcept nogil:
-    """Like `weigh`, but equal values pass through exactly, so that a flat area's samples tie."""
-    return choose(equal(low, high), low, weigh(low, high, tap))
+cdef inline vec blend(vec low, vec high, const Tap* tap, bint careful) noexcept nogil:
+    """Like `weigh`, but equal values pass through exactly, so that a flat area's samples tie.
+
+    Unless it is `careful`, it is right only where it comes out finite.
+    """
+    if careful:
+        return choose(equal(low, high), low, weigh(low, high, tap))
+    return multiply_add(high - low, splat(tap.high_weight), low)
 
 
 cdef inline vec sample(
-    const real* tile, const Tap* row, const Tap* column, bint interpolates
+    const real* tile, const Tap* row, const Tap* column, bint interpolates, bint careful
 ) noexcept nogil:
     cdef const real* top = tile + row.low
     cdef const real* bottom = tile + row.high
     if not interpolates:
         return load_reals(top + column.low)
     return blend(
-        blend(load_reals(top + column.low), load_reals(top + column.high), column),
-        blend(load_reals(bottom + column.low), load_reals(bottom + column.high), column),
-        row,
+        blend(load_reals(top + column.low), load_reals(top + column.high), column, careful),
+        blend(load_reals(bottom + column.low), load_reals(bottom + column.high), column, careful),
+        row, careful,
     )
 
 
-cdef inline vec bin_maximum(const real* tile, Bin bin, bint interpolates) noexcept nogil:
-    cdef vec best = splat(-INFINITY)
+cdef struct Winner:
+    vec value
+    ivec row  # among the bin's taps
+    ivec column
+    vec total  # of all the samples, to tell if one was not finite
+
+
+cdef inline Winner search(
+    const real* tile, Bin bin, bint interpolates, bint careful, bint locates
+) noexcept nogil:
+    cdef Winner best = Winner(splat(-INFINITY), splat_lane(0), splat_lane(0), splat(0))
+    cdef vec value
+    cdef mask wins
     cdef Py_ssize_t i, j
-    for i in range(bin.row_count):
-        for j in range(bin.column_count):
-            best = larger(best, sample(tile, &bin.rows[i], &bin.columns[j], interpolates))
+    for i in reversed(range(bin.row_count)):
+        for j in reversed(range(bin.column_count)):
+            value = sample(tile, &bin.rows[i], &bin.columns[j], interpolates, careful)
+            best.total += value
+            wins = displaces(value, best.value) if careful else at_least(value, best.value)
+            best.value = choose(wins, value, best.value)
+            if locates:
+                best.row = choose_lane(wins, splat_lane(<lane>i), best.row)
+                best.column = choose_lane(wins, splat_lane(<lane>j), best.column)
     return best
+
+
+cdef inline Winner bin_winner(
+    const real* tile, Bin bin, bint interpolates, bint locates
+) noexcept nogil:
+    """Find the first largest sample and, if it `locates`, its place."""
+    cdef Winner best = search(tile, bin, interpolates, not interpolates, locates), sure
+    cdef mask doubtful = is_nan(best.total - best.total)
+    if interpolates and any_lane(doubtful):
+        sure = search(tile, bin, True, True, locates)
+        best.value = choose(doubtful, sure.value, best.value)
+        best.row = choose_lane(doubtful, sure.row, best.row)
+        best.column = choose_lane(doubtful, sure.column, best.column)
+    return best
+
+
+cdef inline vec bin_maximum(const real* tile, Bin bin, bint interpolates) noexcept nogil:
+    return bin_winner(tile, bin, interpolates, False).value
 
 
 cdef inline vec row_sum(const real* row, Bin bin, bint interpolates) noexcept nogil:
@@ -108,19 +148,11 @@ cdef inline mask is_lane(ivec lanes, Py_ssize_t number) noexcept nogil:
 cdef inline void bin_maximum_backward(
     const real* tile, real* d_tile, Bin bin, vec gradient, bint interpolates
 ) noexcept nogil:
-    cdef vec best = splat(-INFINITY), value, share
-    cdef ivec best_row = splat_lane(0), best_column = splat_lane(0)
-    cdef mask wins
+    cdef Winner best = bin_winner(tile, bin, interpolates, True)
+    cdef vec value, share
     cdef Py_ssize_t i, j
-    for i in reversed(range(bin.row_count)):
-        for j in reversed(range(bin.column_count)):
-            value = sample(tile, &bin.rows[i], &bin.columns[j], interpolates)
-            wins = displaces(value, best)
-            best = choose(wins, value, best)
-            best_row = choose_lane(wins, splat_lane(<lane>i), best_row)
-            best_column = choose_lane(wins, splat_lane(<lane>j), best_column)
     for i in range(bin.row_count):
-        value = choose(is_lane(best_row, i), gradient, splat(0))
+        value = choose(is_lane(best.row, i), gradient, splat(0))
         for j in range(bin.column_count):
-            share = choose(is_lane(best_column, j), value, splat(0))
+            share = choose(is_lane(best.column, j), value, splat(0))
             add_to_sample(d_tile, &bin.rows[i], &bin.columns[j], share, interpolates)
