@@ -5,7 +5,7 @@ BIN := .venv/bin
 PEERS := .venv-peers/bin
 OLDEST := .venv-oldest/bin
 KERNELS := setup.py pyproject.toml $(wildcard pyx/* cuda/*.h)
-EDITABLE := -m pip install --quiet --no-build-isolation --editable
+EDITABLE := -W ignore -m pip install --quiet --no-build-isolation --editable
 
 .PHONY: demo test test-peers test-oldest test-nvrtc test-sanitizers test-wheel lint bench gpu-report docs clean
 
@@ -46,7 +46,8 @@ gpu-report:
 test-sanitizers: .venv/built .venv/with-test
 	OPDECK_SANITIZE=1 $(BIN)/pip install --quiet --no-build-isolation --no-deps --upgrade \
 		--target build/sanitized .
-	PYTHONPATH=build/sanitized LD_PRELOAD=$$($(CC) -print-file-name=libasan.so) \
+	PYTHONPATH=build/sanitized \
+		LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so)" \
 		ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 \
 		$(BIN)/pytest --numprocesses auto --capture=sys -m kernels --ignore tests/gpu
 
@@ -104,5 +105,5 @@ clean:
 	touch $@
 
 .venv-oldest/built: .venv-oldest/with-brainstorm $(KERNELS)
-	$(OLDEST)/pip install --quiet --group test --editable ".[demo]" "numpy==1.26.*"
+	$(OLDEST)/python -W ignore -m pip install --quiet --group test --editable ".[demo]" "numpy==1.26.*"
 	touch $@

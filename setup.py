@@ -71,7 +71,10 @@ def variant_source(family: str, name: str, bits: int) -> Path:
         f"#define OPDECK_BITS {bits}\n"
         f"#define PyInit_{family} PyInit_{name}\n"
         # Inner loops are specialised by constant arguments, which needs them inlined.
+        # A sanitized build has no use for that, and would take twice as long.
+        "#ifndef __SANITIZE_ADDRESS__\n"
         "#define CYTHON_INLINE inline __attribute__((always_inline))\n"
+        "#endif\n"
         f'#include "pyx/{family}.c"\n'
     )
     if not path.exists() or path.read_text() != text:
@@ -79,17 +82,35 @@ def variant_source(family: str, name: str, bits: int) -> Path:
     return path
 
 
-def extensions() -> list[Extension]:
-    """Translate whatever has changed in pyx/, and describe every compiled module."""
-    translated = cythonize(
-        [Extension(path.stem, [str(path)]) for path in sorted(Path("pyx").glob("*.pyx"))],
+def translated(source: Path) -> str:
+    """Return a family's C file, translating it if any of its own sources has changed.
+
+    Cython would also go by the dates of NumPy's declarations, which are new in each environment.
+    """
+    target = GENERATED / source.with_suffix(".c")
+    listing = target.with_suffix(".c.dep")
+    if target.exists() and listing.exists():
+        own = [Path(word) for word in listing.read_text().split() if word.startswith("pyx/")]
+        made = target.stat().st_mtime
+        if all(path.exists() and path.stat().st_mtime <= made for path in (*own, Path("setup.py"))):
+            return str(target)
+    cythonize(
+        Extension(source.stem, [str(source)]),
         build_dir=str(GENERATED),
         include_path=["pyx"],
         compiler_directives=DIRECTIVES,
+        depfile=True,
+        force=True,
     )
+    return str(target)
+
+
+def extensions() -> list[Extension]:
+    """Translate whatever has changed in pyx/, and describe every compiled module."""
     headers = sorted(str(path) for folder in ("pyx", "cuda") for path in Path(folder).glob("*.h"))
     modules = []
-    for family, source in ((each.name, each.sources[0]) for each in translated):
+    for path in sorted(Path("pyx").glob("*.pyx")):
+        family, source = path.stem, translated(path)
         if family == "machine":
             modules.append(extension(family, Path(source), [], []))
             continue
