@@ -73,7 +73,7 @@ __global__ void __launch_bounds__(LARGEST_BLOCK, 1)
         const auto norm = normalise(logits, frame.skipped(!frame.used));
         if (frame.used && frame.leads())
             norms[2 * frame.number] = norm.peak,
-                      norms[2 * frame.number + 1] = log(double(norm.total));
+                      norms[2 * frame.number + 1] = log1p(double(norm.rest));
     }
 }
 

@@ -112,29 +112,40 @@ struct Line {
     }
 };
 
-// A line's softmax is exp(x - peak) / total.
+// A line's softmax is exp(x - peak) / (1 + rest). The peak's own 1 is kept out of the sum, where it
+// would round away the digits that the logarithm of a near certainty needs.
 template <typename R> struct Normaliser {
-    R peak, total;
+    R peak, rest;
 
-    __device__ R probability(R x) const { return exp(x - peak) * (1 / total); }
+    __device__ R probability(R x) const { return exp(x - peak) * (1 / (1 + rest)); }
+    // The probability less 1 if `labelled`.
+    __device__ R error(R x, bool labelled) const {
+        const R term = exp(x - peak);
+        return (labelled ? term - 1 - rest : term) * (1 / (1 + rest));
+    }
 };
 
-// Reads the line once: a thread rescales its total whenever its peak rises.
+// Reads the line once: a thread rescales its sum whenever its peak rises.
 template <typename T> __device__ inline Normaliser<real_t<T>> normalise(const T* x, Line line) {
     using R = real_t<T>;
     R peak = -infinity<R>();
-    double total = 0;
+    double rest = 0;
     for (index_t first : line.batches()) {
-        R values[IN_FLIGHT], highest = peak, terms = 0;
+        R values[IN_FLIGHT], highest = peak, others = 0;
+        int ones = 0;
         line.gather(values, first, -infinity<R>(), [&](index_t at) { return load(x + at); });
 #pragma unroll
         for (int k = 0; k < IN_FLIGHT; k++) highest = Maximum()(highest, values[k]);
         if (highest == -infinity<R>()) continue;
 #pragma unroll
-        for (int k = 0; k < IN_FLIGHT; k++) terms += exp(values[k] - highest);
-        if (highest != peak) total *= exp(peak - highest);
-        total += terms, peak = highest;
+        for (int k = 0; k < IN_FLIGHT; k++) {
+            const R term = exp(values[k] - highest);
+            ones += term == 1, others += term == 1 ? 0 : term;
+        }
+        if (highest != peak) rest = (1 + rest) * exp(peak - highest), ones--;
+        rest += others + ones, peak = highest;
     }
-    const R shared_peak = line.fold(peak, Maximum());
-    return {shared_peak, line.fold(R(total) * exp(peak - shared_peak), Add())};
+    const R shared_peak = line.fold(peak, Maximum()), scale = exp(peak - shared_peak);
+    const R ones = line.fold(R(scale == 1), Add());
+    return {shared_peak, line.fold(R(scale == 1 ? rest : (1 + rest) * scale), Add()) + (ones - 1)};
 }

@@ -10,7 +10,7 @@ __global__ void __launch_bounds__(LARGEST_BLOCK, 1)
     for (index_t group : lines.groups()) {
         const Line line(lines, group);
         const auto norm = normalise(x, line);
-        const real_t<T> excess = log(norm.total);
+        const real_t<T> excess = log1p(norm.rest);
         if (logarithmic)
             line.write(y, [&](index_t at) { return load(x + at) - norm.peak - excess; });
         else line.write(y, [&](index_t at) { return norm.probability(load(x + at)); });
@@ -86,7 +86,7 @@ __global__ void __launch_bounds__(LARGEST_BLOCK, 1)
         if (!line.leads()) continue;
         double loss = 0;
         if (label >= 0) {
-            loss = log(norm.total) - (load(logits + line.start + label * lines.inner) - norm.peak);
+            loss = log1p(norm.rest) - (load(logits + line.start + label * lines.inner) - norm.peak);
             if (class_weight) loss *= load(class_weight + label);
         }
         losses[line.number] = loss;
@@ -112,7 +112,7 @@ __global__ void __launch_bounds__(LARGEST_BLOCK, 1)
         const R weight = class_weight ? load(class_weight + label) : R(1);
         const R scale = R(weight * shares[line.number * share_step]);
         line.write(dlogits, [&](index_t at) {
-            return (norm.probability(load(logits + at)) - R(at == labelled)) * scale;
+            return norm.error(load(logits + at), at == labelled) * scale;
         });
     }
 }

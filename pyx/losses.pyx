@@ -7,7 +7,7 @@ pass works the softmax out again at less cost than reading a saved one.
 cimport numpy as cnp
 
 from indices cimport Indices, index_below, indices_of
-from maths cimport vec_exp, vec_log
+from maths cimport vec_exp, vec_log1p
 from strips cimport (
     P_LOG_P, VALUE, WEIGHTED_EXPONENTIAL, Normaliser, Strip, exponential, fetch, for_each_line,
     log_unless_zero, normaliser_of, put, strip_at, strip_count, total_of
@@ -66,7 +66,7 @@ cdef void softmax_task(
         strip = strip_at(number, job.length, job.inner)
         norm = normalise(job.x, &strip, kept)
         if job.logarithmic:
-            factor = vec_log(norm.total)
+            factor = vec_log1p(norm.rest)
             for i in range(strip.vectors):
                 put(job.out, strip, i, fetch(job.x, strip, i) - norm.peak - factor)
         else:
@@ -151,7 +151,7 @@ cdef void cross_entropy_task(
         strip = strip_at(number, job.length, job.inner)
         if read_labels(&job, &strip, &lines):
             norm = normalise(job.x, &strip, kept)
-            store_reals(surprise, vec_log(norm.total) - (load_reals(lines.logits) - norm.peak))
+            store_reals(surprise, vec_log1p(norm.rest) - (load_reals(lines.logits) - norm.peak))
         for k in range(strip.lines):
             job.losses[strip.first_line + k] = (
                 <double>lines.weights[k] * surprise[k] if lines.counted[k] else 0
@@ -185,8 +185,8 @@ cdef void cross_entropy_backward_task(
         for i in range(strip.vectors):
             values = exponential(job.x, strip, i, norm.peak, kept) * factor
             put(job.out, strip, i, choose(ignored, zero, values))
-        values = vec_exp(load_reals(lines.logits) - norm.peak) / norm.total
-        store_reals(at_label, (values - splat(1)) * scale)
+        values = vec_exp(load_reals(lines.logits) - norm.peak)
+        store_reals(at_label, (values - splat(1) - norm.rest) * factor)
         for k in range(strip.lines):
             if lines.counted[k]:
                 job.out[lines.offsets[k]] = to_stored(at_label[k])

@@ -9,7 +9,7 @@ from libc.math cimport INFINITY
 from maths cimport vec_exp, vec_log
 from vectors cimport (
     LANES, ceil_divide, choose, equal, from_wide, lane, lane_numbers, larger, largest_lane,
-    load_reals, load_some, prefetch, real, splat, splat_lane, store_reals, store_some, stored,
+    load_reals, load_some, mask, prefetch, real, splat, splat_lane, store_reals, store_some, stored,
     sum_of_lanes, to_wide, vec, wide, within
 )
 
@@ -20,7 +20,6 @@ cdef enum:
 
 cdef enum Term:
     VALUE  # x
-    EXPONENTIAL  # exp(x - peak)
     WEIGHTED_EXPONENTIAL  # weight * exp(x - peak)
     P_LOG_P
 
@@ -34,6 +33,7 @@ cdef struct Strip:
 
 cdef struct Normaliser:  # The softmax is exp(x - peak) / total.
     vec peak, total
+    vec rest  # total - 1, with the digits that the logarithm of a near certainty needs
 
 
 cdef inline Strip single_line(Py_ssize_t line, Py_ssize_t length) noexcept nogil:
@@ -97,10 +97,14 @@ cdef inline vec exponential(
     return load_reals(kept + i * LANES) if kept else vec_exp(fetch(x, strip, i) - peak)
 
 
+cdef inline vec folded(wide total, Strip strip) noexcept nogil:
+    cdef vec sums = from_wide(total)
+    return splat(sum_of_lanes(sums)) if strip.shrink else sums
+
+
 cdef inline vec total_of(
-    Term term, const stored* x, Strip strip, vec peak, real* kept, const stored* weights
+    Term term, const stored* x, Strip strip, vec peak, const real* kept, const stored* weights
 ) noexcept nogil:
-    cdef size_t ahead = strip.start + (strip.width if strip.shrink else STRIPS_AHEAD * LANES)
     cdef wide total = to_wide(splat(0))
     cdef vec run, values
     cdef Py_ssize_t first, i
@@ -112,19 +116,30 @@ cdef inline vec total_of(
                 values = values * log_unless_zero(values)
             elif term == WEIGHTED_EXPONENTIAL:
                 values = exponential(x, strip, i, peak, kept) * fetch(weights, strip, i)
-            elif term == EXPONENTIAL:
-                # This pass is bound by arithmetic, so the next strip's first is spared the wait.
-                prefetch(<size_t>x + (ahead + i * strip.step) * sizeof(stored))
-                values = vec_exp(values - peak)
-                if kept:
-                    store_reals(kept + i * LANES, values)
             run = run + padded(values, strip, i, 0)
         total = total + to_wide(run)
-    run = from_wide(total)
-    return splat(sum_of_lanes(run)) if strip.shrink else run
+    return folded(total, strip)
 
 
 cdef inline Normaliser normaliser_of(const stored* x, Strip strip, real* kept) noexcept nogil:
     """Unless `kept` is NULL, the strip's exponentials are left there."""
-    cdef vec peak = peak_of(x, strip)
-    return Normaliser(peak, total_of(EXPONENTIAL, x, strip, peak, kept, NULL))
+    cdef size_t ahead = strip.start + (strip.width if strip.shrink else STRIPS_AHEAD * LANES)
+    cdef vec zero = splat(0), one = splat(1), peak = peak_of(x, strip), values, run, run_of_ones
+    cdef wide others = to_wide(zero), ones = others  # Apart, or a 1 would round the others away.
+    cdef mask at_peak
+    cdef Py_ssize_t first, i
+    for first from 0 <= first < strip.vectors by RUN:
+        run = run_of_ones = zero
+        for i in range(first, min(first + RUN, strip.vectors)):
+            # This pass is bound by arithmetic, so the next strip's first is spared the wait.
+            prefetch(<size_t>x + (ahead + i * strip.step) * sizeof(stored))
+            values = vec_exp(fetch(x, strip, i) - peak)
+            if kept:
+                store_reals(kept + i * LANES, values)
+            values = padded(values, strip, i, 0)
+            at_peak = equal(values, one)
+            run = choose(at_peak, run, run + values)
+            run_of_ones = choose(at_peak, run_of_ones + one, run_of_ones)
+        others, ones = others + to_wide(run), ones + to_wide(run_of_ones)
+    cdef vec rest = folded(others, strip) + (folded(ones, strip) - one)
+    return Normaliser(peak, one + rest, rest)

@@ -32,7 +32,7 @@ def test_softmax_is_the_normalised_exponential_whatever_the_shift(ops, shape, ax
 def test_far_tails_and_masked_scores_are_right(ops):
     x = np.float32([0, -80, -200, -np.inf])
     assert_allclose(ops.softmax(x), [1, math.exp(-80), 0, 0], rtol=1e-6)
-    assert_array_equal(ops.log_softmax(x), x)
+    assert_allclose(ops.log_softmax(x), [-math.exp(-80), *x[1:]], rtol=1e-6)
 
 
 @pytest.mark.parametrize("line", [[0, np.nan], [0, np.inf], [-np.inf, -np.inf]])
@@ -71,6 +71,18 @@ def test_an_axis_that_is_not_there_is_refused(ops, name):
 
 
 # Cross entropy
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("shape", [(1, 3), (1, 700), (1, 3, 5)])
+def test_a_near_certainty_keeps_the_digits_of_its_loss_and_gradient(ops, dtype, shape):
+    logits, labels = np.full(shape, -43, dtype), np.full((1, *shape[2:]), 2)
+    logits[:, 2] = 7
+    expected, rtol = (shape[1] - 1) * math.exp(-50), 16 * np.finfo(dtype).eps
+    loss, pullback = ops.softmax_cross_entropy.vjp(logits, labels, reduction="none")
+    assert_allclose(loss, expected, rtol=rtol)
+    assert_allclose(pullback(np.ones_like(loss))[0][:, 2], -expected, rtol=rtol)
+    assert_allclose(ops.log_softmax(logits, axis=1)[:, 2], -expected, rtol=rtol)
 
 
 @pytest.mark.parametrize("dtype", DTYPES)

@@ -43,9 +43,11 @@ def _check_labels(logits: Array, labels: Array, ignore_index: int | None) -> Non
 
 
 def log_probabilities(x: Array, axis: int) -> Array:
-    """Return the logarithm of the softmax."""
+    """Return the logarithm of the softmax, with all its digits even for a near certainty."""
     shifted = x - x.max(axis, keepdims=True, initial=-np.inf)
-    return shifted - np.log(np.exp(shifted).sum(axis, keepdims=True))
+    at_peak = shifted == 0
+    others = np.exp(shifted).sum(axis, keepdims=True, where=~at_peak)
+    return shifted - np.log1p(others + (at_peak.sum(axis, others.dtype, keepdims=True) - 1))
 
 
 def _labelled(
@@ -195,8 +197,8 @@ def softmax_cross_entropy_backward(
 ) -> Array:
     """Scale `softmax(logits) - one_hot(labels)` by each item's weight and share of `dy`."""
     kept, logs, weights, divisor = _labelled(logits, labels, class_weight, ignore_index, reduction)
-    errors = np.exp(logs)
-    errors[np.arange(len(logs)), labels[kept]] -= 1
+    labelled = np.arange(logs.shape[1]) == labels[kept][:, None]
+    errors = np.where(labelled, np.expm1(logs), np.exp(logs))
     scales = weights * share_out(dy, labels.shape, reduction, divisor)[kept]
     dlogits = np.zeros_like(logits)
     np.moveaxis(dlogits, 1, -1)[kept] = scales[:, None] * errors
