@@ -8,6 +8,7 @@ from numpy.lib.stride_tricks import as_strided
 
 import opdeck
 from opdeck import DispatchError, MismatchError
+from opdeck.core.nested import leaves
 from opdeck.testing import Report, check
 
 from .conftest import needs_openmp
@@ -144,7 +145,7 @@ def test_a_wrong_loop_is_caught(kernel, message):
 def test_a_built_in_ops_samples_have_both_layouts_and_awkward_sizes(name, rng):
     definition = opdeck.registry.get(name)._definition
     samples = list(definition.samples(rng))
-    shapes = [sample[definition.layout].shape for sample in samples]
+    shapes = [x.shape for sample in samples for x in leaves(next(iter(sample.values())))]
     assert {sample.get("channels_last", False) for sample in samples} == {False, True}
     assert any(0 in shape for shape in shapes)
     assert any(len(set(s)) == len(s) and s[-1] > 16 and s[-1] % 2 for s in shapes)
