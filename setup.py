@@ -41,7 +41,13 @@ if SANITIZE:
     LINK = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
     COMPILE += ["-O1", "-g1", "-fno-wrapv", *LINK]
 
+# Each module has a copy of Cython's own helpers, whose shortcuts only slow the build down.
+SHORTCUTS = ["FAST_PYCALL", "FAST_THREAD_STATE", "UNPACK_METHODS"]
+SHORTCUTS += [f"USE_{kind}_INTERNALS" for kind in ("PYLIST", "PYLONG", "UNICODE")]
+COMPILE += [f"-DCYTHON_{shortcut}=0" for shortcut in SHORTCUTS]
+
 DIRECTIVES = {
+    "always_allow_keywords": False,
     "language_level": 3,
     "binding": False,
     "boundscheck": False,
