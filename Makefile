@@ -60,10 +60,11 @@ test-wheel: .venv/with-lint
 	"$$folder/bin/pip" install --quiet "$$(echo dist/*.whl)[demo]" "numpy==1.26.*"; \
 	cd "$$folder"; bin/opdeck doctor; bin/opdeck check; bin/opdeck demo
 
+# cython-lint looks for pycodestyle on the path.
 lint: .venv/built .venv/with-lint
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
-	$(BIN)/cython-lint pyx/*.pyx pyx/*.pxd pyx/*.pxi
+	PATH="$(BIN):$$PATH" cython-lint pyx/*.pyx pyx/*.pxd pyx/*.pxi
 	$(BIN)/mypy --strict registry
 
 docs: .venv/built
