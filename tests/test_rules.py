@@ -17,6 +17,7 @@ pytestmark = pytest.mark.kernels
 # Small whole numbers, which every dtype holds.
 X = np.random.default_rng(0).integers(0, 50, (2, 3, 4, 6)).astype(np.float32)
 BOXES = np.float32([[0, 0, 4, 4], [1, 1, 5, 3]])
+exported = FORMS["exported through DLPack"]
 
 # The rest of a call for each op. Every result has the shape of X, so that `out` can be `x`.
 SAME_SIZE = {"kernel_size": 3, "stride": 1, "padding": 1}
@@ -46,14 +47,6 @@ def call(ops, request):
     return Call(ops[request.param])
 
 
-class Exporter:
-    """An array of some other library, which offers nothing but DLPack."""
-
-    def __init__(self, array):
-        self.__dlpack__ = array.__dlpack__
-        self.__dlpack_device__ = array.__dlpack_device__
-
-
 class Lazy:
     """What opdeck can see of a Dask array."""
 
@@ -66,7 +59,7 @@ class Lazy:
 
 # Arrays
 
-KINDS = {"Fortran": np.asfortranarray, "DLPack": Exporter} | {
+KINDS = {"Fortran": np.asfortranarray, "DLPack": exported} | {
     kind: (FORMS | HOST_FORMS)[kind]
     for kind in (
         *("strided", "reversed", "channels-last in memory"),
@@ -118,7 +111,7 @@ def test_what_is_no_real_array_in_memory_is_refused(name, x, message):
         Call(getattr(unpinned, name))(x)
 
 
-@pytest.mark.parametrize("form", [np.asarray, FORMS["channels-last in memory"], Exporter])
+@pytest.mark.parametrize("form", [np.asarray, FORMS["channels-last in memory"], exported])
 def test_an_array_that_a_kernel_can_read_is_not_copied(form):
     x = np.ones((1, 16, 256, 256), np.float32)
     given = form(x)

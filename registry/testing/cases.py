@@ -131,8 +131,13 @@ class _Exporter:
     """Offers an array through DLPack alone, as another library's tensor does."""
 
     def __init__(self, array: Array) -> None:
-        self.__dlpack__ = array.__dlpack__
-        self.__dlpack_device__ = array.__dlpack_device__
+        self._array = array
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return self._array.__dlpack__(**options)
+
+    def __dlpack_device__(self) -> Any:
+        return self._array.__dlpack_device__()
 
 
 FORMS: dict[str, Callable[[Array], Array]] = {
