@@ -69,8 +69,9 @@ template <typename T>
 __device__ inline real_t<T> operand_at(const T* operand, const Walk& walk, index_t item) {
     index_t offset = 0;
     UNROLLED for (int a = 0; a < MOST_AXES; a++) {
-        if (a == walk.rank - 1) offset += item * walk.axes[a].step;
-        else if (a < walk.rank) offset += peel(item, walk.axes[a].size) * walk.axes[a].step;
+        if (a >= walk.rank) break;
+        const index_t place = a + 1 < walk.rank ? peel(item, walk.axes[a].size) : item;
+        offset += place * walk.axes[a].step;
     }
     return load(operand + offset);
 }
