@@ -101,7 +101,7 @@ clean:
 
 # Brainstorm builds only with old tools, and runs only on the oldest NumPy that opdeck supports.
 .venv-oldest/with-brainstorm: .venv-oldest/created
-	$(OLDEST)/pip install --quiet "numpy==1.26.*" "cython<3" "setuptools<70" wheel six h5py
+	$(OLDEST)/pip install --quiet "pip==25.2" "numpy==1.26.*" "cython<3" "setuptools<70" wheel six h5py
 	$(OLDEST)/pip install --quiet --no-build-isolation brainstorm==0.5
 	touch $@
 
