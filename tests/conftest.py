@@ -185,6 +185,12 @@ def gradient(op, *arrays, dy=None, **options):
     return pullback(np.ones_like(y) if dy is None else dy)[0]
 
 
+def assert_alike(actual, expected, **options):
+    """Like `assert_allclose(..., strict=True)`, which NumPy 1.26 lacks."""
+    assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
+    np.testing.assert_allclose(actual, expected, **options)
+
+
 def assert_adjoint(op, x, *arrays, **options):
     """Hold an op that is linear in `x`, at least for fixed winners, to `<Ax, dy> = <x, A'dy>`."""
     y, pullback = op.vjp(x, *arrays, **options)

@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from opdeck import registry
 
-from .conftest import DTYPES, assert_refused
+from .conftest import DTYPES, assert_alike, assert_refused
 
 pytestmark = pytest.mark.kernels
 
@@ -50,7 +50,7 @@ def by_brute_force(logits, target, blank):
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_losses_that_can_be_worked_out_by_hand(ops, logits, target, expected, dtype):
     loss = ops.ctc_loss(logits[:, None].astype(dtype), [target])
-    assert_allclose(loss, dtype(expected), rtol=1e-6, strict=True)
+    assert_alike(loss, dtype(expected), rtol=1e-6)
 
 
 @pytest.mark.parametrize(("zero_infinity", "expected"), [(False, np.inf), (True, 0)])

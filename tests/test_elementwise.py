@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from opdeck import ops as unpinned
 from opdeck.core.catalogue import plans
 
-from .conftest import DTYPES, assert_refused, gradient, to_last
+from .conftest import DTYPES, assert_alike, assert_refused, gradient, to_last
 
 pytestmark = pytest.mark.kernels
 
@@ -183,7 +183,7 @@ def test_the_largest_argument_sets_the_memory_order(ops, rng):
         d_first, dx = pullback(x)
         assert_allclose(y, first / x)
         assert_allclose(dx, -first / x)
-        assert_allclose(d_first, np.full_like(first, x.size / np.size(first)), strict=True)
+        assert_alike(d_first, np.full_like(first, x.size / np.size(first)))
         assert all(np.moveaxis(a, 1, -1).flags.c_contiguous for a in (y, dx))
     assert_allclose(ops.divide(view, x[0, 0]), x / x[0, 0])
 

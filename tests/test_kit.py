@@ -172,7 +172,8 @@ def test_bits_that_change_with_the_thread_count_are_caught(thread_count, count):
         ("strided", lambda x: x.strides[-1] == 2 * x.itemsize),
         ("reversed", lambda x: x.strides[-1] < 0),
         ("broadcast", lambda x: x.size and x.strides[0] == 0),
-        ("read-only", lambda x: not x.flags.writeable),
+        # Older NumPy makes DLPack's arrays read-only too.
+        ("(read-only|exported through DLPack)", lambda x: not x.flags.writeable),
         ("unaligned", lambda x: not x.flags.aligned),
         ("byte-swapped", lambda x: not x.dtype.isnative),
     ],

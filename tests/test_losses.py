@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from opdeck import registry
 
-from .conftest import DTYPES, assert_refused, gradient
+from .conftest import DTYPES, assert_alike, assert_refused, gradient
 
 pytestmark = pytest.mark.kernels
 
@@ -88,7 +88,7 @@ def test_a_near_certainty_keeps_the_digits_of_its_loss_and_gradient(ops, dtype, 
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_an_ignored_label_may_be_out_of_range(ops, dtype):
     loss = ops.softmax_cross_entropy(np.zeros((2, 4), dtype), [2, 4], ignore_index=4)
-    assert_allclose(loss, dtype(math.log(4)), rtol=2 * np.finfo(dtype).eps, strict=True)
+    assert_alike(loss, dtype(math.log(4)), rtol=2 * np.finfo(dtype).eps)
 
 
 @pytest.mark.parametrize("reduction", REDUCTIONS)

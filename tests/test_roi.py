@@ -16,6 +16,7 @@ from .conftest import (
     REGIONS,
     ROI_POOLS,
     assert_adjoint,
+    assert_alike,
     assert_refused,
     gradient,
     to_last,
@@ -47,7 +48,7 @@ def test_each_box_reads_its_own_image_and_keeps_its_place(ops, name):
     x = np.arange(6.0).reshape(3, 2, 1, 1) * np.ones((8, 8))
     boxes = [[1, 5, 3, 7], [0, 0, 6, 6], [2, 1, 4, 3]]
     y = ops[name](x, boxes, [2, 0, 2], output_size=(4, 5))
-    assert_allclose(y, np.reshape([4, 5, 0, 1, 4, 5], (3, 2, 1, 1)) * np.ones((4, 5)), strict=True)
+    assert_alike(y, np.reshape([4, 5, 0, 1, 4, 5], (3, 2, 1, 1)) * np.ones((4, 5)))
 
 
 @pytest.mark.parametrize("name", REGIONS)

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from opdeck import ops as unpinned
 from opdeck.testing.cases import FORMS, HOST_FORMS
 
-from .conftest import DTYPES, REGIONS, assert_refused, gradient, to_last
+from .conftest import DTYPES, REGIONS, assert_alike, assert_refused, gradient, to_last
 
 pytestmark = pytest.mark.kernels
 
@@ -47,6 +47,13 @@ def call(ops, request):
     return Call(ops[request.param])
 
 
+class Tensor(exported):
+    """An array of some other library that, like most, offers NumPy's protocol beside DLPack."""
+
+    def __array__(self, *_, **__):
+        return self._array
+
+
 class Lazy:
     """What opdeck can see of a Dask array."""
 
@@ -79,7 +86,7 @@ def test_every_kind_of_array_gives_the_same_plain_result(call, tmp_path):
         got = call(form(X), form), call.gradient(form(X), form, dy=form(X))
         for result, expected in zip(got, (y, dx), strict=True):
             assert type(result) is np.ndarray, kind
-            assert_allclose(result, expected, rtol=1e-5, strict=True, err_msg=kind)
+            assert_alike(result, expected, rtol=1e-5, err_msg=kind)
 
 
 def test_a_broadcast_array_is_like_its_copy(call):
@@ -178,9 +185,9 @@ def test_an_index_is_checked_before_it_is_narrowed(ops, index):
 
 def test_channels_last_moves_the_channel_axis_everywhere(call):
     how = {"form": lambda a: to_last(a) if a.ndim == 4 else a, "channels_last": True}
-    assert_allclose(call(to_last(X), **how), to_last(call()), rtol=1e-5, strict=True)
+    assert_alike(call(to_last(X), **how), to_last(call()), rtol=1e-5)
     dx = call.gradient(to_last(X), dy=to_last(X), **how)
-    assert_allclose(dx, to_last(call.gradient(dy=X)), rtol=1e-5, strict=True)
+    assert_alike(dx, to_last(call.gradient(dy=X)), rtol=1e-5)
 
 
 def test_a_view_of_channels_last_memory_keeps_its_order(call):
@@ -236,9 +243,9 @@ def test_out_can_be_any_writable_array_and_is_returned(call):
     expected = call()
     for kind, form in (KINDS | {"plain": np.asarray}).items():
         if kind != "read-only":
-            out = form(np.full_like(X, np.nan))
+            out = (Tensor if kind == "DLPack" else form)(np.full_like(X, np.nan))
             assert call(out=out) is out
-            assert_array_equal(np.from_dlpack(out) if kind == "DLPack" else out, expected, kind)
+            assert_array_equal(np.asarray(out), expected, kind)
 
 
 def test_a_strided_out_leaves_its_gaps_alone(call):

@@ -110,7 +110,7 @@ def as_array(name: str, value: Any) -> Array:
             return np.asarray(value)
         kind, _ = value.__dlpack_device__()
         if kind in _DLPACK_HOST:
-            return np.from_dlpack(value)
+            return _from_host_dlpack(value)
         if kind in _DLPACK_CUDA:
             return array_module("cuda").from_dlpack(value)
     except DispatchError:
@@ -118,6 +118,16 @@ def as_array(name: str, value: Any) -> Array:
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
         raise TypeError(f"{name} cannot be read as an array: {error}") from error
     raise TypeError(f"{name} is on DLPack device type {int(kind)}, but must be on a CPU or CUDA")
+
+
+def _from_host_dlpack(value: Any) -> Array:
+    array = np.from_dlpack(value)
+    # NumPy before 2.3 may call every such array read-only. `__array__` tells which really are.
+    if not array.flags.writeable and hasattr(value, "__array__"):
+        direct = np.asarray(value)
+        if not array.size or np.may_share_memory(direct, array):
+            return direct
+    return array
 
 
 def _refuse_lossy(name: str, value: Any, depth: int = 0) -> None:
