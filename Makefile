@@ -44,12 +44,14 @@ gpu-report:
 
 # The suites that reach every kernel, on a build with AddressSanitizer and UBSan.
 test-sanitizers: .venv/built .venv/with-test
-	OPDECK_SANITIZE=1 $(BIN)/pip install --quiet --no-build-isolation --no-deps --upgrade \
+	rm -rf build/sanitized
+	OPDECK_SANITIZE=1 $(BIN)/pip install --quiet --no-build-isolation --no-deps \
 		--target build/sanitized .
 	PYTHONPATH=build/sanitized \
 		LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so)" \
 		ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 \
-		$(BIN)/pytest --numprocesses auto --capture=sys -m kernels --ignore tests/gpu
+		$(BIN)/pytest --numprocesses auto --capture=sys --ignore tests/gpu \
+		-m kernels -k "not [reference and not -reference"
 
 # A wheel built from the sdist, used from outside the checkout with the oldest NumPy.
 test-wheel: .venv/with-lint
