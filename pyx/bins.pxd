@@ -39,9 +39,9 @@ cdef inline vec sample(
     if not interpolates:
         return load_reals(top + column.low)
     return blend(
-        blend(load_reals(top + column.low), load_reals(top + column.high), column, careful),
-        blend(load_reals(bottom + column.low), load_reals(bottom + column.high), column, careful),
-        row, careful,
+        blend(load_reals(top + column.low), load_reals(bottom + column.low), row, careful),
+        blend(load_reals(top + column.high), load_reals(bottom + column.high), row, careful),
+        column, careful,
     )
 
 
@@ -89,28 +89,45 @@ cdef inline vec bin_maximum(const real* tile, Bin bin, bint interpolates) noexce
     return bin_winner(tile, bin, interpolates, False).value
 
 
-cdef inline vec row_sum(const real* row, Bin bin, bint interpolates) noexcept nogil:
+cdef inline vec add_weighed(vec total, vec low, vec high, const Tap* tap) noexcept nogil:
+    total = multiply_add(low, splat(tap.low_weight), total)
+    return multiply_add(high, splat(tap.high_weight), total)
+
+
+cdef inline vec column_sum(const real* column, const Tap* rows, Py_ssize_t count) noexcept nogil:
     cdef vec total = splat(0)
-    cdef const Tap* column
-    for column in bin.columns[:bin.column_count]:
-        if interpolates:
-            total += weigh(load_reals(row + column.low), load_reals(row + column.high), column)
-        else:
-            total += load_reals(row + column.low)
+    cdef Py_ssize_t i
+    for i in range(count):
+        total = add_weighed(
+            total, load_reals(column + rows[i].low), load_reals(column + rows[i].high), &rows[i]
+        )
     return total
 
 
 cdef inline vec bin_sum(const real* tile, Bin bin, bint interpolates) noexcept nogil:
-    cdef vec total = splat(0)
+    cdef vec total = splat(0), part
     cdef const Tap* row
-    for row in bin.rows[:bin.row_count]:
-        if interpolates:
-            total += weigh(
-                row_sum(tile + row.low, bin, True), row_sum(tile + row.high, bin, True), row
+    cdef const Tap* column
+    if interpolates:
+        for column in bin.columns[:bin.column_count]:
+            total = add_weighed(
+                total, column_sum(tile + column.low, bin.rows, bin.row_count),
+                column_sum(tile + column.high, bin.rows, bin.row_count), column,
             )
-        else:
-            total += row_sum(tile + row.low, bin, False)
+        return total
+    for row in bin.rows[:bin.row_count]:
+        part = splat(0)
+        for column in bin.columns[:bin.column_count]:
+            part += load_reals(tile + row.low + column.low)
+        total += part
     return total
+
+
+cdef inline vec mean(vec total, Bin bin, real share, bint interpolates) noexcept nogil:
+    """Align's samples have one `share` each, whether or not they are on the map."""
+    if interpolates:
+        return total * splat(share)
+    return total / splat(<real>(bin.row_count * bin.column_count))
 
 
 cdef inline void add_weighted(real* pixel, vec gradient, real weight) noexcept nogil:

@@ -13,7 +13,8 @@ from libc.stdint cimport int64_t
 from libc.stdlib cimport qsort
 from libc.string cimport memset
 
-from bins cimport Bin, bin_maximum, bin_maximum_backward, bin_sum, bin_sum_backward
+from bands cimport LINE_PITCH, LONGEST_BAND, MOST_LINES, Band, visit_band
+from bins cimport Bin, bin_maximum, bin_maximum_backward, bin_sum, bin_sum_backward, mean
 from boxes cimport Grid, Side, Tap, Taps, most_taps, side_of, trace
 from tasks cimport CACHE_LINE, allocate, data_of, elements_of, run_tasks, touch_pages
 from tiles cimport Steps, clear, steps_of
@@ -47,6 +48,7 @@ cdef struct Box:
     Py_ssize_t number  # its row in `boxes`
     Py_ssize_t image
     Span reach  # the rows that it reads
+    Span breadth  # and the columns
     Side[2] sides
 
 
@@ -83,6 +85,7 @@ cdef struct Walk:  # A task's progress down one image, for one block of channels
     real* ring
     real* d_ring
     real* batch  # BIN_BATCH pixels of y
+    real* lines  # for a Band
     Taps[2] taps
 
 
@@ -108,7 +111,7 @@ cdef inline int ring_count(const Job* job) noexcept nogil:
 
 cdef double walk_size(const Job* job) noexcept nogil:
     cdef double reals = <double>ring_count(job) * job.ring_rows * job.row_length
-    reals += BIN_BATCH * job.block
+    reals += BIN_BATCH * job.block + MOST_LINES * LINE_PITCH
     return reals * sizeof(real) + taps_size(&job.grids[0]) + taps_size(&job.grids[1])
 
 
@@ -122,7 +125,8 @@ cdef Walk start_walk(
     walk.channels = min(job.block, job.channels - walk.first_channel)
     walk.opened = walk.closed = walk.fetched = 0
     walk.batch = <real*>scratch
-    walk.ring = walk.batch + BIN_BATCH * job.block
+    walk.lines = walk.batch + BIN_BATCH * job.block
+    walk.ring = walk.lines + MOST_LINES * LINE_PITCH
     walk.d_ring = walk.ring + (ring_length if job.x != NULL else 0)
     place_taps(job, walk.taps, <char*>(walk.d_ring + (ring_length if job.dx != NULL else 0)))
     return walk
@@ -228,28 +232,40 @@ cdef void aim_taps(const Job* job, Walk* walk, const Box* box) noexcept nogil:
 
 
 cdef inline void visit_bin(
-    const Walk* walk, Bin bin, real* slot, real cells,
+    const Walk* walk, Bin bin, real* slot, real share,
     bint interpolates, bint maximum, bint backward,
 ) noexcept nogil:
     """Put a bin's result in `slot`, or take its gradient from there."""
-    cdef vec divisor = splat(cells if interpolates else <real>(bin.row_count * bin.column_count))
     cdef const real* ring = walk.ring
     cdef real* d_ring = walk.d_ring
+    cdef vec value
     cdef Py_ssize_t channels = walk.channels, c
     for c from 0 <= c < channels by LANES:
         if backward and maximum:
             bin_maximum_backward(ring + c, d_ring + c, bin, load_reals(slot + c), interpolates)
         elif backward:
-            bin_sum_backward(d_ring + c, bin, load_reals(slot + c) / divisor, interpolates)
+            value = mean(load_reals(slot + c), bin, share, interpolates)
+            bin_sum_backward(d_ring + c, bin, value, interpolates)
         elif maximum:
             store_reals(slot + c, bin_maximum(ring + c, bin, interpolates))
         else:
-            store_reals(slot + c, bin_sum(ring + c, bin, interpolates) / divisor)
+            value = bin_sum(ring + c, bin, interpolates)
+            store_reals(slot + c, mean(value, bin, share, interpolates))
 
 
 cdef inline stored* in_y(const Job* job, const Walk* walk, const Box* box) noexcept nogil:
     cdef Py_ssize_t bins = job.grids[0].bins * job.grids[1].bins
     return job.y + box.number * job.channels * bins + walk.first_channel * job.y_steps.channel
+
+
+cdef inline bint suits_bands(const Job* job, const Walk* walk, const Box* box) noexcept nogil:
+    """Tell whether every column of samples is on the map, and they skip few of its pixels."""
+    cdef Py_ssize_t across = job.grids[1].bins, count = walk.taps[1].starts[across]
+    cdef Py_ssize_t length = (box.breadth.stop - box.breadth.start) * job.pitch
+    return (
+        count > 0 and count // across == box.sides[1].cells
+        and length <= min(2 * count * job.block, LONGEST_BAND)
+    )
 
 
 cdef inline void visit_batch(
@@ -259,30 +275,45 @@ cdef inline void visit_batch(
     """Visit some of a box's bins. The last three arguments are constants at each call."""
     cdef Taps rows = walk.taps[0], columns = walk.taps[1]
     cdef Py_ssize_t across = job.grids[1].bins, block = job.block, c, i, j
-    cdef real cells = <real>box.sides[0].cells * <real>box.sides[1].cells
+    cdef real share = <real>(1 / max(<double>box.sides[0].cells * box.sides[1].cells, 1.0))
     cdef real* slot = walk.batch
     cdef Bin bin
     # With each bin, a bin's worth of the next box's part of y is prefetched.
     cdef size_t step = max(job.y_steps.pixel, walk.channels) * sizeof(stored)
     cdef size_t ahead = <size_t>in_y(job, walk, box + (box + 1 < job.boxes + job.box_count))
     cdef Py_ssize_t lines = ceil_divide(walk.channels * sizeof(stored), CACHE_LINE)
+    cdef bint banded = interpolates and not backward and suits_bands(job, walk, box)
+    cdef Span part
     ahead += bins.start * step
     for i in range(bins.start // across, ceil_divide(bins.stop, across)):
         prefetch_rows(job, walk)
         bin.rows = rows.taps + rows.starts[i]
         bin.row_count = rows.starts[i + 1] - rows.starts[i]
-        for j in range(max(bins.start - i * across, 0), min(bins.stop - i * across, across)):
+        part = Span(max(bins.start - i * across, 0), min(bins.stop - i * across, across))
+        if banded and visit_band(
+            Band(
+                walk.ring, bin.rows, bin.row_count, columns.taps + columns.starts[part.start],
+                box.sides[1].cells, part.stop - part.start, box.breadth.start * job.pitch,
+                (box.breadth.stop - box.breadth.start) * job.pitch, walk.lines, slot, block,
+                walk.channels, ahead, step,
+            ),
+            share, maximum,
+        ):
+            slot += (part.stop - part.start) * block
+            ahead += (part.stop - part.start) * step
+            continue
+        for j in range(part.start, part.stop):
             bin.columns = columns.taps + columns.starts[j]
             bin.column_count = columns.starts[j + 1] - columns.starts[j]
             for c in range(lines):
                 prefetch(ahead + c * CACHE_LINE)
             # The commonest samplings get unrolled copies.
             if interpolates and bin.row_count == 2 and bin.column_count == 2:
-                visit_bin(walk, Bin(bin.rows, bin.columns, 2, 2), slot, cells, 1, maximum, backward)
+                visit_bin(walk, Bin(bin.rows, bin.columns, 2, 2), slot, share, 1, maximum, backward)
             elif interpolates and bin.row_count == 1 and bin.column_count == 1:
-                visit_bin(walk, Bin(bin.rows, bin.columns, 1, 1), slot, cells, 1, maximum, backward)
+                visit_bin(walk, Bin(bin.rows, bin.columns, 1, 1), slot, share, 1, maximum, backward)
             elif bin.row_count and bin.column_count:
-                visit_bin(walk, bin, slot, cells, interpolates, maximum, backward)
+                visit_bin(walk, bin, slot, share, interpolates, maximum, backward)
             elif not backward:
                 for c from 0 <= c < block by LANES:
                     store_reals(slot + c, splat(job.fill))
@@ -361,72 +392,7 @@ cdef void backward_task(
 # Before the tasks
 
 
-cdef inline void widen(Span* span, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
-    cdef bint empty = span.start == span.stop
-    span.start = start if empty else min(span.start, start)
-    span.stop = max(span.stop, stop)
-
-
-cdef void survey_box(Job* job, Box* box, Taps* taps) noexcept nogil:
-    """Find the rows that a box reads, and mark its columns as needed in each."""
-    cdef Py_ssize_t row_count = trace(&job.grids[0], &box.sides[0], &taps[0])
-    cdef Py_ssize_t column_count = trace(&job.grids[1], &box.sides[1], &taps[1])
-    cdef Span* needed = job.needed + box.image * job.grids[0].size
-    cdef Span columns = Span(0, 0)
-    cdef Tap* tap
-    box.reach = Span(0, 0)
-    for tap in taps[1].taps[:column_count]:
-        widen(&columns, tap.low, tap.high + 1)
-    for tap in taps[0].taps[:row_count if column_count else 0]:
-        widen(&box.reach, tap.low, tap.high + 1)
-        widen(&needed[tap.low], columns.start, columns.stop)
-        widen(&needed[tap.high], columns.start, columns.stop)
-    job.ring_rows = max(job.ring_rows, box.reach.stop - box.reach.start)
-
-
-cdef int walking_order(const void* first, const void* second) noexcept nogil:
-    cdef const Box* a = <const Box*>first
-    cdef const Box* b = <const Box*>second
-    cdef Py_ssize_t difference = (
-        a.image - b.image or a.reach.start - b.reach.start or a.number - b.number
-    )
-    return (difference > 0) - (difference < 0)
-
-
-cdef object survey(Job* job, cnp.ndarray corners, cnp.ndarray batch_indices, cnp.ndarray chosen):
-    """Fill in the job's boxes, in walking order. Returns the memory that holds them."""
-    cdef const double* ends = <const double*>data_of(corners, sizeof(double))
-    cdef const int64_t* images = <const int64_t*>data_of(batch_indices, sizeof(int64_t))
-    cdef const Py_ssize_t* numbers = <const Py_ssize_t*>data_of(chosen, sizeof(Py_ssize_t))
-    cdef Py_ssize_t rows = job.images * job.grids[0].size, number, axis
-    cdef cnp.ndarray memory = allocate(
-        <double>job.box_count * sizeof(Box) + (job.images + 1.0) * sizeof(Py_ssize_t)
-        + <double>rows * sizeof(Span) + taps_size(&job.grids[0]) + taps_size(&job.grids[1])
-    )
-    cdef Taps[2] taps
-    cdef Box* box
-    job.boxes = <Box*>place_taps(job, taps, <char*>cnp.PyArray_DATA(memory))
-    job.first_box = <Py_ssize_t*>(job.boxes + job.box_count)
-    job.needed = <Span*>(job.first_box + job.images + 1)
-    memset(job.first_box, 0, (job.images + 1) * sizeof(Py_ssize_t) + rows * sizeof(Span))
-    job.ring_rows = 1
-    for box in job.boxes[:job.box_count]:
-        number = numbers[box - job.boxes]
-        box.number, box.image = number, images[number]
-        # The op has checked both, but another thread can have changed them since.
-        for axis in range(4):
-            if not (fabs(ends[4 * number + axis]) <= 1 << 24 and 0 <= box.image < job.images):
-                raise ValueError(f"box {number} was changed during the call")
-        for axis in range(2):
-            box.sides[axis] = side_of(
-                &job.grids[axis], ends[4 * number + axis], ends[4 * number + axis + 2]
-            )
-        survey_box(job, box, taps)
-        job.first_box[box.image + 1] += 1
-    for number in range(job.images):
-        job.first_box[number + 1] += job.first_box[number]
-    qsort(job.boxes, job.box_count, sizeof(Box), walking_order)
-    return memory
+include "survey.pxi"
 
 
 cdef void size_rings(Job* job, int threads) noexcept:

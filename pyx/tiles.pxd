@@ -55,7 +55,7 @@ cdef inline void pack(
     Whole vectors are written, with zeros after the channels. A pitch below LANES is allowed: each
     pixel then overwrites the zeros of the one before, and the tile needs LANES reals to spare.
     """
-    cdef Py_ssize_t channel, pixel
+    cdef Py_ssize_t channel, pixel, start
     if steps.channel == 1:
         for pixel in range(pixels):
             for channel from 0 <= channel < channels by LANES:
@@ -66,11 +66,13 @@ cdef inline void pack(
         return
     for channel from 0 <= channel < channels by LANES:
         for pixel from 0 <= pixel < pixels by LANES:
-            # The usual case gets a copy of its own, free of tests.
-            if channels - channel >= LANES and pixels - pixel >= LANES:
+            # The usual case gets a copy of its own, free of tests. The last square steps back to
+            # be whole, because parts of vectors are slow to store on some processors.
+            if channels - channel >= LANES and pixels >= LANES:
+                start = min(pixel, pixels - LANES)
                 pack_square(
-                    source + channel * steps.channel + pixel, steps.channel, LANES, LANES,
-                    tile + pixel * pitch + channel, pitch,
+                    source + channel * steps.channel + start, steps.channel, LANES, LANES,
+                    tile + start * pitch + channel, pitch,
                 )
             else:
                 pack_square(
@@ -84,7 +86,7 @@ cdef inline void unpack(
     stored* target, Steps steps,
 ) noexcept nogil:
     """Undo `pack`."""
-    cdef Py_ssize_t channel, pixel
+    cdef Py_ssize_t channel, pixel, start
     if steps.channel == 1:
         for pixel in range(pixels):
             for channel from 0 <= channel < channels by LANES:
@@ -96,10 +98,11 @@ cdef inline void unpack(
         return
     for channel from 0 <= channel < channels by LANES:
         for pixel from 0 <= pixel < pixels by LANES:
-            if channels - channel >= LANES and pixels - pixel >= LANES:
+            if channels - channel >= LANES and pixels >= LANES:
+                start = min(pixel, pixels - LANES)
                 unpack_square(
-                    tile + pixel * pitch + channel, pitch, LANES, LANES,
-                    target + channel * steps.channel + pixel, steps.channel,
+                    tile + start * pitch + channel, pitch, LANES, LANES,
+                    target + channel * steps.channel + start, steps.channel,
                 )
             else:
                 unpack_square(

@@ -141,9 +141,13 @@ PRIMITIVE mask within(ivec a, ivec limit) { return (mask)((a >= 0) & (a < limit)
 PRIMITIVE mask both(mask a, mask b) { return a & b; }
 PRIMITIVE mask either(mask a, mask b) { return a | b; }
 PRIMITIVE int any_lane(mask a) {
+#if VECTOR_BYTES == 32
+    return _mm256_movemask_epi8((__m256i)a) != 0;
+#else
 #define OR_PARTNER(s) a |= SHUFFLE(a, a, PARTNER, s);
     EACH_DISTANCE(OR_PARTNER)
     return a[0] != 0;
+#endif
 }
 PRIMITIVE ivec choose_lane(mask m, ivec yes, ivec no) { return (m & yes) | (~m & no); }
 PRIMITIVE vec choose(mask m, vec yes, vec no) { return (vec)choose_lane(m, (ivec)yes, (ivec)no); }
@@ -156,6 +160,14 @@ PRIMITIVE vec multiply_add(vec a, vec b, vec c) {
     return OF_REALS(fmadd)(a, b, c);
 #else
     return a * b + c;
+#endif
+}
+
+PRIMITIVE vec greater_or_second(vec a, vec b) {
+#if VECTOR_BYTES > 16
+    return OF_REALS(max)(a, b);
+#else
+    return choose((mask)(a > b), a, b);
 #endif
 }
 

@@ -36,6 +36,7 @@ cdef extern from "vectors.h" nogil:
     ivec choose_lane(mask condition, ivec yes, ivec no)
 
     vec multiply_add(vec a, vec b, vec c)  # a * b + c, fused where the processor can
+    vec greater_or_second(vec a, vec b)  # `a` if it is greater, so `b` beside a NaN
     vec larger(vec best, vec next)  # NaN if either is; `best` at a tie
     wide to_wide(vec values)  # for sums too long for floats
     vec from_wide(wide values)

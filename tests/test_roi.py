@@ -369,6 +369,19 @@ def test_kernels_match_the_reference(kernels, name, form, data, threads):
     assert (y.dtype, dx.shape) == (x.dtype, x.shape)
 
 
+@pytest.mark.parametrize("ratio", [None, 1, 2, (5, 3)])
+@pytest.mark.parametrize("name", ALIGNS)
+def test_a_channels_bits_do_not_depend_on_the_others(build, rng, name, ratio):
+    # With 64 channels the box is too long for a band, and with 16 it is not.
+    x = rng.standard_normal((1, 64, 9, 80), np.float32)
+    x[0, 3, 4, 30] = inf
+    many, few = (
+        registry.get(name)(part, [[1.3, 0.7, 77.1, 7.9]], output_size=(3, 40), sampling_ratio=ratio)
+        for part in (x, x[:, :16])
+    )
+    assert_array_equal(many[:, :16], few)
+
+
 @pytest.mark.parametrize("name", REGIONS)
 @settings(max_examples=15)
 @given(data=st.data())
