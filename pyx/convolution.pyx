@@ -339,9 +339,12 @@ cdef Job start_job(
 
 cdef void size_tasks(Job* job, Py_ssize_t panels, Py_ssize_t depths, Py_ssize_t least) noexcept:
     """Choose the pitches and the bricks, of which there should be `least`."""
-    job.panels = min(1 if job.depthwise else panels, panel_count(&job.filters))
+    # Depthwise panels share nothing, except the cache lines of channels-last memory.
+    if job.depthwise and job.source.steps.channel != 1:
+        panels = 1
+    job.panels = min(panels, panel_count(&job.filters))
     job.depths = min(depths, job.filters.depth)
-    job.pitch = job.filters.width if job.depthwise else pitch_for(job.depths)
+    job.pitch = pitch_for(job.panels * job.filters.width if job.depthwise else job.depths)
     job.pitch = job.source.channels if job.reads_in_place else job.pitch
     job.result_pitch = pitch_for(job.panels * job.filters.width)
     cdef double reals = job.pitch

@@ -155,6 +155,7 @@ LARGE = {
     "pointwise, whole vectors": ((40, 64, 5, 6), (96, 32, 1, 1), {"groups": 2}),
     "strided, whole vectors": ((2, 32, 21, 20), (80, 32, 3, 2), {"stride": (2, 3)}),
     "depthwise": ((2, 83, 45, 50), (83, 1, 3, 3), {"groups": 83, "padding": 1}),
+    "depthwise, in shares": ((1, 301, 17, 19), (301, 1, 3, 2), {"groups": 301, "padding": 1}),
     "depthwise, strided": ((2, 35, 45, 70), (35, 1, 5, 3), {"groups": 35, "stride": 2}),
 }
 
