@@ -96,8 +96,11 @@ clean:
 	$(PEERS)/pip install --quiet --no-build-isolation chainer==7.8.1
 	touch $@
 
-.venv-peers/built: .venv-peers/with-chainer $(KERNELS)
-	$(PEERS)/pip install --quiet --group build --group test --group peers
+.venv-peers/with-packages: .venv-peers/with-chainer pyproject.toml
+	$(PEERS)/pip install --quiet --no-compile --group build --group test --group peers
+	touch $@
+
+.venv-peers/built: .venv-peers/with-packages $(KERNELS)
 	$(PEERS)/python $(EDITABLE) ".[examples]"
 	touch $@
 
