@@ -20,7 +20,7 @@ test-peers: .venv-peers/built .venv-oldest/built
 	$(OLDEST)/pytest tests/brainstorm
 	$(PEERS)/pytest --numprocesses auto tests/peers
 
-# The kernels and the emulator do not depend on NumPy's version, so one build of them will do.
+# Kernels do not depend on NumPy's version, so the baseline build and the emulator are left out.
 test-oldest: .venv-oldest/built
 	$(OLDEST)/pytest --numprocesses auto --ignore tests/gpu -k "not baseline and not emulated"
 

@@ -3,7 +3,7 @@
 
 from libc.math cimport INFINITY
 
-from bins cimport add_weighed, blend, column_sum
+from bins cimport add_tap, blend, column_sum
 from boxes cimport Tap
 from vectors cimport (
     LANES, any_lane, greater_or_second, is_nan, load_reals, prefetch, real, splat, store_reals,
@@ -50,7 +50,7 @@ cdef inline void band_means(Band band, real share) noexcept nogil:
             line, total = band.lines + c, splat(0)
             for i in range(band.column_count):
                 column = &columns[i]
-                total = add_weighed(
+                total = add_tap(
                     total, load_reals(line + (column.low - band.start)),
                     load_reals(line + (column.high - band.start)), column,
                 )

@@ -89,7 +89,7 @@ cdef inline vec bin_maximum(const real* tile, Bin bin, bint interpolates) noexce
     return bin_winner(tile, bin, interpolates, False).value
 
 
-cdef inline vec add_weighed(vec total, vec low, vec high, const Tap* tap) noexcept nogil:
+cdef inline vec add_tap(vec total, vec low, vec high, const Tap* tap) noexcept nogil:
     total = multiply_add(low, splat(tap.low_weight), total)
     return multiply_add(high, splat(tap.high_weight), total)
 
@@ -98,7 +98,7 @@ cdef inline vec column_sum(const real* column, const Tap* rows, Py_ssize_t count
     cdef vec total = splat(0)
     cdef Py_ssize_t i
     for i in range(count):
-        total = add_weighed(
+        total = add_tap(
             total, load_reals(column + rows[i].low), load_reals(column + rows[i].high), &rows[i]
         )
     return total
@@ -110,7 +110,7 @@ cdef inline vec bin_sum(const real* tile, Bin bin, bint interpolates) noexcept n
     cdef const Tap* column
     if interpolates:
         for column in bin.columns[:bin.column_count]:
-            total = add_weighed(
+            total = add_tap(
                 total, column_sum(tile + column.low, bin.rows, bin.row_count),
                 column_sum(tile + column.high, bin.rows, bin.row_count), column,
             )

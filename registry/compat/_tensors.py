@@ -170,7 +170,8 @@ class Operator:
         with _torch_stream(tensors):
             arguments = self._arguments(call, tensors)
             result = self._op(**arguments)
-            state = [arguments[n] for n in self._definition.arrays if n in self._state(call)]
+            updated = self._state(call)
+            state = [arguments[name] for name in self._definition.arrays if name in updated]
             return list(map(_as_tensor, leaves([result, state])))
 
     def _run_in_place(self, tensors: list[Any], call: str) -> None:

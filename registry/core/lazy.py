@@ -144,7 +144,7 @@ def call(op: "Op[..., Any]", arrays: Sequence[Any], options: Arguments) -> Any:
     if order is not None:  # A block with no region is never computed.
         needed = np.flatnonzero(counts).tolist() or [0]
         results, counts = results.blocks[needed], tuple(counts[block] for block in needed)
-    numbers = iter(range(len(leaves(plan.outputs))))
+    numbers = itertools.count()
 
     def assemble(spec: Spec) -> Any:
         result = results.map_blocks(

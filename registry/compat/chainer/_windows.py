@@ -13,16 +13,14 @@ from ...ops.checks import Sizes, check_indices, sizes
 from ...ops.windows import Axis
 
 
-def _axes(
-    x: Array, ksize: Any, stride: Any, pad: Any, cover_all: bool = False, dilate: Any = 1
-) -> list[Axis]:
+def _axes(x: Array, ksize: Any, stride: Any, pad: Any, cover_all: bool = False) -> list[Axis]:
     rank = x.ndim - 2
     if rank < 1:
         raise ValueError(f"x has shape {x.shape}, but must be (N, C, *spatial)")
     kernel, before = sizes("ksize", ksize, rank), sizes("pad", pad, rank, least=0)
     steps = kernel if stride is None else sizes("stride", stride, rank)
     after = [p + (step - 1 if cover_all else 0) for p, step in zip(before, steps, strict=True)]
-    return list(map(Axis, x.shape[2:], kernel, steps, before, after, sizes("dilate", dilate, rank)))
+    return list(map(Axis, x.shape[2:], kernel, steps, before, after, [1] * rank))
 
 
 def _sliding(axes: Sequence[Axis]) -> Arguments:
