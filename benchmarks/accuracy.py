@@ -8,7 +8,7 @@ import numpy as np
 from scipy import special
 
 from opdeck import Op, registry
-from opdeck.ops.pointwise import ARGUMENTS
+from opdeck.ops.common.pointwise import ARGUMENTS
 
 _CHUNK = 2**16
 _NEAR_LARGEST = 3e38  # The largest float32 itself has no next one to measure a unit by.

@@ -5,7 +5,7 @@
 
 template <typename real> struct Formulas {
     FORMULA_TYPES
-#include "elementwise.h"
+#include "formulas/elementwise.h"
 
 #define NUMBER(name) name##_number,
     enum { EACH_FORMULA(NUMBER) };

@@ -9,7 +9,7 @@ template <typename T> struct Statistics {
     using real = real_t<T>;
     FORMULA real to_real(stored value) { return load(&value); }
     FORMULA double team_sum(double value) { return warp_sum(value); }
-#include "normalisation.h"
+#include "formulas/normalisation.h"
 };
 
 template <typename T> using Norm = typename Statistics<T>::Norm;

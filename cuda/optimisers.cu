@@ -4,7 +4,7 @@
 
 template <typename real> struct Rules {
     FORMULA_TYPES
-#include "optimisers.h"
+#include "formulas/optimisers.h"
 };
 
 constexpr int MOST_STATES = 3, MOST_COEFFICIENTS = 5;

@@ -1,8 +1,8 @@
-/* A loop over whole vectors for each formula of cuda/elementwise.h, and a table of them by name. */
+/* A loop over whole vectors for each formula of cuda/formulas/elementwise.h, and a table of them by name. */
 
 #include "formulas.h"
 
-#include "elementwise.h"
+#include "formulas/elementwise.h"
 
 typedef void Loop(const real* const* operands, double option, real* out, ptrdiff_t count);
 

@@ -1,4 +1,4 @@
-"""Normalisation. cuda/normalisation.h explains the three steps of group and batch normalisation.
+"""Normalisation. cuda/formulas/normalisation.h explains the three steps of group and batch normalisation.
 
 Where a channel's pixels lie side by side, one task takes a group through all three while its data
 is in the cache. Where channels do, each step is a parallel loop of its own.
@@ -22,7 +22,7 @@ cdef extern from * nogil:
     """
     #include "formulas.h"
     #define team_sum(value) (value)
-    #include "normalisation.h"
+    #include "formulas/normalisation.h"
     """
     enum:
         RUNNING
@@ -338,7 +338,7 @@ cdef int add_images(const Job* job, carried, int row, gradient) except -1:
 
 
 def normalise(tuple description, tuple inputs, tuple outputs, carried, int threads):
-    """Run a forward or backward pass that is not empty; see registry/formulas/normalisation.py."""
+    """Run a forward or backward pass that is not empty; see registry/lowering/normalisation.py."""
     x, dy, gamma, beta, running_mean, running_var = inputs
     out, dgamma, dbeta = outputs
     cdef Job job

@@ -1,4 +1,4 @@
-"""The optimisers: one pass of a rule of cuda/optimisers.h over a parameter and its state."""
+"""The optimisers: one pass of a rule of cuda/formulas/optimisers.h over a parameter and its state."""
 
 cimport numpy as cnp
 
@@ -12,7 +12,7 @@ cdef extern from "formulas.h" nogil:
     vec load_reals_some(const real* source, Py_ssize_t count)
     void store_reals_some(real* target, vec values, Py_ssize_t count)
 
-cdef extern from "optimisers.h" nogil:
+cdef extern from "formulas/optimisers.h" nogil:
     vec updated(int rule, vec param, vec grad, vec* state, const real* coefficients)
 
 cdef enum:

@@ -6,7 +6,7 @@ import pytest
 import opdeck
 from opdeck import registry
 from opdeck.core import catalogue
-from opdeck.core.nested import leaves
+from opdeck.core.tree import leaves
 from opdeck.testing import check
 from opdeck.testing.cases import backward_arguments, fresh, in_dtype
 

@@ -8,7 +8,7 @@ from numpy.lib.stride_tricks import as_strided
 
 import opdeck
 from opdeck import DispatchError, MismatchError
-from opdeck.core.nested import leaves
+from opdeck.core.tree import leaves
 from opdeck.testing import Report, check
 
 from .conftest import needs_openmp

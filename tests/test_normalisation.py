@@ -108,7 +108,7 @@ def test_an_empty_batch_has_zero_gradients_and_leaves_the_statistics(ops, name):
 
 @either_layout
 def test_images_that_are_taken_a_few_at_a_time_all_count(kernels, channels_last, rng, monkeypatch):
-    monkeypatch.setattr("opdeck.formulas.normalisation._WIDEST_VECTOR", 2**17)
+    monkeypatch.setattr("opdeck.lowering.normalisation._WIDEST_VECTOR", 2**17)
     x, dy = rng.standard_normal((2, 7, 6, 5))
     with registry.verifying():
         _, pullback = kernels.group_norm.vjp(

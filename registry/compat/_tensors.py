@@ -13,14 +13,14 @@ from typing import Any
 
 import numpy as np
 
+from ..core.abstract_eval import abstract_eval, stand_in
 from ..core.arrays import Array, Spec, array_module, as_array
+from ..core.autodiff import floating_outputs, run_forward
 from ..core.definition import Arguments
 from ..core.errors import raise_named
-from ..core.forecast import forecast, stand_in
-from ..core.gradient import floating_outputs, run_forward
-from ..core.nested import leaves, map_leaves
 from ..core.op import INPUT_ERRORS, Op
 from ..core.registry import registry
+from ..core.tree import leaves, map_leaves
 from ._extras import needing
 
 with needing("torch"):
@@ -180,7 +180,7 @@ class Operator:
 
     def _run_fake(self, tensors: list[Any], call: str) -> list[Any]:
         arrays = _arrange(call, [_stand_in(t.shape, t.dtype, t.stride()) for t in tensors])
-        plan = forecast(self._definition, list(arrays.values()), _parse(call)[1])
+        plan = abstract_eval(self._definition, list(arrays.values()), _parse(call)[1])
         results = [_fake(spec, plan.transposed, tensors[0]) for spec in leaves(plan.outputs)]
         return results + [t.new_empty(t.shape) for t in self._state_among(call, tensors)]
 
@@ -245,7 +245,7 @@ def _outputs(op: Op[..., Any], call: str, tensors: Sequence[Any]) -> Any:
 def _outputs_for(op: Op[..., Any], call: str, forms: tuple[tuple[Any, Any], ...]) -> Any:
     try:
         arrays = _arrange(call, list(itertools.starmap(_stand_in, forms)))
-        return forecast(op._definition, list(arrays.values()), _parse(call)[1]).outputs
+        return abstract_eval(op._definition, list(arrays.values()), _parse(call)[1]).outputs
     except INPUT_ERRORS as error:
         raise_named(op.name, error)
 

@@ -13,7 +13,7 @@ import numpy.typing as npt
 from .. import ops
 from ..core.arrays import DEVICES, Array, array_module, require_gpu, to_host
 from ..core.definition import Arguments
-from ..ops.checks import choice
+from ..ops.common.checks import choice
 from ..ops.convolution import conv_backward
 
 try:

@@ -9,8 +9,8 @@ import numpy as np
 from .. import ops
 from ..core.arrays import Array
 from ..core.definition import Arguments, ByName
-from ..ops.checks import check_indices, choice, sizes
-from ..ops.windows import Axis
+from ..ops.common.checks import check_indices, choice, sizes
+from ..ops.common.windows import Axis
 from ._extras import needing
 
 with needing("onnx"):

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 from .. import ops
 from ..core.op import Op
 from ..core.registry import registry
-from ..ops.checks import Sizes, sizes
+from ..ops.common.checks import Sizes, sizes
 from ._extras import needing
 from ._tensors import operator_for
 

@@ -10,8 +10,8 @@ from .catalogue import backends
 from .definition import Arguments
 from .dispatch import obstacle
 from .errors import Decline, DispatchError, PluginError, raise_named
-from .nested import map_leaves
 from .op import INPUT_ERRORS, Op
+from .tree import map_leaves
 
 
 @dataclass(frozen=True)

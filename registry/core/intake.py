@@ -18,8 +18,8 @@ from .arrays import (
     require_gpu,
 )
 from .definition import Arguments, Definition
-from .nested import map_leaves
 from .targets import as_target
+from .tree import map_leaves
 
 
 class Intake:

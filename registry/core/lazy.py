@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from .abstract_eval import abstract_eval, stand_in
 from .arrays import PYTHON_VALUES, Array, Spec, as_array, is_cupy, to_host
 from .definition import Arguments, Definition
-from .forecast import forecast, stand_in
-from .nested import leaves, map_leaves
+from .tree import leaves, map_leaves
 
 if TYPE_CHECKING:
     from .op import Op
@@ -112,7 +112,7 @@ def call(op: "Op[..., Any]", arrays: Sequence[Any], options: Arguments) -> Any:
             return list(map(form, value))
         return stand_in(value.shape, value.dtype) if is_lazy(value) or is_cupy(value) else value
 
-    plan = forecast(definition, list(map(form, arrays)), options)
+    plan = abstract_eval(definition, list(map(form, arrays)), options)
     split, order = _per_sample(definition, named, plan.specs, sum(chunks)), None
     pieces = [(name, array, chunks) for name, array in _each(definition, split)]
     if definition.per_region:

@@ -9,7 +9,7 @@ from typing import Any, Generic, ParamSpec, Self, TypeVar, overload
 
 from numpy import ndarray
 
-from . import gradient, lazy, modes
+from . import autodiff, lazy, modes
 from .arrays import Array, Role, is_cupy, is_number
 from .backend import Backend
 from .catalogue import ops, plans
@@ -92,7 +92,7 @@ class Op(Generic[P, R]):
         times. It refers to the inputs, so they must not change in the meantime.
         """
         try:
-            return gradient.vjp(self, arrays, wrt, options)
+            return autodiff.vjp(self, arrays, wrt, options)
         except INPUT_ERRORS as error:
             raise_named(self.name, error)
 
@@ -129,7 +129,7 @@ class Op(Generic[P, R]):
         """
 
         def declare(function: Callable[Q, S]) -> "Op[Q, S]":
-            defined = gradient.define(
+            defined = autodiff.define(
                 self._definition,
                 function,
                 wrt=wrt,

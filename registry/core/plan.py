@@ -27,8 +27,8 @@ from .dispatch import line_up, obstacle
 from .errors import Decline, DispatchError
 from .intake import Intake
 from .modes import Modes
-from .nested import leaves, map_leaves
 from .targets import as_out, may_overlap, refuse_shared_targets
+from .tree import leaves, map_leaves
 
 
 class Plan:

@@ -8,7 +8,7 @@ import numpy as np
 from .arrays import Array, Spec, to_host
 from .definition import Arguments, Definition
 from .errors import MismatchError
-from .nested import leaves, map_leaves
+from .tree import leaves, map_leaves
 
 
 def evaluate(

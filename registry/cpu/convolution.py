@@ -8,7 +8,7 @@ import numpy as np
 from ..core.arrays import Array, channels_to_last
 from ..core.definition import Arguments
 from ..ops.columns import split_columns
-from ..ops.layout import split_shape
+from ..ops.common.layout import split_shape
 from .builds import Family, backend
 from .threads import threads_for
 

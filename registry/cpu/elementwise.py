@@ -1,7 +1,7 @@
 """Binds the elementwise ops to pyx/elementwise.pyx."""
 
 from ..core.arrays import Array
-from ..formulas.elementwise import Walk, bind
+from ..lowering.elementwise import Walk, bind
 from .builds import Family, backend
 from .threads import threads_for
 

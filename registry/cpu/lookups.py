@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from ..core.arrays import Array
-from ..ops.faults import skipped_index
-from ..ops.layout import as_tables
+from ..ops.common.index_checks import skipped_index
+from ..ops.common.layout import as_tables
 from .builds import Family, backend
 from .threads import threads_for
 

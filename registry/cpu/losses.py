@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from ..core.arrays import Array
+from ..ops.common.index_checks import skipped_index
+from ..ops.common.layout import around_axis
 from ..ops.divisors import divisor_of
-from ..ops.faults import skipped_index
-from ..ops.layout import around_axis
 from .builds import Family, backend
 from .reductions import shares_of, write_loss
 from .threads import threads_for

@@ -1,7 +1,7 @@
 """Binds normalisation to pyx/normalisation.pyx."""
 
 from ..core.arrays import Array
-from ..formulas.normalisation import Norm, Response, bind
+from ..lowering.normalisation import Norm, Response, bind
 from .builds import Family, backend
 from .threads import threads_for
 

@@ -1,7 +1,7 @@
 """Binds the optimisers to pyx/optimisers.pyx."""
 
 from ..core.arrays import Array
-from ..formulas.optimisers import bind
+from ..lowering.optimisers import bind
 from .builds import Family, backend
 from .threads import threads_for
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ..core.arrays import Array
-from ..ops.layout import around_axis
+from ..ops.common.layout import around_axis
 from .builds import Family, backend
 from .lookups import pick
 from .threads import threads_for

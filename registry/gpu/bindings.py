@@ -11,7 +11,7 @@ from . import (
     optimisers,
     pooling,
     roi,
-    sampled,
+    sampled_loss,
     sequences,
 )
 
@@ -26,6 +26,6 @@ __all__ = [
     "optimisers",
     "pooling",
     "roi",
-    "sampled",
+    "sampled_loss",
     "sequences",
 ]

@@ -8,8 +8,8 @@ import numpy as np
 
 from ..core.arrays import Array, densify
 from ..core.definition import Arguments
-from ..ops.layout import join_shape, split_shape
-from ..ops.windows import Axis, window_axes
+from ..ops.common.layout import join_shape, split_shape
+from ..ops.common.windows import Axis, window_axes
 from .common import blocks_for, scratch
 from .module import SOURCES, CudaModule
 from .windows import describe_axes

@@ -8,8 +8,8 @@ import numpy as np
 from ..core.arrays import Array, densify
 from ..core.definition import Arguments
 from ..ops.columns import split_columns
-from ..ops.layout import split_shape
-from ..ops.windows import window_axes
+from ..ops.common.layout import split_shape
+from ..ops.common.windows import window_axes
 from .columns import Layer, along_channels, launch_columns, module
 from .common import WARP, backend, blocks_for, scratch
 from .windows import describe_axes

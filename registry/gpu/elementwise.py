@@ -4,7 +4,7 @@ import functools
 import re
 
 from ..core.arrays import Array
-from ..formulas.elementwise import MOST_AXES, Walk, bind
+from ..lowering.elementwise import MOST_AXES, Walk, bind
 from .common import BLOCK, backend, blocks_for
 from .module import SOURCES, CudaModule
 
@@ -15,7 +15,9 @@ _MOST_OPERANDS, _PER_THREAD = 4, 4  # As in elementwise.cu.
 @functools.cache
 def _formulas() -> list[str]:
     """List the formulas in the order of EACH_FORMULA, which numbers them."""
-    return re.findall(r" F\((\w+)\)", (SOURCES / "elementwise.h").read_text(encoding="utf-8"))
+    return re.findall(
+        r" F\((\w+)\)", (SOURCES / "formulas" / "elementwise.h").read_text(encoding="utf-8")
+    )
 
 
 def _evaluate(formula: str, operands: list[tuple[Array, Walk]], option: float, out: Array) -> None:

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from ..core.arrays import Array, DType, array_module, device_of
-from ..ops.faults import skipped_index
-from ..ops.layout import as_tables
+from ..ops.common.index_checks import skipped_index
+from ..ops.common.layout import as_tables
 from .common import backend, blocks_for, index_dtype, is_wide, scratch
 from .lines import launch_lines
 from .module import SOURCES, CudaModule

@@ -6,9 +6,9 @@ import numpy as np
 
 from ..core.arrays import Array
 from ..core.definition import Arguments
+from ..ops.common.index_checks import skipped_index
+from ..ops.common.layout import around_axis
 from ..ops.divisors import divisor_of
-from ..ops.faults import skipped_index
-from ..ops.layout import around_axis
 from .common import backend, is_wide, scratch
 from .lines import launch_lines
 from .module import SOURCES, CudaModule

@@ -13,7 +13,7 @@ import numpy as np
 
 from ..core.arrays import Array, array_module, is_cupy, place_of
 from ..core.errors import DispatchError
-from ..core.nested import leaves
+from ..core.tree import leaves
 
 _SHIPPED = Path(__file__).with_name("sources")
 SOURCES = _SHIPPED if _SHIPPED.is_dir() else Path(__file__).resolve().parents[2] / "cuda"

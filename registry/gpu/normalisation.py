@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ..core.arrays import Array
-from ..formulas.normalisation import ROWS, RUNNING, Norm, Response, bind
+from ..lowering.normalisation import ROWS, RUNNING, Norm, Response, bind
 from .common import WARP, backend, blocks_for, scratch
 from .module import SOURCES, CudaModule
 

@@ -1,7 +1,7 @@
 """Binds the optimisers to cuda/optimisers.cu."""
 
 from ..core.arrays import Array
-from ..formulas.optimisers import bind
+from ..lowering.optimisers import bind
 from .common import backend, blocks_for
 from .module import SOURCES, CudaModule
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from ..core.arrays import Array
 from ..core.definition import Arguments
-from ..ops.layout import split_shape
+from ..ops.common.layout import split_shape
 from .common import WARP, backend, blocks_for, index_dtype, is_wide, scratch
 from .module import SOURCES, CudaModule
 from .windows import describe_windows

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..core.arrays import Array, array_module, device_of
 from ..core.definition import Arguments
-from ..ops.layout import split_shape
+from ..ops.common.layout import split_shape
 from .common import BLOCK, backend, blocks_for, is_wide, scratch
 from .module import SOURCES, CudaModule
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..core.arrays import Array, array_module, device_of
-from ..ops.layout import around_axis
+from ..ops.common.layout import around_axis
 from .common import backend, blocks_for
 from .lookups import pick
 from .module import SOURCES, CudaModule

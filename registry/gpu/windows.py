@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 from ..core.arrays import Array
 from ..core.definition import Arguments
-from ..ops.layout import split_shape
-from ..ops.windows import Axis, window_axes
+from ..ops.common.layout import split_shape
+from ..ops.common.windows import Axis, window_axes
 from .common import index_dtype
 
 

@@ -28,7 +28,7 @@ from .normalisation import batch_norm, batch_renorm, group_norm, local_response_
 from .optimisers import adadelta, adagrad, adam, momentum_sgd, nesterov_ag, sgd
 from .pooling import average_pool, max_pool, max_unpool, unpool
 from .roi import roi_average_align, roi_average_pool, roi_max_align, roi_max_pool
-from .sampled import hierarchical_softmax, negative_sampling
+from .sampled_loss import hierarchical_softmax, negative_sampling
 from .sequences import inverse_permutation, lstm_cell, pad_sequence, permutate, transpose_sequence
 
 __all__ = [

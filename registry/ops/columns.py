@@ -8,10 +8,10 @@ import numpy as np
 from ..core.arrays import Array, Spec
 from ..core.definition import Arguments
 from ..core.op import op
-from .checks import Sizes, flag, sizes
-from .layout import from_layout, join_shape, split_shape, to_layout
+from .common.checks import Sizes, flag, sizes
+from .common.layout import from_layout, join_shape, split_shape, to_layout
+from .common.windows import Axis, Padding, check_fit, window_axes, window_options
 from .samples import convolution as samples
-from .windows import Axis, Padding, check_fit, window_axes, window_options
 
 # Checks and shapes
 

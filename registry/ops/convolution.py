@@ -10,11 +10,11 @@ import numpy as np
 from ..core.arrays import Array, Spec
 from ..core.definition import Arguments
 from ..core.op import op
-from .checks import LARGEST_SIZE, Sizes, flag, integer, sizes
 from .columns import convolution_rank, fold, sliding_options, unfold
-from .layout import from_layout, join_shape, split_shape, to_layout
+from .common.checks import LARGEST_SIZE, Sizes, flag, integer, sizes
+from .common.layout import from_layout, join_shape, split_shape, to_layout
+from .common.windows import Axis, Padding, check_fit, window_axes
 from .samples import convolution as samples
-from .windows import Axis, Padding, check_fit, window_axes
 
 # Sums of thousands of terms, and Winograd's transforms, round more than a small window does.
 _TOLERANCE = 128

@@ -8,10 +8,10 @@ import numpy as np
 from ..core.arrays import Array, Spec, array_module, device_of
 from ..core.definition import Arguments
 from ..core.op import op
-from .checks import check_shape, counted, flag, integer
-from .faults import Fault, other_than, outside, refuse
+from .common.checks import check_shape, counted, flag, integer
+from .common.index_checks import Fault, other_than, outside, refuse
+from .common.reductions import check_reduction, reduce, reduced_spec, share_out
 from .losses import log_probabilities
-from .reductions import check_reduction, reduce, reduced_spec, share_out
 from .samples import ctc as samples
 
 # Checks and shapes

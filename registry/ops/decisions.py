@@ -7,8 +7,8 @@ import numpy as np
 
 from ..core.arrays import Array, array_module, device_of
 from ..core.backend import Backend
+from .common.index_checks import other_than
 from .divisors import divisor_of
-from .faults import other_than
 
 
 class Decisions(NamedTuple):

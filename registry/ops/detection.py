@@ -10,9 +10,9 @@ import numpy as np
 from ..core.arrays import Array, Spec
 from ..core.definition import Arguments
 from ..core.op import op
-from .boxes import Ratios, check_box_shapes, check_box_values, region_options
-from .checks import Sizes, choice, counted, element, integer, is_sequence, positive, real
-from .layout import join_shape, split_shape
+from .common.boxes import Ratios, check_box_shapes, check_box_values, region_options
+from .common.checks import Sizes, choice, counted, element, integer, is_sequence, positive, real
+from .common.layout import join_shape, split_shape
 from .roi import SUM_TOLERANCE, BoxFormat, reduce_bins, reduce_bins_backward
 from .samples import detection as samples
 

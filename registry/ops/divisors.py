@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ..core.arrays import Array
-from .faults import other_than
+from .common.index_checks import other_than
 
 
 def divisor_of(labels: Array, class_weight: Array, ignore_index: int | None, reduction: str) -> Any:

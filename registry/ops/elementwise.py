@@ -7,8 +7,8 @@ import numpy as np
 
 from ..core.arrays import Array, Spec
 from ..core.definition import Arguments
-from .checks import finite, real
-from .pointwise import elementwise, erfcx_and_slope, math_erfc, summed_back
+from .common.checks import finite, real
+from .common.pointwise import elementwise, erfcx_and_slope, math_erfc, summed_back
 
 Names = tuple[str, ...]
 Gradients = tuple[Array, ...]

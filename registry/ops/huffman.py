@@ -6,8 +6,8 @@ import numpy as np
 
 from ..core.arrays import Array, as_array, check_dtype, to_host
 from ..core.errors import raise_named
-from .checks import check_shape
-from .faults import Fault, refuse
+from .common.checks import check_shape
+from .common.index_checks import Fault, refuse
 
 
 def huffman_tree(counts: Array) -> tuple[Array, Array, Array]:

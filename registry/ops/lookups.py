@@ -7,8 +7,8 @@ import numpy as np
 from ..core.arrays import Array, Spec
 from ..core.definition import Arguments
 from ..core.op import op
-from .checks import check_shape, counted, integer
-from .faults import Fault, ignored_index, other_than, outside, refuse
+from .common.checks import check_shape, counted, integer
+from .common.index_checks import Fault, ignored_index, other_than, outside, refuse
 from .samples import lookups as samples
 
 # Checks and shapes

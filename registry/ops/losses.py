@@ -7,9 +7,9 @@ import numpy as np
 from ..core.arrays import Array, Spec
 from ..core.definition import Arguments
 from ..core.op import op
-from .checks import axis_of, check_shape
-from .faults import Fault, ignored_index, other_than, outside, refuse
-from .reductions import check_reduction, reduce, reduced_spec, share_out
+from .common.checks import axis_of, check_shape
+from .common.index_checks import Fault, ignored_index, other_than, outside, refuse
+from .common.reductions import check_reduction, reduce, reduced_spec, share_out
 from .samples import losses as samples
 
 # Checks and shapes

@@ -8,8 +8,8 @@ import numpy as np
 from ..core.arrays import PYTHON_VALUES, Array, Spec, as_array
 from ..core.definition import Arguments
 from ..core.op import Op, op
-from .checks import counted, flag, integer, non_negative, positive, proportion, real
-from .layout import from_layout, split_shape, to_layout
+from .common.checks import counted, flag, integer, non_negative, positive, proportion, real
+from .common.layout import from_layout, split_shape, to_layout
 from .samples import normalisation as samples
 
 _LEARNED = ("x", "gamma", "beta")

@@ -10,7 +10,7 @@ import numpy as np
 from ..core.arrays import Array, Spec
 from ..core.definition import Reader
 from ..core.op import Op, op
-from .checks import flag, integer, non_negative, proportion
+from .common.checks import flag, integer, non_negative, proportion
 from .samples import optimisers as samples
 
 P = ParamSpec("P")

@@ -10,10 +10,9 @@ import numpy as np
 from ..core.arrays import Array, Spec
 from ..core.definition import Arguments
 from ..core.op import Op, op
-from .checks import Sizes, check_indices, counted, flag, sizes
-from .layout import from_layout, resized, spatial_rank, split_shape, to_layout
-from .samples import pooling as samples
-from .windows import (
+from .common.checks import Sizes, check_indices, counted, flag, sizes
+from .common.layout import from_layout, resized, spatial_rank, split_shape, to_layout
+from .common.windows import (
     Axis,
     Padding,
     check_fit,
@@ -23,6 +22,7 @@ from .windows import (
     window_axes,
     window_options,
 )
+from .samples import pooling as samples
 
 # Checks and shapes
 

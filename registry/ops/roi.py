@@ -14,7 +14,7 @@ import numpy as np
 from ..core.arrays import Array, Spec
 from ..core.definition import Arguments
 from ..core.op import op
-from .boxes import (
+from .common.boxes import (
     Bin,
     Ratios,
     align_bins,
@@ -24,8 +24,8 @@ from .boxes import (
     pool_bins,
     region_options,
 )
-from .checks import Sizes
-from .layout import from_layout, join_shape, split_shape, to_layout
+from .common.checks import Sizes
+from .common.layout import from_layout, join_shape, split_shape, to_layout
 from .samples import roi as samples
 
 BoxFormat: TypeAlias = Literal["xyxy", "yxyx"]

@@ -8,8 +8,8 @@ import numpy as np
 from ..core.arrays import Array, DType, Spec, array_module, device_of, to_host
 from ..core.definition import Arguments
 from ..core.op import op
-from .checks import axis_of, check_shape, choice, counted, flag, integer, real
-from .faults import Fault, outside, refuse
+from .common.checks import axis_of, check_shape, choice, counted, flag, integer, real
+from .common.index_checks import Fault, outside, refuse
 from .samples import sequences as samples
 
 # Checks and shapes

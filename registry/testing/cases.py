@@ -7,11 +7,11 @@ import numpy as np
 import numpy.typing as npt
 
 from ..core.arrays import Array, channels_to_first, channels_to_last
+from ..core.autodiff import floating_outputs, run_forward
 from ..core.definition import Arguments, Definition, Generator
 from ..core.dispatch import REFERENCE
-from ..core.gradient import floating_outputs, run_forward
-from ..core.nested import leaves, map_leaves
 from ..core.op import Op
+from ..core.tree import leaves, map_leaves
 
 
 def map_arrays(

@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 
 from ..core.arrays import Array
+from ..core.autodiff import floating_outputs
 from ..core.definition import Arguments, Definition, Generator
 from ..core.dispatch import REFERENCE
 from ..core.errors import MismatchError
-from ..core.gradient import floating_outputs
-from ..core.nested import leaves, map_leaves
 from ..core.op import Op
+from ..core.tree import leaves, map_leaves
 from .cases import arrays_of, fresh
 
 # In float64, a step of this size leaves truncation and rounding both far below the tolerance.

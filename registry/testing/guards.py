@@ -8,7 +8,7 @@ from ..core.arrays import Array, array_module, device_of, to_host
 from ..core.backend import Kernel
 from ..core.definition import Definition
 from ..core.errors import MismatchError
-from ..core.nested import leaves, map_leaves
+from ..core.tree import leaves, map_leaves
 
 _BAND = 256  # Bytes on each side: several of the widest vectors.
 # All ones is NaN or -1, so that a stray read shows as well. The other is an unlikely finite value.

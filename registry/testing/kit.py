@@ -13,9 +13,9 @@ from ..core.catalogue import backends, ops
 from ..core.definition import Arguments, Definition
 from ..core.dispatch import line_up, obstacle
 from ..core.errors import Decline, DispatchError, MismatchError
-from ..core.nested import leaves
 from ..core.op import Op
 from ..core.reference import first_difference
+from ..core.tree import leaves
 from ..cpu import threads
 from .cases import FORMS, HOST_FORMS, arrays_of, fresh, in_dtype, map_arrays, samples_of
 from .derivatives import check_derivatives

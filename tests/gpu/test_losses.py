@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from opdeck import huffman_tree, registry
-from opdeck.core.nested import leaves
+from opdeck.core.tree import leaves
 from opdeck.gpu import ctc
 from opdeck.testing import check
 from opdeck.testing.emulator.launcher import ORDERS, Launcher, counting_loads

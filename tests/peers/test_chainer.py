@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 import opdeck
 from opdeck import registry
 from opdeck.compat import chainer as compat
-from opdeck.core.nested import leaves
+from opdeck.core.tree import leaves
 
 from .conftest import region_arrays
 from .legacy import chainer, functions

@@ -12,7 +12,7 @@ from torch.testing import assert_close
 import opdeck
 from opdeck import registry
 from opdeck.compat import torch as compat
-from opdeck.core.nested import leaves, map_leaves
+from opdeck.core.tree import leaves, map_leaves
 from opdeck.ops.samples.roi import random_boxes
 from opdeck.testing.cases import samples_of
 

@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from opdeck import ops, registry
-from opdeck.core.nested import leaves, map_leaves
+from opdeck.core.tree import leaves, map_leaves
 from opdeck.ops.samples.roi import random_boxes
 from opdeck.testing.cases import samples_of
 

@@ -6,7 +6,7 @@ import pytest
 
 from benchmarks.accuracy import TRIALS, slope_error, value_error
 from benchmarks.elementwise import ACTIVATIONS, ARITHMETIC
-from opdeck.ops.pointwise import ARGUMENTS
+from opdeck.ops.common.pointwise import ARGUMENTS
 
 from .conftest import assert_parity
 from .legacy import functions

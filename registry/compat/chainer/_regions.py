@@ -5,8 +5,8 @@ import math
 from ... import ops
 from ...core.arrays import Array, as_array
 from ...core.definition import Arguments
-from ...ops.boxes import Ratios
-from ...ops.checks import Sizes
+from ...ops.common.boxes import Ratios
+from ...ops.common.checks import Sizes
 
 
 def _options(outsize: Sizes, spatial_scale: float) -> Arguments:

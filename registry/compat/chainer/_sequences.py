@@ -8,7 +8,7 @@ import numpy as np
 
 from ... import ops
 from ...core.arrays import Array, as_array
-from ...ops.checks import choice, integer
+from ...ops.common.checks import choice, integer
 
 
 def _reduction(reduce: str, *allowed: str) -> Any:

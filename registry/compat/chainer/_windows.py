@@ -9,8 +9,8 @@ import numpy as np
 from ... import ops
 from ...core.arrays import Array, array_module, as_array, device_of, promote
 from ...core.definition import Arguments
-from ...ops.checks import Sizes, check_indices, sizes
-from ...ops.windows import Axis
+from ...ops.common.checks import Sizes, check_indices, sizes
+from ...ops.common.windows import Axis
 
 
 def _axes(x: Array, ksize: Any, stride: Any, pad: Any, cover_all: bool = False) -> list[Axis]:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ...core.definition import Arguments, Generator
-from ..windows import Axis, window_axes, window_options
+from ..common.windows import Axis, window_axes, window_options
 from .common import in_both_layouts, with_extremes
 
 # The shapes of x and of the weight, and the options.

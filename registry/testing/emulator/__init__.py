@@ -9,7 +9,7 @@ from ...core.backend import Backend, Kernel
 from ...core.definition import Definition
 from ...core.dispatch import line_up
 from ...core.errors import API_VERSION, MismatchError
-from ...core.nested import leaves
+from ...core.tree import leaves
 from ...gpu.module import stand_in
 from .launcher import ORDERS, Launcher
 

@@ -16,7 +16,7 @@ enum { GROUPS, RUNNING, BATCH, RENORMALISED }; /* where the statistics come from
 enum { X, X_SQUARED, DY, DY_X, SUMS };         /* the rows of a table of sums */
 enum { CENTRE, SLOPE, SHIFT, GAIN, COEFFICIENTS };
 
-/* registry/formulas/normalisation.py describes the fields. */
+/* registry/lowering/normalisation.py describes the fields. */
 typedef struct {
     long long kind, images, values, pixels, channels, group_size, updates, unbiased;
     double eps, decay, rmax, dmax;

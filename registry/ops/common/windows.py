@@ -7,8 +7,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from ..core.arrays import Array
-from ..core.definition import Arguments
+from ...core.arrays import Array
+from ...core.definition import Arguments
 from .checks import integer, is_sequence, per_axis, sizes
 
 Padding: TypeAlias = int | Sequence[int | Sequence[int]]

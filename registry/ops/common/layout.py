@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from ..core.arrays import Array, Spec, channels_to_first, channels_to_last
+from ...core.arrays import Array, Spec, channels_to_first, channels_to_last
 
 
 def split_shape(shape: tuple[int, ...], channels_last: bool) -> tuple[int, int, tuple[int, ...]]:

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from ..core.arrays import Array, Spec, to_host
+from ...core.arrays import Array, Spec, to_host
 
 T = TypeVar("T")
 

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from ..core.arrays import Array, Spec
-from ..core.definition import Arguments
+from ...core.arrays import Array, Spec
+from ...core.definition import Arguments
 from .checks import (
     any_outside,
     check_indices,

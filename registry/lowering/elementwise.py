@@ -1,4 +1,4 @@
-"""Turns each elementwise op, and each of its gradients, into a formula of cuda/elementwise.h."""
+"""Turns each elementwise op, and each of its gradients, into a formula of cuda/formulas/elementwise.h."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -8,7 +8,7 @@ import numpy as np
 
 from ..core.arrays import Array, array_module, device_of
 from ..core.backend import Backend
-from ..ops.pointwise import ARGUMENTS
+from ..ops.common.pointwise import ARGUMENTS
 
 Walk: TypeAlias = tuple[tuple[int, int], ...]
 """How an operand lies under the result: a size and a step for each axis, the innermost first."""

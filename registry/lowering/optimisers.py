@@ -1,4 +1,4 @@
-"""Turns each optimiser into a rule of cuda/optimisers.h and its coefficients."""
+"""Turns each optimiser into a rule of cuda/formulas/optimisers.h and its coefficients."""
 
 import math
 from collections.abc import Callable

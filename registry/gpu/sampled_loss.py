@@ -1,4 +1,4 @@
-"""Binds negative sampling and the hierarchical softmax to cuda/sampled.cu."""
+"""Binds negative sampling and the hierarchical softmax to cuda/sampled_loss.cu."""
 
 from typing import Any
 
@@ -11,7 +11,7 @@ from .lookups import real_dtype, sum_by_key, sum_sorted
 from .module import SOURCES, CudaModule
 from .reductions import shares_of, write_loss
 
-_module = CudaModule(SOURCES / "sampled.cu")
+_module = CudaModule(SOURCES / "sampled_loss.cu")
 
 
 def _decide(kernel: str, x: Array, weight: Array, decisions: Decisions, *arguments: Any) -> None:

@@ -13,7 +13,7 @@ from .modes import Modes
 from .plan import Plan
 
 
-class Forecast(NamedTuple):
+class AbstractCall(NamedTuple):
     """What a call would be.
 
     Attributes:
@@ -42,8 +42,10 @@ def stand_in(
     return np.ndarray(shape, dtype, memory, strides=[step * memory.itemsize for step in steps])
 
 
-def forecast(definition: Definition, arrays: Sequence[Any], options: Arguments) -> Forecast:
+def abstract_eval(
+    definition: Definition, arrays: Sequence[Any], options: Arguments
+) -> AbstractCall:
     """Check a call's shapes and options, without running it."""
     harmless = definition._without_updates
     plan = Plan(harmless, None, Intake(harmless, arrays, None), options, Modes())
-    return Forecast(plan._specs, plan._given_options, plan.outputs, plan._transposed)
+    return AbstractCall(plan._specs, plan._given_options, plan.outputs, plan._transposed)

@@ -1,4 +1,4 @@
-"""Describes each normalisation as cuda/normalisation.h and the local-response kernels take it."""
+"""Describes each normalisation as cuda/formulas/normalisation.h and the local-response kernels take it."""
 
 import functools
 import math
@@ -9,7 +9,7 @@ import numpy as np
 
 from ..core.arrays import Array, array_module, device_of
 from ..core.backend import Backend
-from ..ops.layout import split_shape
+from ..ops.common.layout import split_shape
 
 GROUPS, RUNNING, BATCH, RENORMALISED = range(4)
 ROWS = 4  # Of a table of sums, and of one of coefficients.

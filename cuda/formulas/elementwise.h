@@ -4,8 +4,8 @@
  * given the op's arguments, then dy, and the op's one option.
  */
 
-#include "fits.h"
-#include "twofold.h"
+#include "polynomials.h"
+#include "double_word.h"
 
 // clang-format off
 #define EACH_FORMULA(F) \
@@ -57,7 +57,7 @@ UNARY(elu_dx, alpha) { return choose(not_negative(x), dy, dy * splat(alpha) * ve
 
 /* e^(-beta |x|) */
 FORMULA vec softplus_tail(vec x, double beta) {
-    twofold t = times(from_double(beta), -vec_abs(x));
+    DoubleWord t = times(from_double(beta), -vec_abs(x));
     vec e = vec_exp(t.high);
     return multiply_add(e, correction(t), e);
 }
@@ -68,27 +68,27 @@ UNARY(softplus_value, beta) {
 UNARY(softplus_dx, beta) { return dy * logistic(x, softplus_tail(x, beta)); }
 
 /* log((r^2 |x| + 1)^(1/r - less)) */
-FORMULA twofold root_exponent(vec x, double r, real less) {
+FORMULA DoubleWord root_exponent(vec x, double r, real less) {
     if (less == 1 && r == 1) return exactly(splat(0));
     /* A large x is scaled down first, so that the product stays finite. */
     mask large = at_least(vec_abs(x), splat(0x1p64));
     vec unit = choose(large, splat(0x1p-64), splat(1));
-    twofold term = times(times_twofold(from_double(r), from_double(r)), vec_abs(x) * unit);
-    twofold base = exact_sum(term.high, unit);
-    twofold log = twofold_log(base.high, only_where(large, splat(64)));
+    DoubleWord term = times(times_double_word(from_double(r), from_double(r)), vec_abs(x) * unit);
+    DoubleWord base = exact_sum(term.high, unit);
+    DoubleWord log = double_word_log(base.high, only_where(large, splat(64)));
     /* What the base lost to rounding is all there is of a tiny term. */
     vec lost = (base.low + term.low) / base.high;
-    twofold sum = ordered_sum(log.high, except_where(is_nan(lost), lost));
-    twofold inverse = inverse_of(r), power = exact_sum(inverse.high, splat(-less));
+    DoubleWord sum = ordered_sum(log.high, except_where(is_nan(lost), lost));
+    DoubleWord inverse = inverse_of(r), power = exact_sum(inverse.high, splat(-less));
     power = ordered_sum(power.high, power.low + inverse.low);
-    return times_twofold(pair(sum.high, sum.low + log.low), power);
+    return times_double_word(pair(sum.high, sum.low + log.low), power);
 }
 
 /* (r^2 x + 1)^(1/r - less) for x >= 0, and otherwise e^(r x). */
 FORMULA vec root_or_exp(vec x, double r, real less) {
-    twofold root = root_exponent(x, r, less), line = times(from_double(r), x);
+    DoubleWord root = root_exponent(x, r, less), line = times(from_double(r), x);
     mask right = not_negative(x);
-    return twofold_exp(
+    return double_word_exp(
         pair(choose(right, root.high, line.high), choose(right, root.low, line.low)));
 }
 
@@ -96,18 +96,18 @@ UNARY(eru_value, r) { return root_or_exp(x, r, 0) - splat(1 / r); }
 UNARY(eru_dx, r) { return dy * splat(r) * root_or_exp(x, r, 1); }
 
 UNARY(oru_value, r) {
-    twofold t = root_exponent(x, r, 0);
+    DoubleWord t = root_exponent(x, r, 0);
     vec rise = vec_expm1(t.high), size = multiply_add(rise + 1, correction(t), rise);
     return vec_copysign(choose(is_nan(size), rise, size), x);
 }
-UNARY(oru_dx, r) { return dy * splat(r) * twofold_exp(root_exponent(x, r, 1)); }
+UNARY(oru_dx, r) { return dy * splat(r) * double_word_exp(root_exponent(x, r, 1)); }
 
 /* Special functions */
 
 #define TWO_OVER_ROOT_PI splat(1.1283791670955126)
 
 /* e^(sign * x^2) */
-FORMULA vec gaussian(vec x, real sign) { return twofold_exp(exact_product(x, sign * x)); }
+FORMULA vec gaussian(vec x, real sign) { return double_word_exp(exact_product(x, sign * x)); }
 
 /* The u of the fits. */
 FORMULA vec squashed(vec size) {
@@ -156,7 +156,7 @@ FORMULA mask is_whole(vec x) {
 FORMULA vec product_power(vec a, vec b) { return a * choose(equal(b, splat(2)), a, splat(1)); }
 
 /* a^exponent, with the special cases of C's pow. */
-FORMULA vec raised(vec a, twofold exponent) {
+FORMULA vec raised(vec a, DoubleWord exponent) {
     vec b = exponent.high;
     /* Squares and their slopes are common, and need none of the rest. */
     mask simple = either(equal(b, splat(1)), equal(b, splat(2)));
@@ -164,7 +164,7 @@ FORMULA vec raised(vec a, twofold exponent) {
     if (has_special && !any_lane(is_zero(only_where(simple, b)))) return product_power(a, b);
 
     vec size = vec_abs(a);
-    vec result = twofold_exp(times_twofold(twofold_log(size, splat(0)), exponent));
+    vec result = double_word_exp(times_double_word(double_word_log(size, splat(0)), exponent));
     if (!has_special) return result;
     mask unit = either(equal(a, splat(1)), both(equal(size, splat(1)), is_whole(b)));
     result = choose(either(unit, is_zero(b)), splat(1), result);

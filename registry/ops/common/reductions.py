@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ..core.arrays import Array, DType, Spec
+from ...core.arrays import Array, DType, Spec
 from .checks import choice
 
 

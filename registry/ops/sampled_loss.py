@@ -11,10 +11,10 @@ import numpy as np
 from ..core.arrays import Array, Spec
 from ..core.definition import Arguments
 from ..core.op import op
-from .checks import check_shape, counted
-from .faults import Fault, ignored_index, other_than, outside, refuse
-from .reductions import check_reduction, reduce, reduced_spec, share_out
-from .samples import sampled as examples
+from .common.checks import check_shape, counted
+from .common.index_checks import Fault, ignored_index, other_than, outside, refuse
+from .common.reductions import check_reduction, reduce, reduced_spec, share_out
+from .samples import sampled_loss as examples
 
 # Checks and shapes
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..core.arrays import Array
+from ...core.arrays import Array
 from .checks import element, integer
 
 

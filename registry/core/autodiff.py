@@ -8,8 +8,8 @@ from .arrays import PYTHON_VALUES, Array, Role, Spec, array_module, as_array, ch
 from .definition import Arguments, ByName, Definition, Gradient, as_names
 from .errors import raise_named
 from .lazy import any_lazy
-from .nested import leaves, map_leaves
 from .plan import entering
+from .tree import leaves, map_leaves
 
 if TYPE_CHECKING:
     from .op import Op

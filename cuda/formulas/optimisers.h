@@ -1,6 +1,6 @@
 /* The optimisers' rules, for the CPU and the GPU; see formulas.cuh.
  *
- * registry/formulas/optimisers.py numbers the rules alike, and works out their coefficients in
+ * registry/lowering/optimisers.py numbers the rules alike, and works out their coefficients in
  * double precision.
  */
 

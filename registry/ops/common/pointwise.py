@@ -8,10 +8,10 @@ from typing import Any, ParamSpec
 
 import numpy as np
 
-from ..core.arrays import Array, Spec
-from ..core.definition import Arguments
-from ..core.op import Op, op
-from .samples import elementwise as samples
+from ...core.arrays import Array, Spec
+from ...core.definition import Arguments
+from ...core.op import Op, op
+from ..samples import elementwise as samples
 
 P = ParamSpec("P")
 

@@ -1,0 +1,1 @@
+"""What the families' declarations and references share: checks and geometry."""
