@@ -3,13 +3,14 @@
 import importlib
 import math
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from types import ModuleType
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
 import numpy.typing as npt
 
+from .dtypes import FLOAT_TYPES, arithmetic_dtype, float_type, promote
 from .errors import DispatchError
 
 Array: TypeAlias = Any
@@ -144,31 +145,29 @@ def _refuse_lossy(name: str, value: Any, depth: int = 0) -> None:
         raise TypeError(f"{name} is a Dask array, but must be in memory: use .compute()")
 
 
-def check_dtype(name: str, role: Role, array: Array) -> None:
-    """Refuse an array whose dtype does not suit its role."""
+def check_dtype(name: str, role: Role, array: Array, api: int) -> None:
+    """Refuse an array whose dtype does not suit its role, in an op written for `api`."""
     dtype = array.dtype
+    if dtype.kind in "iu":
+        return
+    row = float_type(dtype)
+    known = row is not None and row.api <= api
     if role == "index":
         # An empty list arrives as float64.
-        if dtype.kind not in "iu" and not (dtype.kind == "f" and array.size == 0):
+        if not (known and array.size == 0):
             raise TypeError(f"{name} has dtype {dtype}, but must hold integers")
-    elif dtype.kind not in "biuf" or dtype.itemsize > 8:
-        raise TypeError(
-            f"{name} has dtype {dtype}, but must be float16, float32, float64, integer or boolean"
-        )
-
-
-def promote(dtypes: Sequence[DType]) -> DType:
-    """Return the floating-point dtype in which data of all these dtypes is worked on."""
-    floats = [d if d.kind == "f" else np.promote_types(d, np.float32) for d in dtypes]
-    return np.result_type(*floats).newbyteorder("=") if floats else np.dtype(np.float64)
+    elif not known and dtype.kind != "b":
+        floats = ", ".join(other.name for other in FLOAT_TYPES.values() if other.api <= api)
+        why = f": the op was written for plugin API {api}" if row else ""
+        raise TypeError(f"{name} has dtype {dtype}, but must be {floats}, integer or boolean{why}")
 
 
 def kernel_dtype(role: Role, own: DType, data: DType) -> DType:
     """Return the dtype in which a kernel gets an array, given the call's promoted `data` dtype."""
     if role == "float":
-        return promote([own])
+        return promote(own)
     if role == "state":
-        return np.promote_types(data, np.float32)
+        return arithmetic_dtype(data)
     if role == "index":
         return np.dtype(np.int32 if np.can_cast(own, np.int32) else np.int64)
     return own.newbyteorder("=") if role == "any" else data

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 from .arrays import PYTHON_VALUES, Array, Role, Spec, array_module, as_array, check_dtype, place_of
 from .definition import Arguments, ByName, Definition, Gradient, as_names
-from .errors import raise_named
+from .dtypes import is_float
+from .errors import API_VERSION, raise_named
 from .lazy import any_lazy
 from .plan import entering
 from .tree import leaves, map_leaves
@@ -70,6 +71,7 @@ def define(
         layout=primal.layout,
         elementwise=primal.elementwise,
         tolerance=primal.tolerance if tolerance is None else tolerance,
+        api=primal.api,
         forward=primal,
     )
     return Gradient(backward, differentiable, incoming, forward, surrogate)
@@ -107,7 +109,7 @@ def _signature(
 def floating_outputs(result: Any) -> list[Any]:
     """Return the parts of a result, or of its Specs, that have a gradient."""
     parts = result if isinstance(result, tuple) else (result,)
-    return [p for p in parts if p is not None and all(a.dtype.kind == "f" for a in leaves(p))]
+    return [p for p in parts if p is not None and all(is_float(a.dtype) for a in leaves(p))]
 
 
 def _check_incoming(name: str, given: Spec | list[Spec] | None, result: Spec | list[Spec]) -> None:
@@ -188,7 +190,7 @@ def _take_incoming(
                 raise TypeError(f"{name} must be a list of {len(form)} arrays")
             return [take(name, *pair) for pair in zip(value, form, strict=True)]
         array = as_array(name, value)
-        check_dtype(name, "data", array)
+        check_dtype(name, "data", array, API_VERSION)
         _check_incoming(name, Spec(array.shape, array.dtype), form)
         if type(value) in PYTHON_VALUES:
             array = module.asarray(array)
@@ -202,4 +204,4 @@ def _in_dtype_of(gradient: Array, argument: Any) -> Array:
     if type(argument) in PYTHON_VALUES:
         return gradient
     dtype = as_array("an argument", argument).dtype
-    return gradient.astype(dtype.newbyteorder("="), copy=False) if dtype.kind == "f" else gradient
+    return gradient.astype(dtype.newbyteorder("="), copy=False) if is_float(dtype) else gradient

@@ -30,6 +30,7 @@ class Backend:
             raise ValueError(f"the back end {name!r} has device {device!r}, not 'cpu' or 'cuda'")
         self.name = name
         self.device = device
+        self._api = api
         self._kernels: dict[str, Kernel] = {}
         backends.declare(name, sys._getframe(1).f_globals.get("__name__", "__main__"), self)
 

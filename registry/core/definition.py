@@ -57,6 +57,7 @@ class Definition:
     per_sample: tuple[str, ...] = ()
     per_region: tuple[str, ...] = ()
     tolerance: float
+    api: int
     gradient: "Gradient | None" = None
     forward: "Definition | None" = None
     """For a backward op, the op whose gradient it is."""

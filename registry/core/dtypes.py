@@ -5,6 +5,7 @@ setup.py runs this file by its path, so it imports nothing else of opdeck's.
 
 import functools
 import importlib
+from contextlib import suppress
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -67,4 +68,26 @@ def arithmetic_dtype(dtype: DType) -> DType:
 
 def dtype_named(name: str) -> DType:
     """Return one of the table's dtypes. Raises ImportError if its package is not installed."""
-    return np.dtype(getattr(importlib.import_module(FLOAT_TYPES[name].module), name))
+    scalar: type[np.generic] = getattr(importlib.import_module(FLOAT_TYPES[name].module), name)
+    return np.dtype(scalar)
+
+
+def installed_dtypes(api: int) -> list[DType]:
+    """List the dtypes that a version of the API has, but for those whose package is missing."""
+    found = []
+    for row in FLOAT_TYPES.values():
+        if row.api <= api:
+            with suppress(ImportError):
+                found.append(dtype_named(row.name))
+    return found
+
+
+@functools.lru_cache(maxsize=256)
+def promote(*dtypes: DType) -> DType:
+    """Return the floating-point dtype in which data of all these dtypes is worked on."""
+    floats = {d if is_float(d) else np.promote_types(d, np.float32) for d in dtypes}
+    native = {dtype.newbyteorder("=") for dtype in floats} or {np.dtype(np.float64)}
+    if len(native) == 1:
+        return native.pop()
+    # Neither 16-bit dtype holds the other, and their arithmetic's holds both.
+    return np.result_type(*map(arithmetic_dtype, native))

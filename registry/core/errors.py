@@ -2,7 +2,7 @@
 
 from typing import NoReturn
 
-API_VERSION = 1
+API_VERSION = 2
 
 
 class Decline(Exception):  # noqa: N818 (an answer, not an error)

@@ -14,10 +14,10 @@ from .arrays import (
     is_number,
     kernel_dtype,
     place_of,
-    promote,
     require_gpu,
 )
 from .definition import Arguments, Definition
+from .dtypes import is_float, promote
 from .targets import as_target
 from .tree import map_leaves
 
@@ -73,8 +73,8 @@ class Intake:
     def _take_one(self, name: str, label: str, value: Any) -> Array:
         role, mutated = self._definition.roles[name], name in self._definition.mutates
         array = as_target(label, value) if mutated else as_array(label, value)
-        check_dtype(label, role, array)
-        if mutated and role in ("data", "state", "float") and array.dtype.kind != "f":
+        check_dtype(label, role, array, self._definition.api)
+        if mutated and role in ("data", "state", "float") and not is_float(array.dtype):
             raise TypeError(f"{label} has dtype {array.dtype}, but is updated with floats")
         if type(value) in PYTHON_VALUES:
             self._followers.add(id(array))
@@ -105,4 +105,4 @@ class Intake:
         roles = self._definition.roles
         data = [a for name, a in self._each() if roles[name] in ("data", "shape")]
         leaders = [a for a in data if id(a) not in self._followers]
-        return promote([array.dtype for array in leaders or data])
+        return promote(*[array.dtype for array in leaders or data])

@@ -13,8 +13,17 @@ from . import autodiff, lazy, modes
 from .arrays import Array, Role, is_cupy, is_number
 from .backend import Backend
 from .catalogue import ops, plans
-from .definition import Arguments, ByName, Definition, Reader, Samples, Workload, as_names
-from .errors import raise_named, require_api
+from .definition import (
+    Arguments,
+    ByName,
+    Definition,
+    Reader,
+    Samples,
+    Workload,
+    as_names,
+    is_built_in,
+)
+from .errors import API_VERSION, raise_named, require_api
 from .intake import Intake
 from .plan import Plan, entering
 
@@ -234,8 +243,9 @@ def op(
         check_values: Raises on bad values, such as an index out of range.
         roles: How arrays are converted. "data", the default, is promoted to one floating-point
             dtype with the other data. "shape" takes part in that, but is never read or copied.
-            "state" takes the data's dtype, but float32 for float16. "float" keeps a floating-point
-            dtype of its own, "index" becomes int32 or int64, and "any" keeps its dtype.
+            "state" takes the data's dtype, but float32 for a 16-bit one. "float" keeps a
+            floating-point dtype of its own, "index" becomes int32 or int64, and "any" keeps its
+            dtype.
         lists: The arguments that are lists of arrays.
         mutates: The arguments that are updated in place.
         mutates_if: The option or array that turns those updates off, by being False or None. Such
@@ -278,6 +288,7 @@ def op(
                 per_sample=as_names(per_sample),
                 per_region=as_names(per_region),
                 tolerance=tolerance,
+                api=API_VERSION if is_built_in(function.__module__) else api,
             ),
             function,
         )

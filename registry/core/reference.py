@@ -7,6 +7,7 @@ import numpy as np
 
 from .arrays import Array, Spec, to_host
 from .definition import Arguments, Definition
+from .dtypes import FLOAT_TYPES, arithmetic_dtype, float_type, is_float, promote
 from .errors import MismatchError
 from .tree import leaves, map_leaves
 
@@ -21,7 +22,7 @@ def evaluate(
 
     def widen(array: Array) -> Array:
         host = to_host(array)
-        wanted = np.promote_types(host.dtype, least) if host.dtype.kind == "f" else host.dtype
+        wanted = promote(host.dtype, np.dtype(least)) if is_float(host.dtype) else host.dtype
         return host.astype(wanted, copy=False)
 
     named = dict(zip(definition.arrays, map_leaves(widen, list(arrays)), strict=True))
@@ -70,7 +71,7 @@ class Expectation:
         # Terms that cancel leave an error in proportion to the terms, not to their sum.
         roles = definition.roles.values()
         data = leaves([a for a, role in zip(arrays, roles, strict=True) if role == "data"])
-        self._input_scale = _largest_finite(to_host(data[0])) if data else 0.0
+        self._input_scale = largest_finite(to_host(data[0])) if data else 0.0
 
     def require(self, backend: str, result: Any, arrays: Sequence[Any], outputs: Any) -> None:
         """Raise MismatchError unless a kernel's result and mutated `arrays` are as expected."""
@@ -104,7 +105,10 @@ class Expectation:
         return next(filter(None, faults), None)
 
 
-def _largest_finite(array: Array) -> float:
+def largest_finite(array: Array) -> float:
+    """Return the greatest magnitude among an array's finite values, or 0 if it has none."""
+    if is_float(array.dtype):
+        array = array.astype(arithmetic_dtype(array.dtype), copy=False)
     return float(np.max(np.abs(array), where=np.isfinite(array), initial=0))
 
 
@@ -118,13 +122,13 @@ def first_difference(got: Array, wanted: Array, tolerance: float, scale: float =
     got, wanted = to_host(got), np.asarray(wanted)
     if got.shape != wanted.shape:
         return f"has shape {got.shape}, but the reference gives {wanted.shape}"
-    if got.dtype.kind == "f":
+    if row := float_type(got.dtype):
         with np.errstate(all="ignore"):
             stored = wanted.astype(got.dtype)
             right = (got == stored) | (np.isnan(got) & np.isnan(stored))
             if tolerance:
-                rounding = float(np.finfo(np.promote_types(got.dtype, np.float32)).eps)
-                slack = tolerance * rounding * max(scale, _largest_finite(wanted))
+                rounding = FLOAT_TYPES[row.arithmetic].epsilon
+                slack = tolerance * rounding * max(scale, largest_finite(wanted))
                 storing = np.spacing(np.abs(stored)).astype(np.float64)
                 right |= np.isfinite(got) & (np.abs(got - wanted) <= slack + storing)
     else:

@@ -10,6 +10,7 @@ from ..core.arrays import Array, channels_to_first, channels_to_last
 from ..core.autodiff import floating_outputs, run_forward
 from ..core.definition import Arguments, Definition, Generator
 from ..core.dispatch import REFERENCE
+from ..core.dtypes import arithmetic_dtype, is_float
 from ..core.op import Op
 from ..core.tree import leaves, map_leaves
 
@@ -40,8 +41,8 @@ def in_dtype(definition: Definition, arguments: Arguments, dtype: npt.DTypeLike)
 
     def convert(name: str, array: Array) -> Array:
         if definition.roles[name] == "state":
-            return array.astype(np.promote_types(dtype, np.float32))
-        follows = array.dtype.kind == "f" and definition.roles[name] in ("data", "shape", "any")
+            return array.astype(arithmetic_dtype(np.dtype(dtype)))
+        follows = is_float(array.dtype) and definition.roles[name] in ("data", "shape", "any")
         return array.astype(dtype) if follows else array
 
     with np.errstate(over="ignore"):

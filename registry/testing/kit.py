@@ -12,6 +12,7 @@ from ..core.arrays import Array, array_module, require_gpu, to_host
 from ..core.catalogue import backends, ops
 from ..core.definition import Arguments, Definition
 from ..core.dispatch import line_up, obstacle
+from ..core.dtypes import installed_dtypes
 from ..core.errors import Decline, DispatchError, MismatchError
 from ..core.op import Op
 from ..core.reference import first_difference
@@ -21,7 +22,6 @@ from .cases import FORMS, HOST_FORMS, arrays_of, fresh, in_dtype, map_arrays, sa
 from .derivatives import check_derivatives
 from .guards import guard, same_bits
 
-_DTYPES = (np.float16, np.float32, np.float64)
 _THREAD_COUNTS = (1, 2, 7)
 
 
@@ -93,10 +93,10 @@ def _check_kernel(op: Op[..., Any], samples: list[Arguments]) -> tuple[int, int]
     """Return how many cases passed, and how many were declined."""
     passed, refusals = 0, []
     for number, sample in enumerate(samples):
-        for dtype in _DTYPES:
+        for dtype in installed_dtypes(min(op._definition.api, backends.find(str(op.backend))._api)):
             arguments = in_dtype(op._definition, sample, dtype)
             try:
-                _check_case(op, arguments, with_forms=dtype is np.float32)
+                _check_case(op, arguments, with_forms=dtype == np.float32)
                 passed += 1
             except _DeclinedError as refusal:
                 refusals.append(refusal)
