@@ -57,12 +57,14 @@ __global__ void evaluate_flat(const T* a, const T* b, const T* c, const T* d, St
     }
 }
 
+struct Stride {
+    index_t size, step;
+};
+
 // How an operand lies under the result, from the innermost axis outwards.
 struct Walk {
     index_t rank;
-    struct {
-        index_t size, step;
-    } axes[MOST_AXES];
+    Stride axes[MOST_AXES];
 };
 
 template <typename T>

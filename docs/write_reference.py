@@ -17,12 +17,11 @@ TITLES = {
     "detection": "Detection",
     "pooling": "Pooling and unpooling",
     "convolution": "Convolution",
-    "columns": "Columns",
     "lookups": "Lookups and sparse products",
     "sequences": "Permutations and sequences",
     "losses": "Softmax and losses",
     "ctc": "Connectionist temporal classification",
-    "sampled": "Losses for large vocabularies",
+    "sampled_loss": "Losses for large vocabularies",
     "normalisation": "Normalisation",
     "elementwise": "Elementwise",
     "optimisers": "Optimisers",
@@ -60,7 +59,7 @@ def reference() -> str:
     """Return the page's text."""
     everything = [getattr(opdeck.ops, name) for name in opdeck.ops.__all__]
     families = {
-        title: [op for op in everything if op.__module__.endswith(f".{family}")]
+        title: [op for op in everything if op.__module__.split(".")[2] == family]
         for family, title in TITLES.items()
     }
     assert sum(map(len, families.values())) == len(everything), "a family has no title"

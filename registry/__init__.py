@@ -20,7 +20,7 @@ from .core.op import Op, op
 from .core.registry import registry
 from .cpu.threads import get_num_threads, set_num_threads
 from .gpu.module import CudaModule
-from .ops.huffman import huffman_tree
+from .ops.sampled_loss.huffman import huffman_tree
 
 _backends.reserve("cupy", f"{__name__}.gpu.bindings")
 _backends.reserve("cuda-emulated", f"{__name__}.testing.emulator")

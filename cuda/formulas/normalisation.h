@@ -12,13 +12,19 @@
  * `team_sum`, which adds a double over those who settle a group together.
  */
 
-enum { GROUPS, RUNNING, BATCH, RENORMALISED }; /* where the statistics come from */
-enum { X, X_SQUARED, DY, DY_X, SUMS };         /* the rows of a table of sums */
+enum NormKind { GROUPS, RUNNING, BATCH, RENORMALISED }; /* where the statistics come from */
+enum { X, X_SQUARED, DY, DY_X, SUMS };                  /* the rows of a table of sums */
 enum { CENTRE, SLOPE, SHIFT, GAIN, COEFFICIENTS };
 
-/* registry/lowering/normalisation.py describes the fields. */
-typedef struct {
-    long long kind, images, values, pixels, channels, group_size, updates, unbiased;
+typedef struct Norm {
+    long long kind;       /* a NormKind */
+    long long images;     /* that have statistics of their own; a whole batch is one */
+    long long values;     /* that each channel has, in one of those images */
+    long long pixels;     /* how many of them lie side by side: 1 if channels do */
+    long long channels;   /* of an image */
+    long long group_size; /* channels that share their statistics */
+    long long updates;    /* whether the running statistics are updated */
+    long long unbiased;   /* whether they get the unbiased variance */
     double eps, decay, rmax, dmax;
 } Norm;
 

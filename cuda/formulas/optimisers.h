@@ -1,10 +1,9 @@
 /* The optimisers' rules, for the CPU and the GPU; see formulas.cuh.
  *
- * registry/lowering/optimisers.py numbers the rules alike, and works out their coefficients in
- * double precision.
+ * registry/lowering/optimisers.py works out their coefficients in double precision.
  */
 
-enum { SGD, MOMENTUM, LOOK_AHEAD, ADAGRAD, ADADELTA, ADAM, AMSGRAD };
+enum OptimiserRule { SGD, MOMENTUM, LOOK_AHEAD, ADAGRAD, ADADELTA, ADAM, AMSGRAD };
 
 FORMULA vec accelerate(vec grad, vec* v, real lr, real momentum) {
     return *v = momentum * *v - lr * grad;

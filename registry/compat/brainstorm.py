@@ -14,7 +14,7 @@ from .. import ops
 from ..core.arrays import DEVICES, Array, array_module, require_gpu, to_host
 from ..core.definition import Arguments
 from ..ops.common.checks import choice
-from ..ops.convolution import conv_backward
+from ..ops.convolution.layers import conv_backward
 
 try:
     from brainstorm.describable import Describable

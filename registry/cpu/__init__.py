@@ -1,31 +1,5 @@
-"""The back end "cython": binds the built-in ops to the kernels in pyx/."""
+"""The back end "cython": each family's primitives, from the kernels in pyx/."""
 
-from . import (
-    convolution,
-    ctc,
-    detection,
-    elementwise,
-    lookups,
-    losses,
-    normalisation,
-    optimisers,
-    pooling,
-    roi,
-    sampled_loss,
-    sequences,
-)
+from ..lowering import import_families
 
-__all__ = [
-    "convolution",
-    "ctc",
-    "detection",
-    "elementwise",
-    "lookups",
-    "losses",
-    "normalisation",
-    "optimisers",
-    "pooling",
-    "roi",
-    "sampled_loss",
-    "sequences",
-]
+import_families(__name__)

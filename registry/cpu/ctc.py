@@ -1,39 +1,34 @@
-"""Binds the CTC loss and decoder to pyx/ctc.pyx."""
-
-from typing import Any
+"""The CPU's primitives for the CTC loss and decoder."""
 
 import numpy as np
 
 from ..core.arrays import Array
+from ..lowering.ctc import Ctc, Inputs
 from .builds import Family, backend
-from .reductions import shares_of, write_loss
+from .common.reductions import reductions
 from .threads import threads_for
 
 _compiled = Family("ctc")
 
 
-def _align(arrays: tuple[Array, ...], blank: int, per_item: Array, dlogits: Array) -> None:
-    logits, labels = arrays[:2]
-    threads = threads_for(logits.size + 8 * len(logits) * labels.size)
-    _compiled[logits.dtype].loss(*arrays, blank, per_item, dlogits, threads)
+def _threads(logits: Array, labels: Array) -> int:
+    return threads_for(logits.size + 8 * len(logits) * labels.size)
 
 
-@backend.kernel("ctc_loss")
-def _ctc_loss(*arrays: Array, out: Array, blank: int, reduction: str, zero_infinity: bool) -> None:
-    losses = np.empty(arrays[0].shape[1])
-    _align(arrays, blank, losses, None)
-    if zero_infinity:
-        losses[losses == np.inf] = 0
-    write_loss(losses, out, len(losses) if reduction == "mean" else 1)
+class _Ctc(Ctc):
+    def item_losses(self, inputs: Inputs, blank: int, zero_infinity: bool, losses: Array) -> None:
+        _compiled[inputs[0].dtype].loss(*inputs, blank, losses, None, _threads(*inputs[:2]))
+        if zero_infinity:
+            losses[losses == np.inf] = 0
+
+    def gradient(self, inputs: Inputs, blank: int, shares: Array, dlogits: Array) -> None:
+        _compiled[dlogits.dtype].loss(*inputs, blank, shares, dlogits, _threads(*inputs[:2]))
+
+    def decode(
+        self, logits: Array, input_lengths: Array, blank: int, labels: Array, lengths: Array
+    ) -> None:
+        threads = threads_for(logits.size)
+        _compiled[logits.dtype].decode(logits, input_lengths, blank, labels, lengths, threads)
 
 
-@backend.kernel("ctc_loss_backward")
-def _ctc_loss_backward(
-    dy: Array, *arrays: Array, out: Array, blank: int, reduction: str, **_: Any
-) -> None:
-    _align(arrays, blank, shares_of(dy, out.shape[1] if reduction == "mean" else 1), out)
-
-
-@backend.kernel("ctc_greedy_decode")
-def _ctc_greedy_decode(logits: Array, input_lengths: Array, *, out: Any, blank: int) -> None:
-    _compiled[logits.dtype].decode(logits, input_lengths, blank, *out, threads_for(logits.size))
+_Ctc(reductions).bind(backend)

@@ -1,83 +1,31 @@
-"""Binds softmax, entropy and cross entropy to pyx/losses.pyx."""
-
-from typing import Any
-
-import numpy as np
+"""The CPU's primitives for softmax, entropy and cross entropy."""
 
 from ..core.arrays import Array
-from ..ops.common.index_checks import skipped_index
+from ..lowering.losses import Inputs, Losses
 from ..ops.common.layout import around_axis
-from ..ops.divisors import divisor_of
 from .builds import Family, backend
-from .reductions import shares_of, write_loss
+from .common.reductions import reductions
 from .threads import threads_for
 
 _compiled = Family("losses")
 
 
-def _along(kernel: str, x: Array, dy: Array, out: Array, axis: int, *settings: bool) -> None:
-    if out.size:
+class _Losses(Losses):
+    def softmax(self, x: Array, dy: Array, out: Array, axis: int, logarithmic: bool) -> None:
         shape = around_axis(x.shape, axis)
-        getattr(_compiled[x.dtype], kernel)(x, dy, out, shape, *settings, threads_for(2 * x.size))
+        _compiled[x.dtype].softmax(x, dy, out, shape, logarithmic, threads_for(2 * x.size))
+
+    def entropy(self, p: Array, dy: Array, out: Array, axis: int) -> None:
+        _compiled[p.dtype].entropy(p, dy, out, around_axis(p.shape, axis), threads_for(2 * p.size))
+
+    def item_losses(self, inputs: Inputs, ignored: int, losses: Array) -> None:
+        logits = inputs[0]
+        shape, threads = around_axis(logits.shape, 1), threads_for(2 * logits.size)
+        _compiled[logits.dtype].cross_entropy(*inputs, ignored, losses, None, shape, threads)
+
+    def gradient(self, inputs: Inputs, ignored: int, shares: Array, dlogits: Array) -> None:
+        shape, threads = around_axis(dlogits.shape, 1), threads_for(2 * dlogits.size)
+        _compiled[dlogits.dtype].cross_entropy(*inputs, ignored, shares, dlogits, shape, threads)
 
 
-@backend.kernel("softmax")
-def _softmax(x: Array, *, out: Array, axis: int) -> None:
-    _along("softmax", x, None, out, axis, False)
-
-
-@backend.kernel("softmax_backward")
-def _softmax_backward(dy: Array, x: Array, *, out: Array, axis: int) -> None:
-    _along("softmax", x, dy, out, axis, False)
-
-
-@backend.kernel("log_softmax")
-def _log_softmax(x: Array, *, out: Array, axis: int) -> None:
-    _along("softmax", x, None, out, axis, True)
-
-
-@backend.kernel("log_softmax_backward")
-def _log_softmax_backward(dy: Array, x: Array, *, out: Array, axis: int) -> None:
-    _along("softmax", x, dy, out, axis, True)
-
-
-@backend.kernel("entropy")
-def _entropy(p: Array, *, out: Array, axis: int) -> None:
-    _along("entropy", p, None, out, axis)
-
-
-@backend.kernel("entropy_backward")
-def _entropy_backward(dy: Array, p: Array, *, out: Array, axis: int) -> None:
-    _along("entropy", p, dy, out, axis)
-
-
-def _classify(
-    logits: Array,
-    labels: Array,
-    class_weight: Array,
-    ignore_index: int | None,
-    per_item: Array,
-    dlogits: Array,
-) -> None:
-    _compiled[logits.dtype].cross_entropy(
-        *(logits, labels, class_weight, skipped_index(ignore_index), per_item, dlogits),
-        around_axis(logits.shape, 1),
-        threads_for(2 * logits.size),
-    )
-
-
-@backend.kernel("softmax_cross_entropy")
-def _cross_entropy(
-    logits: Array, labels: Array, class_weight: Array, *, out: Array, **options: Any
-) -> None:
-    losses = np.empty(labels.shape)
-    _classify(logits, labels, class_weight, options["ignore_index"], losses, None)
-    write_loss(losses, out, divisor_of(labels, class_weight, **options))
-
-
-@backend.kernel("softmax_cross_entropy_backward")
-def _cross_entropy_backward(
-    dy: Array, logits: Array, labels: Array, class_weight: Array, *, out: Array, **options: Any
-) -> None:
-    shares = shares_of(dy, divisor_of(labels, class_weight, **options))
-    _classify(logits, labels, class_weight, options["ignore_index"], shares, out)
+_Losses(reductions).bind(backend)

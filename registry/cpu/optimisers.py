@@ -1,17 +1,24 @@
-"""Binds the optimisers to pyx/optimisers.pyx."""
+"""The CPU's primitive for the optimisers."""
 
 from ..core.arrays import Array
-from ..lowering.optimisers import bind
+from ..lowering.optimisers import Optimisers
 from .builds import Family, backend
 from .threads import threads_for
 
 _compiled = Family("optimisers")
 
 
-def _update(
-    rule: int, param: Array, grad: Array, state: tuple[Array, ...], coefficients: tuple[float, ...]
-) -> None:
-    _compiled[param.dtype].update(rule, param, grad, state, coefficients, threads_for(param.size))
+class _Optimisers(Optimisers):
+    def update(
+        self,
+        rule: int,
+        param: Array,
+        grad: Array,
+        state: tuple[Array, ...],
+        coefficients: tuple[float, ...],
+    ) -> None:
+        threads = threads_for(param.size)
+        _compiled[param.dtype].update(rule, param, grad, state, coefficients, threads)
 
 
-bind(backend, _update)
+_Optimisers().bind(backend)

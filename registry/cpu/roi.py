@@ -1,68 +1,53 @@
-"""Binds the region ops to pyx/roi.pyx."""
+"""The CPU's primitives for the region ops."""
 
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
 from ..core.arrays import Array
+from ..lowering.roi import Regions, Roi
 from .builds import Family, backend
 from .threads import threads_for
 
-compiled = Family("roi")
+_compiled = Family("roi")
 
 
-def run_regions(
-    x: Array,
-    y: Array,
-    dx: Array,
-    boxes: Array,
-    batch_indices: Array,
-    chosen: Array = None,
-    fresh: bool = True,
-    **options: Any,
-) -> None:
-    """Fill the `chosen` rows of `y`, by default all; or, given `dx`, fill that with their gradient.
+class _Level(NamedTuple):
+    """The boxes that a map serves, and whether the other rows of the result are still unwritten."""
 
-    `y` is not `fresh` if other rows of it have been filled.
-    """
-    if dx is not None and not (y.size and dx.size):
-        dx.fill(0)
-        return
-    corners = boxes.astype(np.float64) * options["spatial_scale"]
-    if options["box_format"] == "xyxy":
+    chosen: Array
+    fresh: bool
+
+
+def _run(x: Array, y: Array, dx: Array, regions: Regions) -> None:
+    """Fill `y`; or, given `dx`, fill that with the gradient, taking `y` for the result's."""
+    count, images = len(regions.boxes), regions.batch_indices
+    corners = regions.boxes.astype(np.float64) * regions.scale
+    if regions.x_first:
         corners = corners.take([1, 0, 3, 2], axis=1)
-    images = np.zeros(len(boxes), np.int64) if batch_indices is None else batch_indices
-    aligns = "sampling_ratio" in options
-    compiled[y.dtype].run(
-        x if dx is None or "fill" in options else None,
-        y,
-        dx,
-        corners,
-        images.astype(np.int64, copy=False),
-        np.arange(len(boxes)) if chosen is None else chosen,
-        tuple(ratio or 0 for ratio in options["sampling_ratio"]) if aligns else None,
-        options["aligned" if aligns else "inclusive"],
-        options.get("fill"),
-        options["channels_last"],
-        fresh,
+    images = np.zeros(count, np.int64) if images is None else images.astype(np.int64, copy=False)
+    chosen, fresh = regions.level or (np.arange(count), True)
+    _compiled[y.dtype].run(
+        *(x, y, dx, corners, images, chosen),
+        *(regions.ratios, regions.adjusted, regions.fill, regions.channels_last),
+        fresh or dx is not None,
         threads_for(4 * y.size + (0 if dx is None else dx.size)),
     )
 
 
-@backend.kernel("roi_max_align")
-@backend.kernel("roi_average_align")
-@backend.kernel("roi_max_pool")
-@backend.kernel("roi_average_pool")
-def _forward(x: Array, boxes: Array, batch_indices: Array, *, out: Array, **options: Any) -> None:
-    if out.size:
-        run_regions(x, out, None, boxes, batch_indices, **options)
+class _Roi(Roi):
+    def pool(self, x: Array, y: Array, regions: Regions) -> None:
+        _run(x, y, None, regions)
+
+    def pool_backward(self, dy: Array, x: Array, dx: Array, regions: Regions) -> None:
+        _run(None if regions.fill is None else x, dy, dx, regions)
+
+    def assign_levels(self, boxes: Array, area_limits: list[float]) -> list[_Level]:
+        corners = boxes.astype(np.float64).reshape(-1, 4).T
+        with np.errstate(all="ignore"):
+            areas = (corners[2] - corners[0]) * (corners[3] - corners[1])
+        numbers = np.searchsorted(area_limits, areas, side="right")
+        return [_Level(np.flatnonzero(numbers == n), n == 0) for n in range(len(area_limits) + 1)]
 
 
-@backend.kernel("roi_max_align_backward")
-@backend.kernel("roi_average_align_backward")
-@backend.kernel("roi_max_pool_backward")
-@backend.kernel("roi_average_pool_backward")
-def _backward(
-    dy: Array, x: Array, boxes: Array, batch_indices: Array, *, out: Array, **options: Any
-) -> None:
-    run_regions(x, dy, out, boxes, batch_indices, **options)
+_Roi().bind(backend)

@@ -1,38 +1,32 @@
-"""Binds negative sampling and the hierarchical softmax to pyx/sampled.pxi."""
+"""The CPU's primitives for negative sampling and the hierarchical softmax."""
 
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
 from ..core.arrays import Array
-from ..ops.decisions import Decisions, bind_decisions
-from .builds import backend
-from .lookups import compiled, sum_by_key
-from .reductions import shares_of, write_loss
+from ..core.dtypes import arithmetic_dtype
+from ..lowering.sampled_loss import SampledLoss, Terms
+from .builds import Family, backend
+from .common.reductions import reductions
+from .lookups import lookups
 from .threads import threads_for
 
-
-def _decide(x: Array, weight: Array, decisions: Decisions, per_item: Array, lists: Any) -> None:
-    rows, signs, firsts, counts, _ = decisions
-    threads = threads_for(int(counts.sum()) * x.shape[1])
-    compiled[x.dtype].decide(x, weight, rows, signs, firsts, counts, per_item, lists, threads)
+_compiled = Family("lookups")
 
 
-def _loss(x: Array, weight: Array, decisions: Decisions, out: Array) -> None:
-    losses = np.empty(len(x))
-    _decide(x, weight, decisions, losses, None)
-    write_loss(losses, out, decisions.divisor)
+class _SampledLoss(SampledLoss):
+    def item_losses(self, x: Array, weight: Array, terms: Terms, losses: Array) -> None:
+        threads = threads_for(int(terms.counts.sum()) * x.shape[1])
+        _compiled[x.dtype].decide(x, weight, *terms, losses, None, threads)
+
+    def list_slopes(self, x: Array, weight: Array, terms: Terms, shares: Array) -> Sequence[Array]:
+        total = int(terms.counts.sum())
+        items, rows = np.empty((2, total), np.int64)
+        slopes = np.empty(total, arithmetic_dtype(x.dtype))
+        lists = terms.counts.cumsum(), items, rows, slopes
+        _compiled[x.dtype].decide(x, weight, *terms, shares, lists, threads_for(total * x.shape[1]))
+        return items, rows, slopes
 
 
-def _gradients(dy: Array, x: Array, weight: Array, decisions: Decisions, out: Any) -> None:
-    total = int(decisions.counts.sum())
-    items, rows = np.empty((2, total), np.int64)
-    slopes = np.empty(total, np.promote_types(x.dtype, np.float32))
-    lists = decisions.counts.cumsum(), items, rows, slopes
-    _decide(x, weight, decisions, shares_of(dy, decisions.divisor), lists)
-    dx, dweight = out
-    sum_by_key(weight, items, rows, slopes, dx)
-    sum_by_key(x, rows, items, slopes, dweight)
-
-
-bind_decisions(backend, _loss, _gradients)
+_SampledLoss(reductions, lookups).bind(backend)

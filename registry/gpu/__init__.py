@@ -1,1 +1,1 @@
-"""The back end "cupy": binds the built-in ops to the kernels in cuda/."""
+"""The back end "cupy": each family's primitives, from the kernels in cuda/."""

@@ -1,31 +1,5 @@
 """Importing this gives the back end "cupy" its kernels."""
 
-from . import (
-    convolution,
-    ctc,
-    detection,
-    elementwise,
-    lookups,
-    losses,
-    normalisation,
-    optimisers,
-    pooling,
-    roi,
-    sampled_loss,
-    sequences,
-)
+from ..lowering import import_families
 
-__all__ = [
-    "convolution",
-    "ctc",
-    "detection",
-    "elementwise",
-    "lookups",
-    "losses",
-    "normalisation",
-    "optimisers",
-    "pooling",
-    "roi",
-    "sampled_loss",
-    "sequences",
-]
+import_families(__name__.rpartition(".")[0])

@@ -1,4 +1,4 @@
-"""Binds the CTC loss and decoder to cuda/ctc.cu."""
+"""The GPU's primitives for the CTC loss and decoder."""
 
 import math
 from typing import Any
@@ -6,23 +6,36 @@ from typing import Any
 import numpy as np
 
 from ..core.arrays import Array
-from .common import WARP, backend, blocks_for, is_wide, scratch
-from .lines import LARGEST_BLOCK, launch_lines
-from .module import SOURCES, CudaModule
-from .reductions import shares_of, write_loss
+from ..lowering.common.arrays import scratch
+from ..lowering.common.declarations import SOURCES, Struct
+from ..lowering.ctc import Ctc, Inputs
+from .common.launching import WARP, backend, blocks_for, is_wide
+from .common.reduce import LARGEST_BLOCK, launch_lines
+from .common.reductions import reductions, share_step
+from .module import CudaModule
 
 _module = CudaModule(SOURCES / "ctc.cu")
-_SHARED_STATES = 1024  # As in ctc.cu.
-_ODDS_BYTES = 16
-_TABLE_BYTES = 64 << 20  # For both recursions together, unless the logits are larger.
+_BATCH = Struct("ctc.cu", "Batch")
+_STRETCH = Struct("ctc.cu", "Stretch")
+_SHARED_STATES = 1024  # As in the kernels.
+_STATE_BYTES = 16  # An ExtendedFloat.
+_TABLE_BYTES = 64 << 20  # For alpha and beta together, unless the logits are larger.
 
 
 def _batch(
     logits: Array, labels: Array, input_lengths: Array, label_lengths: Array, blank: int
-) -> tuple[int, ...]:
-    """Return the struct `Batch`."""
-    longest = 0 if labels is None else labels.shape[1]
-    return *logits.shape, longest, blank, *map(is_wide, (labels, input_lengths, label_lengths))
+) -> Any:
+    steps, items, classes = logits.shape
+    return _BATCH(
+        steps=steps,
+        items=items,
+        classes=classes,
+        longest=0 if labels is None else labels.shape[1],
+        blank=blank,
+        wide_labels=is_wide(labels),
+        wide_input_lengths=is_wide(input_lengths),
+        wide_label_lengths=is_wide(label_lengths),
+    )
 
 
 def _for_each_frame(kernel: str, logits: Array, *arguments: Any, work: int = 0) -> None:
@@ -31,11 +44,19 @@ def _for_each_frame(kernel: str, logits: Array, *arguments: Any, work: int = 0) 
     launch_lines(_module, kernel, *arguments, dtype=logits.dtype, shape=shape, work=work)
 
 
-class _Lattice:
-    """The recursions of one call, whose `arrays` are the op's."""
+def _stretches(logits: Array, states: int) -> list[Any]:
+    steps, items, _ = logits.shape
+    fitting = max(_TABLE_BYTES, logits.nbytes) // (2 * items * states * _STATE_BYTES)
+    # Stretches of sqrt(steps) need the least memory, as their edges then take as much as a table.
+    length = max(fitting, math.isqrt(steps))
+    return [_STRETCH(first=at, last=min(at + length, steps)) for at in range(0, steps, length)]
 
-    def __init__(self, arrays: tuple[Array, ...], blank: int) -> None:
-        logits, labels, input_lengths, label_lengths = self._arrays = arrays
+
+class _Lattice:
+    """The alpha and beta passes of one call."""
+
+    def __init__(self, inputs: Inputs, blank: int) -> None:
+        logits, labels, input_lengths, label_lengths = self._inputs = inputs
         self.batch = _batch(logits, labels, input_lengths, label_lengths, blank)
         self.items, self.states = len(labels), 2 * labels.shape[1] + 1
         self.norms = scratch(logits, (len(logits), self.items, 2), np.float64)
@@ -43,77 +64,64 @@ class _Lattice:
         self._spill = self.rows(2) if self.states > _SHARED_STATES else None
 
     def rows(self, count: int) -> Array:
-        """Allocate `count` rows of `Odds` for each recursion of each item."""
+        """Allocate `count` rows of states for each pass of each item."""
         return scratch(self.norms, (count, 2, self.items, self.states, 2), np.float64)
 
-    def recur(
-        self,
-        stretch: tuple[int, int],
-        edges: Array,
-        tables: Array = None,
-        losses: Array = None,
-        zero_infinity: bool = False,
+    def alpha_pass(
+        self, stretch: Any, edges: Array, losses: Array = None, zero_infinity: bool = False
     ) -> None:
-        """Run the forward recursion between two rows of `edges`; with `tables`, both."""
+        """Carry alpha from the first row of `edges` to the second, and fill any `losses`."""
+        self._launch(self.items, stretch, edges, None, losses, zero_infinity)
+
+    def alpha_beta_passes(self, stretch: Any, edges: Array, tables: Array) -> None:
+        """Also carry beta back from the second row to the first, and keep both in `tables`."""
+        self._launch(2 * self.items, stretch, edges, tables, None, False)
+
+    def _launch(self, blocks: int, stretch: Any, edges: Array, *results: Any) -> None:
         _module.launch(
             "recur",
-            *(*self._arrays, self.norms, edges[0], edges[1], self._spill, tables),
-            *(losses, zero_infinity, self.batch, stretch),
-            template=(self._arrays[0].dtype,),
-            blocks=self.items * (1 if tables is None else 2),
+            *(*self._inputs, self.norms, edges[0], edges[1], self._spill),
+            *(*results, self.batch, stretch),
+            template=(self._inputs[0].dtype,),
+            blocks=blocks,
             threads=min(blocks_for(self.states, WARP) * WARP, LARGEST_BLOCK),
         )
 
 
-@backend.kernel("ctc_loss")
-def _ctc_loss(*arrays: Array, out: Array, blank: int, reduction: str, zero_infinity: bool) -> None:
-    lattice = _Lattice(arrays, blank)
-    losses = scratch(out, lattice.items, np.float64)
-    lattice.recur((0, len(arrays[0])), lattice.rows(2), None, losses, zero_infinity)
-    write_loss(losses, out, lattice.items if reduction == "mean" else 1)
+class _Ctc(Ctc):
+    def item_losses(self, inputs: Inputs, blank: int, zero_infinity: bool, losses: Array) -> None:
+        lattice, whole = _Lattice(inputs, blank), _STRETCH(first=0, last=len(inputs[0]))
+        lattice.alpha_pass(whole, lattice.rows(2), losses, zero_infinity)
+
+    def gradient(self, inputs: Inputs, blank: int, shares: Array, dlogits: Array) -> None:
+        logits, labels, input_lengths, label_lengths = inputs
+        lattice = _Lattice(inputs, blank)
+        links = scratch(logits, labels.shape, bool), scratch(logits, labels.shape, np.int64)
+        blocks = blocks_for(labels.size)
+        _module.launch("link_repeats", labels, label_lengths, *links, lattice.batch, blocks=blocks)
+        stretches = _stretches(logits, lattice.states)
+        edges, tables = lattice.rows(len(stretches) + 1), lattice.rows(stretches[0].last)
+        for number, stretch in enumerate(stretches[:-1]):
+            lattice.alpha_pass(stretch, edges[number:])
+        for number, stretch in reversed(list(enumerate(stretches))):
+            lattice.alpha_beta_passes(stretch, edges[number:], tables)
+            part = slice(stretch.first, stretch.last)
+            _for_each_frame(
+                "differentiate",
+                logits[part],
+                *(shares, share_step(shares), logits[part], labels, input_lengths, label_lengths),
+                *(lattice.norms[part], tables, *links, dlogits[part], lattice.batch, stretch),
+                work=lattice.states,
+            )
+
+    def decode(
+        self, logits: Array, input_lengths: Array, blank: int, labels: Array, lengths: Array
+    ) -> None:
+        batch = _batch(logits, None, input_lengths, None, blank)
+        path = scratch(logits, labels.shape, np.int64)
+        _for_each_frame("find_likeliest", logits, logits, input_lengths, path, batch)
+        blocks = blocks_for(len(path) * WARP)
+        _module.launch("spell", path, input_lengths, labels, lengths, batch, blocks=blocks)
 
 
-def _stretches(logits: Array, states: int) -> list[tuple[int, int]]:
-    steps, items, _ = logits.shape
-    fitting = max(_TABLE_BYTES, logits.nbytes) // (2 * items * states * _ODDS_BYTES)
-    # Stretches of sqrt(steps) need the least memory, as their edges then take as much as a table.
-    length = max(fitting, math.isqrt(steps))
-    return [(first, min(first + length, steps)) for first in range(0, steps, length)]
-
-
-@backend.kernel("ctc_loss_backward")
-def _ctc_loss_backward(
-    dy: Array, *arrays: Array, out: Array, blank: int, reduction: str, **_: Any
-) -> None:
-    if not out.size:
-        return
-    logits, labels, input_lengths, label_lengths = arrays
-    lattice = _Lattice(arrays, blank)
-    shares = shares_of(dy, lattice.items if reduction == "mean" else 1)
-    links = scratch(out, labels.shape, bool), scratch(out, labels.shape, np.int64)
-    _module.launch(
-        "link_repeats", labels, label_lengths, *links, lattice.batch, blocks=blocks_for(labels.size)
-    )
-    stretches = _stretches(logits, lattice.states)
-    edges, tables = lattice.rows(len(stretches) + 1), lattice.rows(stretches[0][1])
-    for number, stretch in enumerate(stretches[:-1]):
-        lattice.recur(stretch, edges[number:])
-    for number, stretch in reversed(list(enumerate(stretches))):
-        lattice.recur(stretch, edges[number:], tables)
-        part = slice(*stretch)
-        _for_each_frame(
-            "differentiate",
-            logits[part],
-            *(*shares, logits[part], labels, input_lengths, label_lengths, lattice.norms[part]),
-            *(tables, *links, out[part], lattice.batch, stretch),
-            work=lattice.states,
-        )
-
-
-@backend.kernel("ctc_greedy_decode")
-def _ctc_greedy_decode(logits: Array, input_lengths: Array, *, out: Any, blank: int) -> None:
-    batch = _batch(logits, None, input_lengths, None, blank)
-    likeliest = scratch(logits, out[0].shape, np.int64)
-    _for_each_frame("find_likeliest", logits, logits, input_lengths, likeliest, batch)
-    blocks = blocks_for(len(likeliest) * WARP)
-    _module.launch("spell", likeliest, input_lengths, *out, batch, blocks=blocks)
+_Ctc(reductions).bind(backend)

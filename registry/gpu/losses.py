@@ -1,79 +1,45 @@
-"""Binds softmax, entropy and cross entropy to cuda/losses.cu."""
+"""The GPU's primitives for softmax, entropy and cross entropy."""
 
 from typing import Any
 
-import numpy as np
-
 from ..core.arrays import Array
-from ..core.definition import Arguments
-from ..ops.common.index_checks import skipped_index
+from ..lowering.common.declarations import SOURCES, Struct
+from ..lowering.losses import Inputs, Losses
 from ..ops.common.layout import around_axis
-from ..ops.divisors import divisor_of
-from .common import backend, is_wide, scratch
-from .lines import launch_lines
-from .module import SOURCES, CudaModule
-from .reductions import shares_of, write_loss
+from .common.launching import backend, is_wide
+from .common.reduce import launch_lines
+from .common.reductions import reductions, share_step
+from .module import CudaModule
 
 _module = CudaModule(SOURCES / "losses.cu")
+_LABELLING = Struct("losses.cu", "Labelling")
 
 
 def _along(kernel: str, x: Array, axis: int, *arguments: Any) -> None:
     launch_lines(_module, kernel, *arguments, dtype=x.dtype, shape=around_axis(x.shape, axis))
 
 
-@backend.kernel("softmax")
-def _softmax(x: Array, *, out: Array, axis: int, logarithmic: bool = False) -> None:
-    if out.size:
-        _along("softmax", x, axis, x, out, logarithmic)
+class _Losses(Losses):
+    def softmax(self, x: Array, dy: Array, out: Array, axis: int, logarithmic: bool) -> None:
+        if dy is None:
+            _along("softmax", x, axis, x, out, logarithmic)
+        else:
+            _along("softmax_backward", x, axis, dy, x, out, logarithmic)
+
+    def entropy(self, p: Array, dy: Array, out: Array, axis: int) -> None:
+        if dy is None:
+            _along("entropy", p, axis, p, out)
+        else:
+            _along("entropy_backward", p, axis, dy, p, out)
+
+    def item_losses(self, inputs: Inputs, ignored: int, losses: Array) -> None:
+        labelling = _LABELLING(wide=is_wide(inputs[1]), ignored=ignored)
+        _along("cross_entropy", inputs[0], 1, *inputs, losses, labelling)
+
+    def gradient(self, inputs: Inputs, ignored: int, shares: Array, dlogits: Array) -> None:
+        labelling = _LABELLING(wide=is_wide(inputs[1]), ignored=ignored)
+        arguments = shares, share_step(shares), *inputs, dlogits, labelling
+        _along("cross_entropy_backward", dlogits, 1, *arguments)
 
 
-@backend.kernel("softmax_backward")
-def _softmax_backward(
-    dy: Array, x: Array, *, out: Array, axis: int, logarithmic: bool = False
-) -> None:
-    if out.size:
-        _along("softmax_backward", x, axis, dy, x, out, logarithmic)
-
-
-@backend.kernel("log_softmax")
-def _log_softmax(x: Array, **options: Any) -> None:
-    _softmax(x, **options, logarithmic=True)
-
-
-@backend.kernel("log_softmax_backward")
-def _log_softmax_backward(dy: Array, x: Array, **options: Any) -> None:
-    _softmax_backward(dy, x, **options, logarithmic=True)
-
-
-@backend.kernel("entropy")
-def _entropy(p: Array, *, out: Array, axis: int) -> None:
-    _along("entropy", p, axis, p, out)
-
-
-@backend.kernel("entropy_backward")
-def _entropy_backward(dy: Array, p: Array, *, out: Array, axis: int) -> None:
-    _along("entropy_backward", p, axis, dy, p, out)
-
-
-def _labelling(labels: Array, options: Arguments) -> tuple[int, int]:
-    """Return the struct `Labelling`."""
-    return is_wide(labels), skipped_index(options["ignore_index"])
-
-
-@backend.kernel("softmax_cross_entropy")
-def _cross_entropy(
-    logits: Array, labels: Array, class_weight: Array, *, out: Array, **options: Any
-) -> None:
-    losses = scratch(logits, labels.shape, np.float64)
-    arguments = logits, labels, class_weight, losses, _labelling(labels, options)
-    _along("cross_entropy", logits, 1, *arguments)
-    write_loss(losses, out, divisor_of(labels, class_weight, **options))
-
-
-@backend.kernel("softmax_cross_entropy_backward")
-def _cross_entropy_backward(
-    dy: Array, logits: Array, labels: Array, class_weight: Array, *, out: Array, **options: Any
-) -> None:
-    shares = shares_of(dy, divisor_of(labels, class_weight, **options))
-    arguments = logits, labels, class_weight, out, _labelling(labels, options)
-    _along("cross_entropy_backward", logits, 1, *shares, *arguments)
+_Losses(reductions).bind(backend)

@@ -12,21 +12,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..core.arrays import Array, array_module, is_cupy, place_of
+from ..core.dtypes import FLOAT_TYPES, DType
 from ..core.errors import DispatchError
 from ..core.tree import leaves
-
-_SHIPPED = Path(__file__).with_name("sources")
-SOURCES = _SHIPPED if _SHIPPED.is_dir() else Path(__file__).resolve().parents[2] / "cuda"
-"""opdeck's own kernels: in the package once it is a wheel, and at the top of a checkout."""
+from ..lowering.common.declarations import SOURCES
 
 # Fusing is left to fma(), because box geometry must round as NumPy's does.
 OPTIONS = ("--std=c++17", "--fmad=false")
 _MOST_BLOCKS = 2**31 - 1
 _INCLUDE = re.compile(r'\s*#\s*include\s*"(.+)"')
 _C_TYPES = {
-    "float16": "__half",
-    "float32": "float",
-    "float64": "double",
+    **{name: row.cuda for name, row in FLOAT_TYPES.items()},
     "bool": "bool",
     "int8": "signed char",
     "int16": "short",
@@ -120,7 +116,12 @@ def _inlined(path: Path, seen: set[Path]) -> Iterator[str]:
 def _spell(argument: Any) -> str:
     if isinstance(argument, int):
         return str(argument).lower()
-    return _C_TYPES[np.dtype(argument).name]
+    return _c_type(np.dtype(argument))
+
+
+@functools.cache  # Working out a dtype's name takes microseconds.
+def _c_type(dtype: DType) -> str:
+    return _C_TYPES[dtype.name]
 
 
 def _pack(kernel: str, number: int, value: Any) -> Any:
@@ -133,8 +134,9 @@ def _pack(kernel: str, number: int, value: Any) -> Any:
     if isinstance(value, list) and all(isinstance(a, np.ndarray) or is_cupy(a) for a in value):
         return [_pack(kernel, number, array) for array in value]
     if isinstance(value, tuple):
-        fields = b"".join(_fields(value))
-        return Value(np.frombuffer(fields, f"V{len(fields)}"))
+        fields = _flattened(value, [])
+        layout = "".join(["d" if isinstance(field, float) else "q" for field in fields])
+        return Value(np.frombuffer(struct.pack(layout, *fields), _bytes_dtype(8 * len(fields))))
     if isinstance(value, (np.generic, bool, float)):
         return Value(np.array([value]))
     if isinstance(value, int):
@@ -144,12 +146,19 @@ def _pack(kernel: str, number: int, value: Any) -> Any:
     )
 
 
-def _fields(values: tuple[Any, ...]) -> Iterator[bytes]:
+def _flattened(values: tuple[Any, ...], fields: list[Any]) -> list[Any]:
+    """Append a struct's fields to `fields`, those of its inner structs included."""
     for value in values:
         if isinstance(value, tuple):
-            yield from _fields(value)
+            _flattened(value, fields)
         else:
-            yield struct.pack("d" if isinstance(value, float) else "q", value)
+            fields.append(value)
+    return fields
+
+
+@functools.cache
+def _bytes_dtype(size: int) -> DType:
+    return np.dtype(f"V{size}")
 
 
 # All that follows is what the emulator cannot exercise.

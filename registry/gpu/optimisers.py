@@ -1,25 +1,33 @@
-"""Binds the optimisers to cuda/optimisers.cu."""
+"""The GPU's primitive for the optimisers."""
 
 from ..core.arrays import Array
-from ..lowering.optimisers import bind
-from .common import backend, blocks_for
-from .module import SOURCES, CudaModule
+from ..lowering.common.declarations import SOURCES, Struct
+from ..lowering.optimisers import Optimisers
+from .common.launching import backend, blocks_for
+from .module import CudaModule
 
 _module = CudaModule(SOURCES / "optimisers.cu")
-_MOST_STATES, _MOST_COEFFICIENTS = 3, 5
+_COEFFICIENTS = Struct("optimisers.cu", "Coefficients")
+_MOST_STATES, _MOST_COEFFICIENTS = 3, 5  # As in optimisers.cu.
 
 
-def _update(
-    rule: int, param: Array, grad: Array, state: tuple[Array, ...], coefficients: tuple[float, ...]
-) -> None:
-    state += (None,) * (_MOST_STATES - len(state))
-    coefficients += (0.0,) * (_MOST_COEFFICIENTS - len(coefficients))
-    _module.launch(
-        "update",
-        *(rule, param, grad, *state, coefficients, param.size),
-        template=(param.dtype,),
-        blocks=blocks_for(param.size),
-    )
+class _Optimisers(Optimisers):
+    def update(
+        self,
+        rule: int,
+        param: Array,
+        grad: Array,
+        state: tuple[Array, ...],
+        coefficients: tuple[float, ...],
+    ) -> None:
+        state += (None,) * (_MOST_STATES - len(state))
+        coefficients += (0.0,) * (_MOST_COEFFICIENTS - len(coefficients))
+        _module.launch(
+            "update",
+            *(rule, param, grad, *state, _COEFFICIENTS(values=coefficients), param.size),
+            template=(param.dtype,),
+            blocks=blocks_for(param.size),
+        )
 
 
-bind(backend, _update)
+_Optimisers().bind(backend)

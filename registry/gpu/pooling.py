@@ -1,113 +1,103 @@
-"""Binds pooling and unpooling to cuda/pooling.cu."""
+"""The GPU's primitives for pooling and unpooling."""
 
 import math
 from typing import Any
 
 from ..core.arrays import Array
-from ..core.definition import Arguments
+from ..lowering.common.arrays import scratch
+from ..lowering.common.declarations import SOURCES, Enum, Struct
+from ..lowering.pooling import Mean, Pooling, Window
 from ..ops.common.layout import split_shape
-from .common import WARP, backend, blocks_for, index_dtype, is_wide, scratch
-from .module import SOURCES, CudaModule
-from .windows import describe_windows
+from ..ops.common.windows import window_axes
+from .common.launching import WARP, backend, blocks_for, index_dtype, is_wide
+from .common.windows import Geometry, describe_windows
+from .module import CudaModule
 
 _module = CudaModule(SOURCES / "pooling.cu")
-_NO_DIVISOR, _REAL_ELEMENTS, _WITH_PADDING = range(3)
+_PLANES = Struct("pooling.cu", "Planes")
+_DIVISORS = Enum("pooling.cu", "Divisor")
 
 
-def _slide(
-    kernel: str, arguments: tuple[Any, ...], source: Array, target: Array, options: Arguments
-) -> None:
-    """Launch a kernel that has a thread, or a warp, for each element of `target`."""
-    if not source.size:
-        target.fill(0)
-        return
-    spreads = kernel in ("spread_windows", "max_pool_backward")
-    windows = describe_windows(*((target, source) if spreads else (source, target)), options)
+def _geometry(x: Array, y: Array, window: Window, last: bool) -> Geometry:
+    sizes, counts = split_shape(x.shape, last)[2], split_shape(y.shape, last)[2]
+    axes = window_axes(sizes, *window)
+    return describe_windows(x.shape, axes, counts, last, (x.size, y.size), rank=2)
+
+
+def _slide(kernel: str, geometry: Geometry, target: Array, *arguments: Any, team: int = 1) -> None:
+    """Launch a kernel that has a `team` of threads for each element of `target`."""
     _module.launch(
         kernel,
-        *(*arguments, target.size, windows.fields),
-        template=(target.dtype, windows.index, windows.rank),
-        blocks=blocks_for(target.size * (WARP if kernel == "pool_by_warps" else 1)),
+        *(*arguments, target.size, geometry.windows),
+        template=(target.dtype, geometry.index, geometry.rank),
+        blocks=blocks_for(target.size * team),
     )
 
 
-def _suits_warps(y: Array, options: Arguments) -> bool:
+def _suits_warps(y: Array, window: Window, last: bool) -> bool:
     """Tell whether a thread for each window would read far from its neighbours, or idle a card."""
-    area = math.prod(options["kernel_size"])
-    if options["channels_last"]:
-        return area >= WARP and area > y.size
-    return area >= WARP and (options["stride"][-1] >= 4 or area > y.size)
+    kernel_size, stride, _, _ = window
+    area = math.prod(kernel_size)
+    return area >= WARP and (area > y.size or (not last and stride[-1] >= 4))
 
 
-def _divisor(options: Arguments) -> int:
-    if "count_include_pad" not in options:
-        return _NO_DIVISOR
-    return _WITH_PADDING if options["count_include_pad"] else _REAL_ELEMENTS
+def _divisor(mean: Mean) -> int:
+    return _DIVISORS["NONE" if mean is None else "WITH_PADDING" if mean else "REAL_ELEMENTS"]
 
 
-@backend.kernel("max_pool")
-def _max_pool(x: Array, *, out: Any, **options: Any) -> None:
-    y, indices = out if options["return_indices"] else (out, None)
-    arguments = (x, y, indices, is_wide(indices))
-    if _suits_warps(y, options):
-        _slide("pool_by_warps", (*arguments, True, _NO_DIVISOR), x, y, options)
-    else:
-        _slide("max_pool", arguments, x, y, options)
+def _planes(values: Array, planes: Array, last: bool) -> Any:
+    _, channels, spatial = split_shape(values.shape, last)
+    size = math.prod(split_shape(planes.shape, last)[2])
+    return _PLANES(count=math.prod(spatial), size=size, channels=channels if last else 1)
 
 
-@backend.kernel("max_pool_backward")
-def _max_pool_backward(dy: Array, x: Array, indices: Array, *, out: Array, **options: Any) -> None:
-    _slide("max_pool_backward", (dy, indices, is_wide(indices), out), dy, out, options)
+class _Pooling(Pooling):
+    def max_windows(self, x: Array, y: Array, indices: Array, window: Window, last: bool) -> None:
+        geometry, arguments = _geometry(x, y, window, last), (x, y, indices, is_wide(indices))
+        if _suits_warps(y, window, last):
+            _slide("pool_by_warps", geometry, y, *arguments, True, _divisor(None), team=WARP)
+        else:
+            _slide("max_pool", geometry, y, *arguments)
+
+    def sum_windows(self, x: Array, y: Array, mean: Mean, window: Window, last: bool) -> None:
+        geometry, divisor = _geometry(x, y, window, last), _divisor(mean)
+        if _suits_warps(y, window, last):
+            _slide("pool_by_warps", geometry, y, x, y, None, False, False, divisor, team=WARP)
+        else:
+            _slide("sum_windows", geometry, y, x, y, divisor)
+
+    def spread_windows(self, y: Array, x: Array, mean: Mean, window: Window, last: bool) -> None:
+        _slide("spread_windows", _geometry(x, y, window, last), x, y, x, _divisor(mean))
+
+    def spread_maxima(self, y: Array, indices: Array, x: Array, window: Window, last: bool) -> None:
+        geometry = _geometry(x, y, window, last)
+        _slide("max_pool_backward", geometry, x, y, indices, is_wide(indices), x)
+
+    def scatter(self, values: Array, indices: Array, planes: Array, last: bool) -> None:
+        index = index_dtype(values.size, planes.size)
+        heads, links = scratch(values, planes.size, index), scratch(values, values.size, index)
+        heads.fill(0)
+        _module.launch(
+            "link",
+            *(indices, is_wide(indices), heads, links, values.size, _planes(values, planes, last)),
+            template=(index,),
+            blocks=blocks_for(values.size),
+        )
+        _module.launch(
+            "sum_chains",
+            *(values, heads, links, planes, planes.size),
+            template=(values.dtype, index),
+            blocks=blocks_for(planes.size),
+        )
+
+    def gather(self, planes: Array, indices: Array, values: Array, last: bool) -> None:
+        described = _planes(values, planes, last)
+        _module.launch(
+            "gather",
+            *(planes, indices, is_wide(indices), values, values.size, described),
+            template=(planes.dtype, index_dtype(planes.size, values.size)),
+            blocks=blocks_for(values.size),
+        )
 
 
-@backend.kernel("average_pool")
-@backend.kernel("unpool_backward")
-def _sum_windows(source: Array, *_: Array, out: Array, **options: Any) -> None:
-    divisor = _divisor(options)
-    if _suits_warps(out, options):
-        _slide("pool_by_warps", (source, out, None, False, False, divisor), source, out, options)
-    else:
-        _slide("sum_windows", (source, out, divisor), source, out, options)
-
-
-@backend.kernel("unpool")
-@backend.kernel("average_pool_backward")
-def _spread_windows(source: Array, *_: Array, out: Array, **options: Any) -> None:
-    _slide("spread_windows", (source, out, _divisor(options)), source, out, options)
-
-
-def _planes(values: Array, planes: Array, channels_last: bool) -> tuple[int, int, int]:
-    _, channels, spatial = split_shape(values.shape, channels_last)
-    size = math.prod(split_shape(planes.shape, channels_last)[2])
-    return math.prod(spatial), size, channels if channels_last else 1
-
-
-@backend.kernel("max_unpool")
-def _max_unpool(x: Array, indices: Array, *, out: Array, channels_last: bool, **_: Any) -> None:
-    index = index_dtype(x.size, out.size)
-    heads, links = scratch(x, out.size, index), scratch(x, x.size, index)
-    heads.fill(0)
-    _module.launch(
-        "link",
-        *(indices, is_wide(indices), heads, links, x.size, _planes(x, out, channels_last)),
-        template=(index,),
-        blocks=blocks_for(x.size),
-    )
-    _module.launch(
-        "sum_chains",
-        *(x, heads, links, out, out.size),
-        template=(x.dtype, index),
-        blocks=blocks_for(out.size),
-    )
-
-
-@backend.kernel("max_unpool_backward")
-def _max_unpool_backward(
-    dy: Array, x: Array, indices: Array, *, out: Array, channels_last: bool, **_: Any
-) -> None:
-    _module.launch(
-        "gather",
-        *(dy, indices, is_wide(indices), out, out.size, _planes(out, dy, channels_last)),
-        template=(dy.dtype, index_dtype(dy.size, out.size)),
-        blocks=blocks_for(out.size),
-    )
+_Pooling().bind(backend)

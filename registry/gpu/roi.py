@@ -1,89 +1,91 @@
-"""Binds the region ops to cuda/roi.cu."""
+"""The GPU's primitives for the region ops."""
 
+import itertools
 import math
 from typing import Any
 
 import numpy as np
 
-from ..core.arrays import Array, array_module, device_of
-from ..core.definition import Arguments
+from ..core.arrays import Array
+from ..lowering.common.arrays import module_of, scratch
+from ..lowering.common.declarations import SOURCES, Struct
+from ..lowering.roi import Regions, Roi
 from ..ops.common.layout import split_shape
-from .common import BLOCK, backend, blocks_for, is_wide, scratch
-from .module import SOURCES, CudaModule
+from .common.launching import BLOCK, backend, blocks_for, is_wide
+from .module import CudaModule
 
 _module = CudaModule(SOURCES / "roi.cu")
-_TILE = (64, 4, 8)  # The channels, rows and columns that a block of `backward` owns.
+_GRID = Struct("boxes.cuh", "Grid")
+_REGIONS = Struct("boxes.cuh", "Regions")
+_TILE = (64, 4, 8)  # The channels, rows and columns that a block of the backward pass owns.
 _ENOUGH_BLOCKS = 2048  # To fill the largest cards.
 _LARGEST_CHUNK = 8 * BLOCK  # Enough results to outweigh the work on a box's geometry.
 _LARGEST_SHORT_SIDE = 16000  # Up to here, a bin's samples on the map can be numbered in a short.
 
 
-def _regions(x: Array, boxes: Array, batch_indices: Array, options: Arguments) -> tuple[Any, ...]:
-    """Return the struct `Regions`."""
-    images, channels, sizes = split_shape(x.shape, options["channels_last"])
-    aligns = "sampling_ratio" in options
-    ratios = [ratio or 0 for ratio in options.get("sampling_ratio", (0, 0))]
-    return (
-        (images, channels, options["channels_last"]),
-        (len(boxes), boxes.itemsize, options["box_format"] == "xyxy", is_wide(batch_indices)),
-        options.get("areas", (-math.inf, math.inf)),
-        (options["spatial_scale"], aligns, options["aligned" if aligns else "inclusive"]),
-        tuple(zip(sizes, options["output_size"], ratios, strict=True)),
+def _describe(x: Array, y: Array, regions: Regions) -> Any:
+    images, channels, sizes = split_shape(x.shape, regions.channels_last)
+    _, _, counts = split_shape(y.shape, regions.channels_last)
+    axes = zip(sizes, counts, regions.ratios or (0, 0), strict=True)
+    least_area, area_limit = regions.level or (-math.inf, math.inf)
+    return _REGIONS(
+        images=images,
+        channels=channels,
+        channels_last=regions.channels_last,
+        boxes=len(regions.boxes),
+        box_item_size=regions.boxes.itemsize,
+        x_first=regions.x_first,
+        wide_indices=is_wide(regions.batch_indices),
+        least_area=least_area,
+        area_limit=area_limit,
+        scale=regions.scale,
+        interpolates=regions.ratios is not None,
+        adjusted=regions.adjusted,
+        grids=tuple(_GRID(size=size, bins=bins, ratio=ratio) for size, bins, ratio in axes),
     )
 
 
-def _launch_forward(
-    x: Array, boxes: Array, batch_indices: Array, y: Array, winners: Array, options: Arguments
-) -> None:
+def _launch_forward(x: Array, y: Array, winners: Array, regions: Regions, described: Any) -> None:
+    """Fill `y` or `winners`, whichever is not None."""
     size = y.size if winners is None else winners.size // 2
     chunk = min(blocks_for(size, _ENOUGH_BLOCKS * BLOCK) * BLOCK, _LARGEST_CHUNK)
+    maximum, count = regions.fill is not None, len(regions.boxes)
     _module.launch(
         "forward",
-        *(x, boxes, batch_indices, y, winners, options.get("fill", 0.0), chunk),
-        _regions(x, boxes, batch_indices, options),
-        template=(x.dtype, np.int16 if winners is None else winners.dtype, "fill" in options),
-        blocks=len(boxes) * blocks_for(size // len(boxes), chunk),
+        *(x, regions.boxes, regions.batch_indices, y, winners),
+        *(regions.fill if maximum else 0.0, chunk, described),
+        template=(x.dtype, np.int16 if winners is None else winners.dtype, maximum),
+        blocks=count * blocks_for(size // count, chunk),
     )
 
 
-@backend.kernel("roi_max_align")
-@backend.kernel("roi_average_align")
-@backend.kernel("roi_max_pool")
-@backend.kernel("roi_average_pool")
-def forward(x: Array, boxes: Array, batch_indices: Array, *, out: Array, **options: Any) -> None:
-    """Fill `out`; with an option `areas`, only for the boxes in that range."""
-    if out.size:
-        _launch_forward(x, boxes, batch_indices, out, None, options)
+class _Roi(Roi):
+    def pool(self, x: Array, y: Array, regions: Regions) -> None:
+        _launch_forward(x, y, None, regions, _describe(x, y, regions))
+
+    def pool_backward(self, dy: Array, x: Array, dx: Array, regions: Regions) -> None:
+        images, channels, sizes = split_shape(dx.shape, regions.channels_last)
+        boxes, batch_indices = regions.boxes, regions.batch_indices
+        described, maximum = _describe(dx, dy, regions), regions.fill is not None
+        numbers = np.int32 if maximum and max(sizes) > _LARGEST_SHORT_SIDE else np.int16
+        winners = None
+        if maximum:
+            winners = scratch(dy, (dy.size, 2), numbers)
+            _launch_forward(x, None, winners, regions, described)
+
+        order = module_of(dy).argsort(batch_indices, kind="stable") if images > 1 else None
+        reaches, blocks = scratch(dy, (len(boxes), 4), np.int32), blocks_for(len(boxes))
+        _module.launch("survey", boxes, batch_indices, order, reaches, described, blocks=blocks)
+        _module.launch(
+            "backward",
+            *(dy, winners, boxes, batch_indices, order, reaches, dx, described),
+            template=(dy.dtype, numbers, maximum),
+            blocks=images * math.prod(map(blocks_for, (channels, *sizes), _TILE)),
+        )
+
+    def assign_levels(self, boxes: Array, area_limits: list[float]) -> list[tuple[float, float]]:
+        # Kernels skip the boxes whose areas are out of a level's range, so the host never waits.
+        return list(itertools.pairwise([-math.inf, *area_limits, math.inf]))
 
 
-@backend.kernel("roi_max_align_backward")
-@backend.kernel("roi_average_align_backward")
-@backend.kernel("roi_max_pool_backward")
-@backend.kernel("roi_average_pool_backward")
-def backward(
-    dy: Array, x: Array, boxes: Array, batch_indices: Array, *, out: Array, **options: Any
-) -> None:
-    """Fill `out` with the gradient of `forward`."""
-    if not (dy.size and out.size):
-        out.fill(0)
-        return
-    images, channels, sizes = split_shape(out.shape, options["channels_last"])
-    regions = _regions(out, boxes, batch_indices, options)
-    winners = None
-    if "fill" in options:
-        numbers = np.int16 if max(sizes) <= _LARGEST_SHORT_SIDE else np.int32
-        winners = scratch(dy, (dy.size, 2), numbers)
-        _launch_forward(x, boxes, batch_indices, None, winners, options)
-
-    module = array_module(device_of(dy))
-    order = module.argsort(batch_indices, kind="stable") if images > 1 else None
-    reaches = scratch(dy, (len(boxes), 4), np.int32)
-    _module.launch(
-        "survey", boxes, batch_indices, order, reaches, regions, blocks=blocks_for(len(boxes))
-    )
-    _module.launch(
-        "backward",
-        *(dy, winners, boxes, batch_indices, order, reaches, out, regions),
-        template=(dy.dtype, np.int16 if winners is None else winners.dtype, winners is not None),
-        blocks=images * math.prod(map(blocks_for, (channels, *sizes), _TILE)),
-    )
+_Roi().bind(backend)

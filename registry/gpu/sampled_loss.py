@@ -1,48 +1,49 @@
-"""Binds negative sampling and the hierarchical softmax to cuda/sampled_loss.cu."""
+"""The GPU's primitives for negative sampling and the hierarchical softmax."""
 
+from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from ..core.arrays import Array
-from ..ops.decisions import Decisions, bind_decisions
-from .common import WARP, backend, blocks_for, is_wide, scratch
-from .lookups import real_dtype, sum_by_key, sum_sorted
-from .module import SOURCES, CudaModule
-from .reductions import shares_of, write_loss
+from ..core.dtypes import arithmetic_dtype
+from ..lowering.common.arrays import scratch
+from ..lowering.common.declarations import SOURCES, Struct
+from ..lowering.sampled_loss import SampledLoss, Terms
+from .common.launching import WARP, backend, blocks_for, is_wide
+from .common.reductions import reductions, share_step
+from .lookups import lookups
+from .module import CudaModule
 
 _module = CudaModule(SOURCES / "sampled_loss.cu")
+_SIZES = Struct("sampled_loss.cu", "Sizes")
 
 
-def _decide(kernel: str, x: Array, weight: Array, decisions: Decisions, *arguments: Any) -> None:
-    rows, signs, firsts, counts, _ = decisions
+def _launch(kernel: str, x: Array, weight: Array, terms: Terms, *arguments: Any) -> None:
+    items, width = x.shape
     _module.launch(
         kernel,
-        *(x, weight, rows, signs, firsts, counts, *arguments),
-        (*x.shape, len(weight), is_wide(rows)),
+        *(x, weight, terms.rows, terms.signs, terms.firsts, terms.counts, *arguments),
+        _SIZES(items=items, width=width, table_rows=len(weight), wide=is_wide(terms.rows)),
         template=(x.dtype,),
-        blocks=blocks_for(len(x) * WARP),
+        blocks=blocks_for(items * WARP),
     )
 
 
-def _loss(x: Array, weight: Array, decisions: Decisions, out: Array) -> None:
-    losses = scratch(x, len(x), np.float64)
-    _decide("sum_losses", x, weight, decisions, losses)
-    write_loss(losses, out, decisions.divisor)
+class _SampledLoss(SampledLoss):
+    def item_losses(self, x: Array, weight: Array, terms: Terms, losses: Array) -> None:
+        _launch("sum_losses", x, weight, terms, losses)
+
+    def list_slopes(self, x: Array, weight: Array, terms: Terms, shares: Array) -> Sequence[Array]:
+        # Only the device knows how long the labels' paths are, so for those the host has to wait.
+        room = terms.rows.size if terms.signs is None else int(terms.counts.sum())
+        items, rows, slopes = (
+            scratch(x, room, dtype) for dtype in ("i8", "i8", arithmetic_dtype(x.dtype))
+        )
+        # The room that ignored items leave is at the end, and must belong to no item.
+        items.fill(len(x))
+        rows.fill(-1)
+        lists = terms.counts.cumsum(), items, rows, slopes
+        _launch("list_slopes", x, weight, terms, shares, share_step(shares), *lists)
+        return items, rows, slopes
 
 
-def _gradients(dy: Array, x: Array, weight: Array, decisions: Decisions, out: Any) -> None:
-    # Only the device knows how long the labels' paths are, so for those the host has to wait.
-    room = decisions.rows.size if decisions.signs is None else int(decisions.counts.sum())
-    items, rows, slopes = (scratch(x, room, dtype) for dtype in ("i8", "i8", real_dtype(x)))
-    # The room that ignored items leave is at the end, and must belong to no item.
-    items.fill(len(x))
-    rows.fill(-1)
-    lists = decisions.counts.cumsum(), items, rows, slopes
-    _decide("list_slopes", x, weight, decisions, *shares_of(dy, decisions.divisor), *lists)
-    dx, dweight = out
-    sum_sorted(weight, items, rows, slopes, dx)
-    sum_by_key(x, rows, items, slopes, dweight)
-
-
-bind_decisions(backend, _loss, _gradients)
+_SampledLoss(reductions, lookups).bind(backend)

@@ -1,4 +1,4 @@
-"""Binds permutations, batches of sequences and the LSTM cell to cuda/sequences.cu."""
+"""The GPU's primitives for permutations, batches of sequences and the LSTM cell."""
 
 import itertools
 import math
@@ -6,82 +6,71 @@ from typing import Any
 
 import numpy as np
 
-from ..core.arrays import Array, array_module, device_of
-from ..ops.common.layout import around_axis
-from .common import backend, blocks_for
-from .lookups import pick
-from .module import SOURCES, CudaModule
-from .words import word_size
+from ..core.arrays import Array
+from ..lowering.common.arrays import module_of
+from ..lowering.common.declarations import SOURCES, Struct
+from ..lowering.sequences import Sequences
+from .common.launching import backend, blocks_for
+from .common.vector_copy import word_size
+from .lookups import move_rows
+from .module import CudaModule
 
 _module = CudaModule(SOURCES / "sequences.cu")
-
-
-@backend.kernel("inverse_permutation")
-def _inverse_permutation(indices: Array, *, out: Array) -> None:
-    _module.launch(
-        "invert", indices, out, out.size, template=(out.dtype,), blocks=blocks_for(out.size)
-    )
-
-
-@backend.kernel("permutate")
-def _permutate(x: Array, indices: Array, *, out: Array, axis: int, inverse: bool) -> None:
-    shape = around_axis(x.shape, axis)
-    pick(x.reshape(shape), indices, out.reshape(shape), scatters=inverse)
-
-
-@backend.kernel("permutate_backward")
-def _permutate_backward(dy: Array, x: Array, indices: Array, *, inverse: bool, **rest: Any) -> None:
-    _permutate(dy, indices, inverse=not inverse, **rest)
+_WORDS = Struct("sequences.cu", "Words")
+_CELLS = Struct("sequences.cu", "Cells")
 
 
 def _starts(sequences: list[Array]) -> Array:
     totals = [0, *itertools.accumulate(map(len, sequences))]
-    return array_module(device_of(sequences[0])).asarray(totals, np.int64)
+    return module_of(sequences[0]).asarray(totals, np.int64)
 
 
 def _move(kernel: str, sources: list[Array], targets: list[Array], step: Any, *rest: Any) -> None:
     """Launch a thread for each word of `targets`. `step` is the shape of one step."""
     step_bytes = math.prod(step) * targets[0].itemsize
     size = word_size(step_bytes, *sources, *targets)
-    words = sum(target.nbytes for target in targets) // size
-    _module.launch(kernel, *rest, (words, step_bytes // size, size), blocks=blocks_for(words))
+    count = sum(target.nbytes for target in targets) // size
+    words = _WORDS(count=count, step_words=step_bytes // size, size=size)
+    _module.launch(kernel, *rest, words, blocks=blocks_for(count))
 
 
-@backend.kernel("pad_sequence")
-def _pad_sequence(sequences: list[Array], *, out: Array, length: int, fill: float) -> None:
-    if out.size:
-        alike = [sequence.astype(out.dtype, copy=False) for sequence in sequences]
-        pattern = np.full(8 // out.itemsize, fill, out.dtype).view(np.int64)[0]
-        _move("pad", alike, [out], out.shape[2:], alike, _starts(alike), out, length, pattern)
-
-
-@backend.kernel("pad_sequence_backward")
-def _pad_sequence_backward(dy: Array, sequences: list[Array], *, out: Any, **_: Any) -> None:
-    if dy.size:
-        _move("unpad", [dy], out, dy.shape[2:], dy, out, _starts(out), *dy.shape[:2])
-
-
-@backend.kernel("transpose_sequence")
-@backend.kernel("transpose_sequence_backward")
-def _transpose_sequence(sources: list[Array], *_: Any, out: list[Array]) -> None:
-    if any(target.size for target in out):
-        alike = [source.astype(out[0].dtype, copy=False) for source in sources]
-        _move("transpose", alike, out, out[0].shape[1:], alike, out, _starts(out), len(out))
-
-
-def _step(kernel: str, arrays: tuple[Array, ...], out: Any, gate_order: str) -> None:
-    c_prev, gates = arrays[-2:]
-    cells = c_prev.size, gates.size // 4, c_prev.shape[1], gate_order == "interleaved"
-    _module.launch(
-        kernel, *arrays, *out, cells, template=(gates.dtype,), blocks=blocks_for(c_prev.size)
+def _step(kernel: str, c_prev: Array, gates: Array, interleaved: bool, *arrays: Array) -> None:
+    cells = _CELLS(
+        count=c_prev.size, gated=gates.size // 4, units=c_prev.shape[1], interleaved=interleaved
     )
+    _module.launch(kernel, *arrays, cells, template=(gates.dtype,), blocks=blocks_for(c_prev.size))
 
 
-@backend.kernel("lstm_cell")
-def _lstm_cell(*arrays: Array, out: Any, gate_order: str) -> None:
-    _step("lstm_cell", arrays, out, gate_order)
+class _Sequences(Sequences):
+    def invert(self, indices: Array, inverse: Array) -> None:
+        count, dtype = inverse.size, inverse.dtype
+        _module.launch(
+            "invert", indices, inverse, count, template=(dtype,), blocks=blocks_for(count)
+        )
+
+    def permute(self, source: Array, indices: Array, target: Array, inverse: bool) -> None:
+        move_rows(source, indices, target, ignored=-1, scatters=inverse)
+
+    def pad(self, sequences: list[Array], padded: Array, fill: Array) -> None:
+        pattern = np.frombuffer(fill.tobytes() * (8 // fill.itemsize), np.int64)[0]
+        arguments = sequences, _starts(sequences), padded, padded.shape[1], pattern
+        _move("pad", sequences, [padded], padded.shape[2:], *arguments)
+
+    def unpad(self, padded: Array, sequences: list[Array]) -> None:
+        arguments = padded, sequences, _starts(sequences), *padded.shape[:2]
+        _move("unpad", [padded], sequences, padded.shape[2:], *arguments)
+
+    def transpose(self, sources: list[Array], targets: list[Array]) -> None:
+        arguments = sources, targets, _starts(targets), len(targets)
+        _move("transpose", sources, targets, targets[0].shape[1:], *arguments)
+
+    def lstm_cell(self, c_prev: Array, gates: Array, out: Any, interleaved: bool) -> None:
+        _step("lstm_cell", c_prev, gates, interleaved, c_prev, gates, *out)
+
+    def lstm_cell_backward(
+        self, dc: Array, dh: Array, c_prev: Array, gates: Array, out: Any, interleaved: bool
+    ) -> None:
+        _step("lstm_cell_backward", c_prev, gates, interleaved, dc, dh, c_prev, gates, *out)
 
 
-@backend.kernel("lstm_cell_backward")
-def _lstm_cell_backward(*arrays: Array, out: Any, gate_order: str, **_: Any) -> None:
-    _step("lstm_cell_backward", arrays, out, gate_order)
+_Sequences().bind(backend)

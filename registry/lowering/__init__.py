@@ -1,5 +1,29 @@
-"""What the CPU's and the GPU's bindings share, for the families whose formulas both compile.
+"""The steps that the CPU and the GPU take alike, from an op's call down to a few primitives.
 
-Those formulas are the `.h` files in cuda/. Each module here has a `bind`, which gives a back end
-its kernels for a family in terms of a function or two that run on its device.
+Each family has a class here. Its abstract methods are the family's primitives, and the methods
+marked with `serves` are its ops' kernels. A back end has a module for each family, which subclasses
+that class, writes the primitives, and calls `bind`.
 """
+
+import importlib
+
+FAMILIES = (
+    "convolution",
+    "ctc",
+    "detection",
+    "elementwise",
+    "lookups",
+    "losses",
+    "normalisation",
+    "optimisers",
+    "pooling",
+    "roi",
+    "sampled_loss",
+    "sequences",
+)
+
+
+def import_families(package: str) -> None:
+    """Import a back end's module for each family, which gives the back end its kernels."""
+    for family in FAMILIES:
+        importlib.import_module(f"{package}.{family}")

@@ -1,143 +1,176 @@
-"""Describes each normalisation as cuda/formulas/normalisation.h and the local-response kernels take it."""
+"""Group, batch and local response normalisation.
+
+The first two are one computation, which cuda/formulas/normalisation.h describes.
+"""
 
 import functools
 import math
-from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias
+from abc import abstractmethod
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from ..core.arrays import Array, array_module, device_of
-from ..core.backend import Backend
+from ..core.arrays import Array
+from ..core.definition import Arguments
 from ..ops.common.layout import split_shape
+from .common.arrays import module_of
+from .common.binding import Lowering, serves
+from .common.declarations import Enum, Struct
 
-GROUPS, RUNNING, BATCH, RENORMALISED = range(4)
+Norm: TypeAlias = Any
+"""The struct `Norm`, as a named tuple."""
+
+KINDS = Enum("formulas/normalisation.h", "NormKind")
 ROWS = 4  # Of a table of sums, and of one of coefficients.
+
+_NORM = Struct("formulas/normalisation.h", "Norm")
 _WIDEST_VECTOR = 16  # Channels, to a multiple of which the CPU pads its tables.
 
 
-class Norm(NamedTuple):
-    """Group or batch normalisation.
+class Normalisation(Lowering):
+    """The family's kernels.
 
-    Attributes:
-        kind: Where the statistics come from.
-        images: How many have statistics of their own; a whole batch is one.
-        values: How many each channel has, in one of those images.
-        pixels: How many of them lie side by side: 1 if channels do.
-        channels: The number of channels.
-        group_size: How many share their statistics.
-        updates: Whether the running statistics are updated.
-        unbiased: Whether they get the unbiased variance.
+    Args:
+        most_columns: `normalise` gets one image, or as many as have this many channels in all.
     """
 
-    kind: int
-    images: int
-    values: int
-    pixels: int
-    channels: int
-    group_size: int
-    updates: bool
-    unbiased: bool
-    eps: float
-    decay: float
-    rmax: float
-    dmax: float
+    def __init__(self, most_columns: int) -> None:
+        self._most_columns = most_columns
+
+    @abstractmethod
+    def normalise(
+        self, norm: Norm, inputs: tuple[Array, ...], outputs: tuple[Array, ...], carried: Array
+    ) -> None:
+        """Run a forward or a backward pass. An array that a call does not have or want is None.
+
+        Args:
+            norm: What to compute.
+            inputs: `(x, dy, gamma, beta, running_mean, running_var)`.
+            outputs: `(y or dx, dgamma, dbeta)`.
+            carried: As for the header's `gradient_of`.
+        """
+
+    @abstractmethod
+    def lrn(self, x: Array, dy: Array, out: Array, lrn: Arguments) -> None:
+        """Fill `out` with the local response normalisation or, given `dy`, with its gradient.
+
+        `lrn` has `channels`; `pixels`, the step between them; `before` and `after`, the channels
+        that a window reaches on each side; and the op's `k`, `alpha` and `beta`.
+        """
+
+    @serves("group_norm")
+    def _group_norm(self, x: Array, *scales: Array, out: Array, **options: Any) -> None:
+        norm = _group_norm(x.shape, **options)
+        self._run(norm, (x, None, *scales, None, None), (out, None, None))
+
+    @serves("group_norm_backward")
+    def _group_norm_backward(
+        self, dy: Array, x: Array, *scales: Array, out: Any, wrt: Any, **options: Any
+    ) -> None:
+        self._run(_group_norm(x.shape, **options), (x, dy, *scales, None, None), out)
+
+    @serves("batch_norm")
+    def _batch_norm(self, x: Array, *rest: Array, out: Array, **options: Any) -> None:
+        self._run(_batch_norm(x.shape, True, **options), (x, None, *rest), (out, None, None))
+
+    @serves("batch_norm_backward")
+    def _batch_norm_backward(
+        self, dy: Array, x: Array, *rest: Array, out: Any, wrt: Any, **options: Any
+    ) -> None:
+        self._run(_batch_norm(x.shape, False, **options), (x, dy, *rest), out)
+
+    @serves("batch_renorm")
+    def _batch_renorm(self, x: Array, *rest: Array, out: Array, **options: Any) -> None:
+        self._run(_batch_renorm(x.shape, True, **options), (x, None, *rest), (out, None, None))
+
+    @serves("batch_renorm_backward")
+    def _batch_renorm_backward(
+        self, dy: Array, x: Array, *rest: Array, out: Any, wrt: Any, **options: Any
+    ) -> None:
+        self._run(_batch_renorm(x.shape, False, **options), (x, dy, *rest), out)
+
+    @serves("local_response_norm")
+    def _lrn(self, x: Array, *, out: Array, **options: Any) -> None:
+        if out.size:
+            self.lrn(x, None, out, _describe_lrn(x.shape, **options))
+
+    @serves("local_response_norm_backward")
+    def _lrn_backward(self, dy: Array, x: Array, *, out: Array, **options: Any) -> None:
+        if out.size:
+            self.lrn(x, dy, out, _describe_lrn(x.shape, **options))
+
+    def _run(self, norm: Norm, inputs: tuple[Array, ...], outputs: tuple[Array, ...]) -> None:
+        at_once = max(self._most_columns // (norm.channels + _WIDEST_VECTOR), 1)
+        if not inputs[0].size:
+            for output in outputs:
+                if output is not None:
+                    output.fill(0)
+        elif norm.images <= at_once:
+            self.normalise(norm, inputs, outputs, None)
+        else:
+            # A few images at a time, since for small ones the tables outweigh the data.
+            carried = module_of(inputs[0]).zeros((ROWS, norm.channels), np.float64)
+            for start in range(0, norm.images, at_once):
+                images = slice(start, start + at_once)
+                x, dy, out = (None if a is None else a[images] for a in (*inputs[:2], outputs[0]))
+                some = norm._replace(images=min(at_once, norm.images - start))
+                self.normalise(some, (x, dy, *inputs[2:]), (out, *outputs[1:]), carried)
 
 
-class Response(NamedTuple):
-    """Local response normalisation, over `before` channels below each one and `after` above it."""
-
-    channels: int
-    pixels: int
-    before: int
-    after: int
-    k: float
-    alpha: float
-    beta: float
-
-
-Normalise: TypeAlias = Callable[[Norm, tuple[Array, ...], tuple[Array, ...], Array], None]
-"""Takes `(x, dy, gamma, beta, running_mean, running_var)`, and fills `(y or dx, dgamma, dbeta)`.
-Last comes `gradient_of`'s `carried`. What a call does not have or want is None. x is not empty."""
-
-Respond: TypeAlias = Callable[[Response, Array, Array, Array], None]
-"""Takes x, which is not empty, and dy or None, and fills y or dx."""
-
-
-def _describe(x: Array, backward: bool, options: dict[str, Any]) -> Norm:
-    batch, channels, spatial = split_shape(x.shape, options["channels_last"])
+@functools.lru_cache(maxsize=256)
+def _group_norm(shape: tuple[int, ...], groups: int, eps: float, channels_last: bool) -> Norm:
+    batch, channels, spatial = split_shape(shape, channels_last)
     plane = math.prod(spatial)
-    pixels = 1 if options["channels_last"] else plane
-    if "groups" in options:
-        shape = (batch, plane, pixels, channels, channels // options["groups"])
-        return Norm(GROUPS, *shape, False, False, options["eps"], 0.0, 1.0, 0.0)
-    shape = (1, batch * plane, pixels, channels, 1)
-    rates = (options["eps"], options["decay"])
-    if "training" in options:
-        kind, updates = BATCH if options["training"] else RUNNING, options["training"]
-        return Norm(kind, *shape, updates and not backward, options["unbiased"], *rates, 1.0, 0.0)
-    updates = options["update_statistics"] and not backward
-    return Norm(RENORMALISED, *shape, updates, True, *rates, options["rmax"], options["dmax"])
+    return _NORM(
+        kind=KINDS["GROUPS"],
+        images=batch,
+        values=plane,
+        pixels=1 if channels_last else plane,
+        channels=channels,
+        group_size=channels // groups,
+        updates=False,
+        unbiased=False,
+        eps=eps,
+        decay=0.0,
+        rmax=1.0,
+        dmax=0.0,
+    )
 
 
-def _run(
-    normalise: Normalise,
-    most_columns: int,
-    norm: Norm,
-    inputs: tuple[Array, ...],
-    outputs: tuple[Array, ...],
-) -> None:
-    """Go through the images a few at a time, since for small ones the tables outweigh the data."""
-    at_once = max(most_columns // (norm.channels + _WIDEST_VECTOR), 1)
-    if norm.images <= at_once:
-        normalise(norm, inputs, outputs, None)
-        return
-    carried = array_module(device_of(inputs[0])).zeros((ROWS, norm.channels), np.float64)
-    for start in range(0, norm.images, at_once):
-        images = slice(start, start + at_once)
-        x, dy, out = (None if a is None else a[images] for a in (*inputs[:2], outputs[0]))
-        some = norm._replace(images=min(at_once, norm.images - start))
-        normalise(some, (x, dy, *inputs[2:]), (out, *outputs[1:]), carried)
+def _over_batch(shape: tuple[int, ...], channels_last: bool, **fields: Any) -> Norm:
+    """Describe a normalisation in which each channel has one set of statistics."""
+    batch, channels, spatial = split_shape(shape, channels_last)
+    plane = math.prod(spatial)
+    pixels = 1 if channels_last else plane
+    return _NORM(
+        images=1, values=batch * plane, pixels=pixels, channels=channels, group_size=1, **fields
+    )
 
 
-def _forward(
-    run: Callable[..., None], x: Array, *arrays: Array, out: Array, **options: Any
-) -> None:
-    if x.size:
-        inputs = (x, None, *arrays, None, None)[:6]
-        run(_describe(x, False, options), inputs, (out, None, None))
+@functools.lru_cache(maxsize=256)
+def _batch_norm(shape: tuple[int, ...], forward: bool, training: bool, **options: Any) -> Norm:
+    kind = KINDS["BATCH" if training else "RUNNING"]
+    return _over_batch(
+        shape, kind=kind, updates=forward and training, rmax=1.0, dmax=0.0, **options
+    )
 
 
-def _backward(
-    run: Callable[..., None], dy: Array, x: Array, *arrays: Array, out: Any, **options: Any
-) -> None:
-    if x.size:
-        run(_describe(x, True, options), (x, dy, *arrays, None, None)[:6], out)
-        return
-    for gradient in out:
-        if gradient is not None:
-            gradient.fill(0)
+@functools.lru_cache(maxsize=256)
+def _batch_renorm(
+    shape: tuple[int, ...], forward: bool, update_statistics: bool, **options: Any
+) -> Norm:
+    updates = forward and update_statistics
+    return _over_batch(shape, kind=KINDS["RENORMALISED"], updates=updates, unbiased=True, **options)
 
 
-def _local_response(
-    respond: Respond, *arrays: Array, out: Array, size: int, channels_last: bool, **constants: Any
-) -> None:
-    dy, x = (None, *arrays)[-2:]
-    _, channels, spatial = split_shape(out.shape, channels_last)
-    if out.size:
-        reach = min((size - 1) // 2, channels - 1), min(size // 2, channels - 1)
-        pixels = 1 if channels_last else math.prod(spatial)
-        respond(Response(channels, pixels, *reach, **constants), x, dy, out)
-
-
-def bind(backend: Backend, normalise: Normalise, respond: Respond, most_columns: int) -> None:
-    """Give `backend` a kernel for each normalisation and for its backward op.
-
-    A call of `normalise` gets one image, or as many as have `most_columns` channels between them.
-    """
-    run = functools.partial(_run, normalise, most_columns)
-    for name in ("group_norm", "batch_norm", "batch_renorm"):
-        backend.kernel(name)(functools.partial(_forward, run))
-        backend.kernel(f"{name}_backward")(functools.partial(_backward, run))
-    for name in ("local_response_norm", "local_response_norm_backward"):
-        backend.kernel(name)(functools.partial(_local_response, respond))
+def _describe_lrn(
+    shape: tuple[int, ...], size: int, channels_last: bool, **constants: float
+) -> Arguments:
+    _, channels, spatial = split_shape(shape, channels_last)
+    return {
+        "channels": channels,
+        "pixels": 1 if channels_last else math.prod(spatial),
+        "before": min((size - 1) // 2, channels - 1),
+        "after": min(size // 2, channels - 1),
+        **constants,
+    }

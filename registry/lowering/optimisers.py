@@ -1,53 +1,68 @@
-"""Turns each optimiser into a rule of cuda/formulas/optimisers.h and its coefficients."""
+"""The optimisers, as the rules of cuda/formulas/optimisers.h and their coefficients."""
 
 import math
-from collections.abc import Callable
+from abc import abstractmethod
+from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias
 
 from ..core.arrays import Array
-from ..core.backend import Backend
+from ..core.backend import Kernel
+from .common.binding import Lowering
+from .common.declarations import Enum
 
-Step: TypeAlias = tuple[int, tuple[float, ...]]
-Update: TypeAlias = Callable[[int, Array, Array, tuple[Array, ...], tuple[float, ...]], None]
-"""Takes the rule, the parameter, its gradient, its state and the coefficients."""
+Step: TypeAlias = tuple[str, tuple[float, ...]]
+"""A rule's name, and its coefficients."""
 
-_SGD, _MOMENTUM, _LOOK_AHEAD, _ADAGRAD, _ADADELTA, _ADAM, _AMSGRAD = range(7)
+_RULES = Enum("formulas/optimisers.h", "OptimiserRule")
 
 
 def _adam(
     step: int, lr: float, beta1: float, beta2: float, eps: float, eta: float, weight_decay: float
 ) -> Step:
     rate = eta * lr * math.sqrt(1 - beta2**step) / (1 - beta1**step)
-    return _ADAM, (rate, 1 - beta1, 1 - beta2, eps, eta * weight_decay)
+    return "ADAM", (rate, 1 - beta1, 1 - beta2, eps, eta * weight_decay)
 
 
 _STEPS: dict[str, Callable[..., Step]] = {
-    "sgd": lambda lr: (_SGD, (lr,)),
+    "sgd": lambda lr: ("SGD", (lr,)),
     "momentum_sgd": lambda lr, momentum, nesterov: (
-        (_LOOK_AHEAD, (lr, momentum, momentum, lr)) if nesterov else (_MOMENTUM, (lr, momentum))
+        ("LOOK_AHEAD", (lr, momentum, momentum, lr)) if nesterov else ("MOMENTUM", (lr, momentum))
     ),
     "nesterov_ag": lambda lr, momentum: (
-        _LOOK_AHEAD,
+        "LOOK_AHEAD",
         (lr, momentum, momentum**2, (1 + momentum) * lr),
     ),
-    "adagrad": lambda lr, eps: (_ADAGRAD, (lr, eps)),
-    "adadelta": lambda rho, eps: (_ADADELTA, (1 - rho, eps)),
+    "adagrad": lambda lr, eps: ("ADAGRAD", (lr, eps)),
+    "adadelta": lambda rho, eps: ("ADADELTA", (1 - rho, eps)),
     "adam": _adam,
 }
 
 
-def bind(backend: Backend, update: Update) -> None:
-    """Give `backend` a kernel for each optimiser."""
+class Optimisers(Lowering):
+    """The family's kernels."""
 
-    def kernel_for(step: Callable[..., Step]) -> Callable[..., None]:
+    @abstractmethod
+    def update(
+        self,
+        rule: int,
+        param: Array,
+        grad: Array,
+        state: tuple[Array, ...],
+        coefficients: tuple[float, ...],
+    ) -> None:
+        """Update `param`, which may be empty, and its state. Adam's last state may be None."""
+
+    def kernels(self) -> Iterator[tuple[str, Kernel]]:
+        """Yield each op's name with its kernel."""
+        for op, step in _STEPS.items():
+            yield op, self._kernel(step)
+
+    def _kernel(self, step: Callable[..., Step]) -> Kernel:
         def kernel(param: Array, grad: Array, *state: Array, out: None, **options: Any) -> None:
             if grad is not None:
                 rule, coefficients = step(**options)
-                if rule == _ADAM and state[-1] is not None:
-                    rule = _AMSGRAD
-                update(rule, param, grad, state, coefficients)
+                if rule == "ADAM" and state[-1] is not None:
+                    rule = "AMSGRAD"
+                self.update(_RULES[rule], param, grad, state, coefficients)
 
         return kernel
-
-    for name, step in _STEPS.items():
-        backend.kernel(name)(kernel_for(step))

@@ -1,9 +1,11 @@
 """The built-in ops. Each is the object that `registry.get` returns for its name."""
 
-from .columns import col2im, im2col
-from .convolution import binarize, conv, conv_transpose, quantize, shift
+from .convolution.columns import col2im, im2col
+from .convolution.layers import conv, conv_transpose
+from .convolution.quantisers import binarize, quantize
+from .convolution.shifts import shift
 from .ctc import ctc_greedy_decode, ctc_loss
-from .detection import multiscale_roi_align, nms
+from .detection import nms
 from .elementwise import (
     arctan2,
     divide,
@@ -27,8 +29,9 @@ from .losses import entropy, log_softmax, softmax, softmax_cross_entropy
 from .normalisation import batch_norm, batch_renorm, group_norm, local_response_norm
 from .optimisers import adadelta, adagrad, adam, momentum_sgd, nesterov_ag, sgd
 from .pooling import average_pool, max_pool, max_unpool, unpool
-from .roi import roi_average_align, roi_average_pool, roi_max_align, roi_max_pool
-from .sampled_loss import hierarchical_softmax, negative_sampling
+from .roi.pyramid import multiscale_roi_align
+from .roi.regions import roi_average_align, roi_average_pool, roi_max_align, roi_max_pool
+from .sampled_loss.logistic import hierarchical_softmax, negative_sampling
 from .sequences import inverse_permutation, lstm_cell, pad_sequence, permutate, transpose_sequence
 
 __all__ = [

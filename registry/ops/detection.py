@@ -1,72 +1,15 @@
-"""A detector's other steps: pooling from a feature pyramid, and suppressing duplicate boxes."""
+"""Non-maximum suppression: dropping a detector's duplicate boxes."""
 
-import itertools
-import math
-from collections.abc import Iterator, Sequence
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
 from ..core.arrays import Array, Spec
 from ..core.definition import Arguments
 from ..core.op import op
-from .common.boxes import Ratios, check_box_shapes, check_box_values, region_options
-from .common.checks import Sizes, choice, counted, element, integer, is_sequence, positive, real
-from .common.layout import join_shape, split_shape
-from .roi import SUM_TOLERANCE, BoxFormat, reduce_bins, reduce_bins_backward
+from .common.boxes import check_box_shapes
+from .common.checks import element, real
 from .samples import detection as samples
-
-_NUDGE = 1e-6  # Puts a box of exactly the canonical size on the canonical level.
-_PYRAMID_OPTIONS = ("spatial_scales", "mode", "canonical_size", "canonical_level")
-
-# Checks and shapes
-
-
-def _level_of(scale: float) -> int:
-    return round(-math.log2(scale))
-
-
-def _check_scales(given: Any, count: int) -> tuple[float, ...]:
-    if not is_sequence(given) or len(given) != count:
-        raise ValueError(f"spatial_scales is {given!r}, but levels holds {counted(count, 'map')}")
-    scales = tuple(positive(f"spatial_scales[{i}]", scale) for i, scale in enumerate(given))
-    if any(a >= b for a, b in itertools.pairwise(map(_level_of, scales))):
-        raise ValueError(f"spatial_scales is {scales}, but each must be at most half the last")
-    return scales
-
-
-def _check_pyramid(
-    levels: list[Spec], boxes: Spec, batch_indices: Spec | None, **given: Any
-) -> Arguments:
-    scales, mode, size, level = map(given.pop, _PYRAMID_OPTIONS)
-    options = region_options(given)
-    last = options["channels_last"]
-    if not levels:
-        raise ValueError("levels is empty, but must hold at least one map")
-    for i, x in enumerate(levels):
-        if x.ndim != 4 or split_shape(x.shape, last)[:2] != split_shape(levels[0].shape, last)[:2]:
-            raise ValueError(
-                f"levels[{i}] has shape {x.shape}, but all must be "
-                f"{'(N, H, W, C)' if last else '(N, C, H, W)'} with the same N and C"
-            )
-    check_box_shapes(boxes, batch_indices, levels[0].shape[0], "levels[0]")
-    return options | {
-        "spatial_scales": _check_scales(scales, len(levels)),
-        "mode": choice("mode", mode, "average", "max"),
-        "canonical_size": positive("canonical_size", size),
-        "canonical_level": integer("canonical_level", level, least=-1024, most=1024),
-    }
-
-
-def _check_pyramid_values(
-    levels: list[Array], boxes: Array, batch_indices: Array, spatial_scales: Sequence[float]
-) -> None:
-    check_box_values(boxes, batch_indices, len(levels[0]), spatial_scales[0], "levels[0]")
-
-
-def _per_box(levels: list[Spec], boxes: Spec, output_size: Any, channels_last: bool) -> Spec:
-    _, channels, _ = split_shape(levels[0].shape, channels_last)
-    return Spec(join_shape(boxes.shape[0], channels, output_size, channels_last), levels[0].dtype)
 
 
 def _check_nms(boxes: Spec, scores: Spec, groups: Spec | None, iou_threshold: Any) -> Arguments:
@@ -85,130 +28,6 @@ def _check_nms(boxes: Spec, scores: Spec, groups: Spec | None, iou_threshold: An
 def _check_finite(boxes: Array) -> None:
     if (faults := ~np.isfinite(boxes)).any():
         raise ValueError(f"{element('boxes', boxes, faults)}, but must be finite")
-
-
-# What the references and the kernels' bindings share
-
-
-def align_options(options: Arguments) -> list[Arguments]:
-    """Return the options of an align op for each level."""
-    common = {name: value for name, value in options.items() if name not in _PYRAMID_OPTIONS}
-    common |= {"fill": 0.0} if options["mode"] == "max" else {}
-    return [common | {"spatial_scale": scale} for scale in options["spatial_scales"]]
-
-
-def area_limits(options: Arguments) -> list[float]:
-    """Return the areas at which each level after the first takes over. Kernels need no log2."""
-    levels = np.array([_level_of(scale) for scale in options["spatial_scales"][1:]])
-    with np.errstate(over="ignore"):
-        sides = options["canonical_size"] * np.exp2(levels - options["canonical_level"] - _NUDGE)
-        return list(map(float, sides * sides))
-
-
-def by_falling_score(scores: Array) -> Array:
-    """Return a ranking with NaN first and ties by index, which negating the scores would lose."""
-    return len(scores) - 1 - np.argsort(scores[::-1], kind="stable")[::-1]
-
-
-# The ops
-
-
-def _each_level(
-    boxes: Array, batch_indices: Array, options: Arguments
-) -> Iterator[tuple[Array, tuple[Array, Array], Arguments]]:
-    """Yield which boxes go to each level, those boxes with their images, and the options."""
-    boxes = boxes.astype(np.float64).reshape(-1, 4)
-    sides = np.sqrt(np.maximum(np.prod(boxes[:, 2:] - boxes[:, :2], axis=1), 0))
-    with np.errstate(divide="ignore"):
-        ideal = options["canonical_level"] + np.log2(sides / options["canonical_size"])
-    later_levels = [_level_of(scale) for scale in options["spatial_scales"][1:]]
-    numbers = np.searchsorted(later_levels, np.floor(ideal + _NUDGE), side="right")
-    for number, settings in enumerate(align_options(options)):
-        chosen = numbers == number
-        images = None if batch_indices is None else batch_indices[chosen]
-        yield chosen, (boxes[chosen], images), settings
-
-
-def _pool_pyramid(levels: Any, boxes: Array, batch_indices: Array, **options: Any) -> Array:
-    y = np.empty(_per_box(levels, boxes, options["output_size"], options["channels_last"]).shape)
-    each = zip(levels, _each_level(boxes, batch_indices, options), strict=True)
-    for x, (chosen, regions, settings) in each:
-        y[chosen] = reduce_bins(x, *regions, **settings)
-    return y
-
-
-@op(
-    check=_check_pyramid,
-    check_values=_check_pyramid_values,
-    outputs=_per_box,
-    roles={"boxes": "float", "batch_indices": "index"},
-    lists="levels",
-    layout="levels",
-    tolerance=SUM_TOLERANCE,
-    per_sample="levels",
-    per_region=("batch_indices", "boxes"),
-    samples=samples.pyramids,
-    workload=samples.pyramid_head,
-)
-def multiscale_roi_align(
-    levels: Sequence[Array],
-    boxes: Array,
-    batch_indices: Array = None,
-    *,
-    output_size: Sizes,
-    spatial_scales: Sequence[float],
-    sampling_ratio: Ratios = None,
-    aligned: bool = False,
-    mode: Literal["average", "max"] = "average",
-    canonical_size: float = 224,
-    canonical_level: int = 4,
-    box_format: BoxFormat = "xyxy",
-    channels_last: bool = False,
-) -> Array:
-    """Align each box on the level of a feature pyramid that suits its size.
-
-    A box's level is `floor(canonical_level + log2(sqrt(area) / canonical_size) + 1e-6)`, and a
-    map's is `-log2(scale)`, rounded. A box goes to the last map whose level is at most its own, or
-    else to the first.
-
-    Args:
-        levels: A list of maps, `(N, C, H, W)` with the same `N` and `C`, the finest first.
-        boxes: `(K, 4)`: two opposite corners of each box, at the image's scale.
-        batch_indices: `(K,)`: each box's image. May be left out when `N` is 1.
-        output_size: The number of bins down and across.
-        spatial_scales: Each map's scale.
-        sampling_ratio: As for `roi_average_align`.
-        aligned: As for `roi_average_align`.
-        mode: Whether to pool as `roi_average_align` or as `roi_max_align`.
-        canonical_size: The side of a box that goes to `canonical_level`.
-        canonical_level: The level for a box of `canonical_size`.
-        box_format: The order of a box's coordinates.
-        channels_last: Whether the channel axis is the last one.
-
-    Returns:
-        `(K, C, *output_size)`, in the order of `boxes`.
-
-    Example:
-        >>> maps = [[[[[1.0] * 8] * 8]], [[[[2.0] * 4] * 4]]]
-        >>> boxes = [[0, 0, 128, 128], [0, 0, 32, 32]]
-        >>> multiscale_roi_align(
-        ...     maps, boxes, output_size=1, spatial_scales=(1 / 16, 1 / 32), canonical_size=64
-        ... ).ravel()
-        array([2., 1.])
-    """
-    return _pool_pyramid(**locals())
-
-
-@multiscale_roi_align.backward(wrt="levels")
-def multiscale_roi_align_backward(
-    dy: Array, levels: Sequence[Array], boxes: Array, batch_indices: Array, **options: Any
-) -> list[Array]:
-    """Share `dy` out over the pixels of each box's level."""
-    each = zip(levels, _each_level(boxes, batch_indices, options), strict=True)
-    return [
-        reduce_bins_backward(dy[chosen], x, *regions, **settings)
-        for x, (chosen, regions, settings) in each
-    ]
 
 
 @op(

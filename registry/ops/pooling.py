@@ -56,12 +56,16 @@ def _check_pool(
     return options
 
 
-def _pooled(x: Spec, **options: Any) -> Spec | tuple[Spec, Spec]:
-    axes, counts = _windows(x, **options)
-    y = resized(x, counts, options["channels_last"])
-    if not options.get("return_indices"):
+def _pooled(x: Spec, **options: Any) -> Spec:
+    _, counts = _windows(x, **options)
+    return resized(x, counts, options["channels_last"])
+
+
+def _max_pooled(x: Spec, return_indices: bool, **options: Any) -> Spec | tuple[Spec, Spec]:
+    y = _pooled(x, **options)
+    if not return_indices:
         return y
-    needs_int64 = math.prod(axis.size for axis in axes) > 2**31
+    needs_int64 = math.prod(split_shape(x.shape, options["channels_last"])[2]) > 2**31
     return y, Spec(y.shape, np.int64 if needs_int64 else np.int32)
 
 
@@ -153,7 +157,7 @@ def _divisors(axes: Sequence[Axis], counts: Sequence[int], count_include_pad: bo
 
 @op(
     check=_check_pool,
-    outputs=_pooled,
+    outputs=_max_pooled,
     layout="x",
     tolerance=0,
     per_sample="x",

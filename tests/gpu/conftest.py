@@ -4,14 +4,15 @@ import numpy as np
 import pytest
 
 import opdeck
-from opdeck.gpu import common, roi
+from opdeck.gpu import roi
+from opdeck.gpu.common import launching
 from opdeck.testing.emulator import compiler
 
 
 @pytest.fixture
 def widest_types(monkeypatch):
     """Make small calls use the instantiations that are meant for huge arrays."""
-    monkeypatch.setattr(common, "_LARGEST_NARROW", -1)
+    monkeypatch.setattr(launching, "_LARGEST_NARROW", -1)
     monkeypatch.setattr(roi, "_LARGEST_SHORT_SIDE", -1)
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from opdeck import registry
-from opdeck.gpu import columns
+from opdeck.gpu.convolution import columns
 from opdeck.testing.emulator.launcher import counting_loads
 
 from ..test_convolution import assert_verified, either_layout, laid_out

@@ -9,7 +9,8 @@ import pytest
 
 import opdeck
 from opdeck import registry
-from opdeck.gpu.module import OPTIONS, SOURCES
+from opdeck.gpu.module import OPTIONS
+from opdeck.lowering.common.declarations import SOURCES
 from opdeck.testing.cases import in_dtype, samples_of
 from opdeck.testing.emulator.launcher import Launcher
 
@@ -43,7 +44,7 @@ def launched():
         for op in (registry.get(name, backend="cuda-emulated") for name in names):
             samples = samples_of(op._definition, np.random.default_rng(0))
             for sample, dtype, wide in itertools.product(samples, "efd", (False, True)):
-                patch.setattr("opdeck.gpu.common._LARGEST_NARROW", -1 if wide else 2**30)
+                patch.setattr("opdeck.gpu.common.launching._LARGEST_NARROW", -1 if wide else 2**30)
                 patch.setattr("opdeck.gpu.roi._LARGEST_SHORT_SIDE", -1 if wide else 2**10)
                 op(**in_dtype(op._definition, sample, dtype))
     return found

@@ -47,8 +47,3 @@ def other_than(indices: Array, value: int | None) -> Array:
 def ignored_index(value: Any) -> int | None:
     """Return the option `ignore_index` as an int or None."""
     return None if value is None else integer("ignore_index", value, -(2**63), 2**63 - 1)
-
-
-def skipped_index(ignore_index: int | None) -> int:
-    """Return the index that a kernel skips. As it skips negative ones anyway, -1 means none."""
-    return -1 if ignore_index is None else ignore_index

@@ -18,6 +18,15 @@ def join_shape(
     return (batch, *spatial, channels) if channels_last else (batch, channels, *spatial)
 
 
+def split_columns(
+    shape: tuple[int, ...], channels_last: bool
+) -> tuple[int, int, tuple[int, ...], tuple[int, ...]]:
+    """Return the batch size, the channels, the kernel's sizes and the numbers of windows."""
+    batch, channels, rest = split_shape(shape, channels_last)
+    first, second = rest[: len(rest) // 2], rest[len(rest) // 2 :]
+    return (batch, channels, second, first) if channels_last else (batch, channels, first, second)
+
+
 def around_axis(shape: tuple[int, ...], axis: int) -> tuple[int, int, int]:
     """Return a shape as three sizes: of all that is before `axis`, of it, and of all after it."""
     return math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])
@@ -45,8 +54,3 @@ def from_layout(array: Array, channels_last: bool) -> Array:
 def to_layout(array: Array, channels_last: bool) -> Array:
     """View an `(N, C, *spatial)` result in the caller's layout."""
     return channels_to_last(array) if channels_last else array
-
-
-def as_tables(matrices: Array) -> Array:
-    """View one matrix, or a batch of them, as a batch."""
-    return matrices if matrices.ndim == 3 else matrices[None]

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ...core.arrays import Array
+from ...core.arrays import Array, channels_to_last
 from ...core.definition import Arguments, Generator
 from .common import in_both_layouts, with_extremes
 
@@ -77,3 +77,37 @@ def box_head(rng: Generator, **options: Any) -> Arguments:
     x = rng.standard_normal((1, 256, 50, 68))
     boxes = random_boxes(rng, 100, (64, 448), (800, 1088))
     return {"x": x, "boxes": boxes, "output_size": 7, "spatial_scale": 1 / 16, **options}
+
+
+def _pyramid(
+    rng: Generator, lead: tuple[int, int], image: tuple[int, int], strides: Any, **options: Any
+) -> Arguments:
+    levels = [rng.standard_normal((*lead, image[0] // s, image[1] // s)) for s in strides]
+    return {"levels": levels, "spatial_scales": tuple(1 / s for s in strides), **options}
+
+
+def pyramids(rng: Generator) -> Iterator[Arguments]:
+    """Boxes on every level, a level with none, a level left out, and empty arrays."""
+    variants: list[tuple[tuple[int, int], tuple[int, ...], int, Arguments]] = [
+        ((2, 5), (2, 4, 8), 7, {"sampling_ratio": 2}),
+        ((1, 19), (4, 16, 64), 4, {"mode": "max", "aligned": True, "box_format": "yxyx"}),
+        ((2, 3), (8, 16), 0, {}),
+        ((2, 0), (8, 16), 3, {}),
+    ]
+    for lead, strides, count, options in variants:
+        sample: Arguments = _pyramid(rng, lead, (24, 40), strides, **options) | {
+            "boxes": random_boxes(rng, count, (3, 40), (24, 40)),
+            "batch_indices": rng.integers(0, 2, count) if lead[0] > 1 else None,
+            "output_size": (2, 3),
+            "canonical_size": 20,
+        }
+        yield sample
+        moved = [np.ascontiguousarray(channels_to_last(x)) for x in sample["levels"]]
+        yield sample | {"levels": moved, "channels_last": True}
+
+
+def pyramid_head(rng: Generator) -> Arguments:
+    """A small detector's pooling from four levels."""
+    boxes = random_boxes(rng, 100, (16, 500), (400, 544))
+    options = {"boxes": boxes, "output_size": 7, "sampling_ratio": 2}
+    return _pyramid(rng, (1, 64), (400, 544), (4, 8, 16, 32), **options)

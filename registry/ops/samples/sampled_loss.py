@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from ...core.definition import Arguments, Generator
-from ..huffman import huffman_tree
+from ..sampled_loss.huffman import huffman_tree
 from .common import skewed_ids
 
 

@@ -1,20 +1,20 @@
-"""Losses that score each item against only a few rows of a large table.
+"""Negative sampling and the hierarchical softmax.
 
-Both are sums of logistic losses. A decision is one term: an item, a row of `weight`, and the sign
-that their product should have.
+Both are sums of logistic losses. A term has an item, a row of `weight`, and the sign that their
+product should have.
 """
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..core.arrays import Array, Spec
-from ..core.definition import Arguments
-from ..core.op import op
-from .common.checks import check_shape, counted
-from .common.index_checks import Fault, ignored_index, other_than, outside, refuse
-from .common.reductions import check_reduction, reduce, reduced_spec, share_out
-from .samples import sampled_loss as examples
+from ...core.arrays import Array, Spec
+from ...core.definition import Arguments
+from ...core.op import op
+from ..common.checks import check_shape, counted
+from ..common.index_checks import Fault, ignored_index, other_than, outside, refuse
+from ..common.reductions import check_reduction, reduce, reduced_spec, share_out
+from ..samples import sampled_loss as examples
 
 # Checks and shapes
 
@@ -73,7 +73,7 @@ def _loss_spec(x: Spec, reduction: str) -> Spec:
 # What the references share
 
 
-class _Decisions(NamedTuple):
+class _Terms(NamedTuple):
     items: Array
     rows: Array
     signs: Array
@@ -96,16 +96,16 @@ class _Decisions(NamedTuple):
         return dx, dweight
 
 
-def _among_samples(samples: Array, ignore_index: int | None) -> _Decisions:
+def _among_samples(samples: Array, ignore_index: int | None) -> _Terms:
     kept = samples[:, :1] != ignore_index
     items, columns = np.nonzero(np.broadcast_to(kept, samples.shape))
-    return _Decisions(items, samples[items, columns], np.where(columns == 0, 1, -1), kept.sum())
+    return _Terms(items, samples[items, columns], np.where(columns == 0, 1, -1), kept.sum())
 
 
-def _along_paths(labels: Array, paths: Array, codes: Array, begins: Array) -> _Decisions:
+def _along_paths(labels: Array, paths: Array, codes: Array, begins: Array) -> _Terms:
     steps = [(i, p) for i, t in enumerate(labels) for p in range(begins[t], begins[t + 1])]
     items, positions = np.array(steps, int).reshape(-1, 2).T
-    return _Decisions(items, paths[positions], np.where(codes[positions] > 0, 1, -1), len(labels))
+    return _Terms(items, paths[positions], np.where(codes[positions] > 0, 1, -1), len(labels))
 
 
 # The ops

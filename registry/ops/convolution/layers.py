@@ -1,20 +1,19 @@
-"""Convolution and its transpose, and the shifts and quantisers that stand in for parts of one."""
+"""Convolution and its transpose."""
 
-import functools
 import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from ..core.arrays import Array, Spec
-from ..core.definition import Arguments
-from ..core.op import op
+from ...core.arrays import Array, Spec
+from ...core.definition import Arguments
+from ...core.op import op
+from ..common.checks import LARGEST_SIZE, Sizes, flag, integer, sizes
+from ..common.layout import from_layout, join_shape, split_shape, to_layout
+from ..common.windows import Axis, Padding, check_fit, window_axes
+from ..samples import convolution as samples
 from .columns import convolution_rank, fold, sliding_options, unfold
-from .common.checks import LARGEST_SIZE, Sizes, flag, integer, sizes
-from .common.layout import from_layout, join_shape, split_shape, to_layout
-from .common.windows import Axis, Padding, check_fit, window_axes
-from .samples import convolution as samples
 
 # Sums of thousands of terms, and Winograd's transforms, round more than a small window does.
 _TOLERANCE = 128
@@ -115,18 +114,6 @@ def _transposed(
     return Spec(join_shape(x.shape[0], made, output_size, channels_last), x.dtype)
 
 
-def _check_shift(x: Spec, kernel_size: Any, dilation: Any, channels_last: Any) -> Arguments:
-    channels_last = flag("channels_last", channels_last)
-    if x.ndim != 4:
-        form = "(N, H, W, C)" if channels_last else "(N, C, H, W)"
-        raise ValueError(f"x has shape {x.shape}, but must be {form}")
-    kernel = sizes("kernel_size", kernel_size, 2)
-    if not all(size % 2 for size in kernel):
-        raise ValueError(f"kernel_size is {kernel}, but must be odd")
-    dilation = sizes("dilation", dilation, 2)
-    return {"kernel_size": kernel, "dilation": dilation, "channels_last": channels_last}
-
-
 # What the references share. A convolution takes `elements` to `windows`, and its transpose back.
 
 
@@ -177,25 +164,6 @@ def _with_bias(y: Array, bias: Array, channels_last: bool) -> Array:
 
 def _bias_gradient(dy: Array, channels_last: bool) -> Array:
     return from_layout(dy, channels_last).sum(axis=(0, *range(2, dy.ndim)))
-
-
-def _shifted(x: Array, sign: int, kernel_size: Any, dilation: Any, channels_last: bool) -> Array:
-    x = from_layout(x, channels_last)
-    groups = math.prod(kernel_size)
-    each = x.shape[1] // groups
-    y = x.copy()
-    for group in range(groups if each else 0):
-        place = {groups // 2: groups - 1, groups - 1: groups // 2}.get(group, group)
-        moved = x[:, group * each : (group + 1) * each]
-        for axis, tap, size, step in zip(
-            (2, 3), divmod(place, kernel_size[1]), kernel_size, dilation, strict=True
-        ):
-            length = x.shape[axis]
-            sources = np.arange(length) + max(min(sign * (size // 2 - tap) * step, length), -length)
-            inside = np.expand_dims((sources >= 0) & (sources < length), tuple(range(1, 4 - axis)))
-            moved = np.where(inside, moved.take(sources % max(length, 1), axis=axis), 0)
-        y[:, group * each : (group + 1) * each] = moved
-    return to_layout(y, channels_last)
 
 
 # The ops
@@ -318,111 +286,3 @@ def conv_transpose_backward(
         _weight_gradient(dy, x, weight, options) if "weight" in wrt else None,
         _bias_gradient(dy, options["channels_last"]) if "bias" in wrt else None,
     )
-
-
-@op(
-    check=_check_shift,
-    outputs=lambda x: x,
-    layout="x",
-    tolerance=0,
-    per_sample="x",
-    samples=samples.shift,
-    workload=samples.activations,
-)
-def shift(
-    x: Array, *, kernel_size: Sizes = 3, dilation: Sizes = 1, channels_last: bool = False
-) -> Array:
-    """Move each group of channels its own way, filling with zeros: a depthwise layer with no sums.
-
-    Each group has `C // (kh * kw)` channels. Group `g` moves down and right by
-    `(g // kw - kh // 2, g % kw - kw // 2) * dilation`, except that the centre group and the last
-    are exchanged. Channels that are left over do not move.
-
-    Args:
-        x: `(N, C, H, W)`.
-        kernel_size: `(kh, kw)`, both odd.
-        dilation: Multiplies the moves.
-        channels_last: Whether the channel axis is the last one.
-
-    Returns:
-        An array shaped like `x`.
-
-    Example:
-        >>> shift([[[[1.0, 2.0, 3.0]]] * 3], kernel_size=(1, 3))[0, :, 0]
-        array([[2., 3., 0.],
-               [0., 1., 2.],
-               [1., 2., 3.]])
-    """
-    return _shifted(x, 1, kernel_size, dilation, channels_last)
-
-
-@shift.backward(wrt="x", roles={"x": "shape"})
-def shift_backward(dy: Array, x: Array, **options: Any) -> Array:
-    """Move each group of `dy` back."""
-    return _shifted(dy, -1, **options)
-
-
-@op(
-    outputs=lambda x: x,
-    tolerance=0,
-    per_sample="x",
-    samples=samples.weights,
-    workload=samples.activations,
-)
-def binarize(x: Array) -> Array:
-    """Return 1 where `x >= 0`, and otherwise -1, as in BinaryConnect.
-
-    The gradient passes through unchanged, so a binary convolution is `conv` on a binarized weight.
-
-    Args:
-        x: Of any shape.
-
-    Returns:
-        An array shaped like `x`.
-
-    Example:
-        >>> binarize([-0.3, 0.0, 2.0])
-        array([-1.,  1.,  1.])
-    """
-    return np.where(x >= 0, 1.0, -1.0)
-
-
-@binarize.backward(wrt="x", roles={"x": "shape"}, surrogate=True)
-def binarize_backward(dy: Array, x: Array) -> Array:
-    """Pass `dy` through."""
-    return dy
-
-
-@op(
-    check=lambda bits: {"bits": integer("bits", bits, most=32)},
-    outputs=lambda x: x,
-    tolerance=1,
-    per_sample="x",
-    samples=samples.low_bit_weights,
-    workload=functools.partial(samples.activations, bits=4),
-)
-def quantize(x: Array, *, bits: int) -> Array:
-    """Round to the nearest of `2**bits` even levels from -1 to 1, as in DoReFa-Net.
-
-    That is `2 * round(u * m) / m - 1`, with `u = clip(x / 2 + 0.5, 0, 1)` and `m = 2**bits - 1`.
-    Halves round up. The gradient passes through unchanged.
-
-    Args:
-        x: Of any shape.
-        bits: From 1 to 32.
-
-    Returns:
-        An array shaped like `x`.
-
-    Example:
-        >>> quantize([-2.0, 0.0, 0.9], bits=2).round(3)
-        array([-1.   ,  0.333,  1.   ])
-    """
-    steps = 2**bits - 1
-    return 2 * np.floor(np.clip(x.astype(np.float64) / 2 + 0.5, 0, 1) * steps + 0.5) / steps - 1
-
-
-@quantize.backward(wrt="x", roles={"x": "shape"}, surrogate=True)
-def quantize_backward(dy: Array, x: Array) -> Array:
-    """Pass `dy` through."""
-    return dy

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from ..core.arrays import Array, Spec
-from ..core.definition import Arguments
-from ..core.op import op
-from .common.checks import Sizes, flag, sizes
-from .common.layout import from_layout, join_shape, split_shape, to_layout
-from .common.windows import Axis, Padding, check_fit, window_axes, window_options
-from .samples import convolution as samples
+from ...core.arrays import Array, Spec
+from ...core.definition import Arguments
+from ...core.op import op
+from ..common.checks import Sizes, flag, sizes
+from ..common.layout import from_layout, join_shape, split_columns, split_shape, to_layout
+from ..common.windows import Axis, Padding, check_fit, window_axes, window_options
+from ..samples import convolution as samples
 
 # Checks and shapes
 
@@ -29,15 +29,6 @@ def sliding_options(rank: int, stride: Any, padding: Any, dilation: Any) -> Argu
     options = window_options(rank, 1, sizes("stride", stride, rank), padding)
     del options["kernel_size"]
     return options | {"dilation": sizes("dilation", dilation, rank)}
-
-
-def split_columns(
-    shape: tuple[int, ...], channels_last: bool
-) -> tuple[int, int, tuple[int, ...], tuple[int, ...]]:
-    """Return the batch size, the channels, the kernel's sizes and the numbers of windows."""
-    batch, channels, rest = split_shape(shape, channels_last)
-    first, second = rest[: len(rest) // 2], rest[len(rest) // 2 :]
-    return (batch, channels, second, first) if channels_last else (batch, channels, first, second)
 
 
 def _check_im2col(x: Spec, kernel_size: Any, channels_last: Any, **given: Any) -> Arguments:

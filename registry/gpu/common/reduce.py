@@ -2,11 +2,13 @@
 
 from typing import Any
 
-from ..core.arrays import DType
-from .common import BLOCK, WARP, blocks_for
-from .module import CudaModule
+from ...core.arrays import DType
+from ...lowering.common.declarations import Struct
+from ..module import CudaModule
+from .launching import BLOCK, WARP, blocks_for
 
 LARGEST_BLOCK = 512  # As in lines.cuh.
+_LINES = Struct("lines.cuh", "Lines")
 _PER_THREAD = 8  # Elements of a line: enough to outweigh a thread's part in the team's reductions.
 _SECTOR = 8  # Neighbouring threads whose floats fill the least that a load fetches.
 
@@ -32,9 +34,10 @@ def launch_lines(
     wanted = max(blocks_for(work, _PER_THREAD), min(work, _SECTOR // across))
     along = min(_power_of_two_from(wanted), LARGEST_BLOCK // across)
     threads = max(across * along, BLOCK)
+    lines = _LINES(count=outer * inner, length=length, inner=inner, across=across, along=along)
     module.launch(
         kernel,
-        *(*arguments, (outer * inner, length, inner, across, along)),
+        *(*arguments, lines),
         template=(dtype,),
         blocks=blocks_for(outer * inner, threads // along),
         threads=threads,

@@ -1,13 +1,12 @@
-"""What the families' bindings share. Arrays are CuPy's, or under the emulator NumPy's."""
+"""The back end itself, and what every launch needs: grid sizes and the types of indices."""
 
 from typing import Any
 
 import numpy as np
-import numpy.typing as npt
 
-from ..core.arrays import Array, array_module, device_of
-from ..core.backend import Backend
-from ..core.errors import API_VERSION
+from ...core.arrays import Array
+from ...core.backend import Backend
+from ...core.errors import API_VERSION
 
 BLOCK, WARP = 256, 32  # As in opdeck.cuh.
 _LARGEST_NARROW = 2**30 - 1
@@ -28,8 +27,3 @@ def index_dtype(*sizes: int) -> type[np.signedinteger[Any]]:
 def is_wide(indices: Array) -> bool:
     """Tell whether an optional array of indices is int64."""
     return indices is not None and indices.itemsize == 8
-
-
-def scratch(beside: Array, shape: int | tuple[int, ...], dtype: npt.DTypeLike) -> Array:
-    """Return an uninitialised array on the device of `beside`, which is the current one."""
-    return array_module(device_of(beside)).empty(shape, dtype)

@@ -1,32 +1,23 @@
-"""Region ops: a fixed-size summary of each box of a feature map.
-
-Align interpolates samples, and pool reads whole pixels, which are samples that need no
-interpolating. So the four references differ only in their bins and in how they reduce one.
-"""
+"""The four ops that align or pool boxes on one feature map."""
 
 import functools
-import itertools
-from collections.abc import Iterator
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from ..core.arrays import Array, Spec
-from ..core.definition import Arguments
-from ..core.op import op
-from .common.boxes import (
-    Bin,
+from ...core.arrays import Array, Spec
+from ...core.definition import Arguments
+from ...core.op import op
+from ..common.boxes import (
     Ratios,
-    align_bins,
     check_box_shapes,
     check_box_values,
-    each_box,
-    pool_bins,
     region_options,
 )
-from .common.checks import Sizes
-from .common.layout import from_layout, join_shape, split_shape, to_layout
-from .samples import roi as samples
+from ..common.checks import Sizes
+from ..common.layout import join_shape, split_shape
+from ..samples import roi as samples
+from . import bins
 
 BoxFormat: TypeAlias = Literal["xyxy", "yxyx"]
 
@@ -62,90 +53,6 @@ _DECLARATION: Arguments = {
 }
 # A large bin adds up thousands of terms, and so does a pixel's gradient where many bins meet.
 SUM_TOLERANCE = 256
-
-# What the references share
-
-
-def _each_bin(
-    x: Array, boxes: Array, batch_indices: Array, options: Arguments
-) -> Iterator[tuple[tuple[Any, ...], int, Bin, Bin]]:
-    """Yield each bin that has samples: its place in the result, its image, its rows and columns."""
-
-    def bins(ends: tuple[float, float], axis: int) -> list[Bin]:
-        count, size = options["output_size"][axis], x.shape[2 + axis]
-        if "inclusive" in options:
-            return pool_bins(ends, count, size, options["inclusive"])
-        return align_bins(ends, count, size, options["sampling_ratio"][axis], options["aligned"])
-
-    scaled = each_box(boxes, batch_indices, options["spatial_scale"], options["box_format"])
-    for box, (image, row_ends, column_ends) in enumerate(scaled):
-        grid = itertools.product(enumerate(bins(row_ends, 0)), enumerate(bins(column_ends, 1)))
-        for (i, rows), (j, columns) in grid:
-            if len(rows.positions) and len(columns.positions):
-                yield (box, slice(None), i, j), image, rows, columns
-
-
-def _neighbours(positions: Array) -> tuple[Array, Array, Array]:
-    """Return the pixels below and above each position, and how far it is towards the second."""
-    low = np.floor(positions)
-    return low.astype(np.intp), np.ceil(positions).astype(np.intp), positions - low
-
-
-def _blend(low: Array, high: Array, fraction: Array) -> Array:
-    # Equal values pass through exactly: samples of a flat area tie, and no inf meets a weight of 0.
-    return np.where(low == high, low, (1 - fraction) * low + fraction * high)
-
-
-def _interpolate(image: Array, rows: Bin, columns: Bin) -> Array:
-    """Return a bin's samples as `(C, samples)`, in row-major order."""
-    top, bottom, down = (part[:, None] for part in _neighbours(rows.positions))
-    left, right, across = _neighbours(columns.positions)
-    upper = _blend(image[:, top, left], image[:, top, right], across)
-    lower = _blend(image[:, bottom, left], image[:, bottom, right], across)
-    return _blend(upper, lower, down).reshape(len(image), top.size * left.size)
-
-
-def _distribute(d_image: Array, rows: Bin, columns: Bin, d_samples: Array) -> None:
-    """Add the gradients of a bin's samples to their pixels: the adjoint of `_interpolate`."""
-    top, bottom, down = (part[:, None] for part in _neighbours(rows.positions))
-    left, right, across = _neighbours(columns.positions)
-    d_grid = d_samples.reshape(len(d_image), top.size, left.size)
-    for row, row_weight in ((top, 1 - down), (bottom, down)):
-        for column, column_weight in ((left, 1 - across), (right, across)):
-            weight = row_weight * column_weight
-            pixels: Any = np.s_[:, row, column]
-            np.add.at(d_image, pixels, np.where(weight, weight * d_grid, 0))
-
-
-def reduce_bins(x: Array, boxes: Array, batch_indices: Array, **options: Any) -> Array:
-    """Reduce each bin to its maximum if there is an option `fill`, and otherwise to its mean."""
-    x = from_layout(x, options["channels_last"])
-    y = np.full((len(boxes), x.shape[1], *options["output_size"]), options.get("fill", 0.0))
-    for place, image, rows, columns in _each_bin(x, boxes, batch_indices, options):
-        values = _interpolate(x[image], rows, columns)
-        if "fill" in options:
-            y[place] = values.max(axis=1)
-        else:
-            y[place] = values.sum(axis=1) / (rows.divisor * columns.divisor)
-    return to_layout(y, options["channels_last"])
-
-
-def reduce_bins_backward(
-    dy: Array, x: Array, boxes: Array, batch_indices: Array, **options: Any
-) -> Array:
-    """Return the gradient of `reduce_bins`."""
-    dy, x = from_layout(dy, options["channels_last"]), from_layout(x, options["channels_last"])
-    dx = np.zeros(x.shape)
-    for place, image, rows, columns in _each_bin(x, boxes, batch_indices, options):
-        d_samples = np.zeros((x.shape[1], len(rows.positions) * len(columns.positions)))
-        if "fill" in options:
-            winners = _interpolate(x[image], rows, columns).argmax(axis=1)
-            d_samples[np.arange(len(winners)), winners] = dy[place]
-        else:
-            d_samples[:] = dy[place][:, None] / float(rows.divisor * columns.divisor)
-        _distribute(dx[image], rows, columns, d_samples)
-    return to_layout(dx, options["channels_last"])
-
 
 # The ops
 
@@ -195,7 +102,7 @@ def roi_max_align(
         >>> roi_max_align(ramp, [[0, 0, 4, 1]], output_size=(1, 2), sampling_ratio=2)
         array([[[[1.5, 3.5]]]])
     """
-    return reduce_bins(**locals())
+    return bins.maxima(bins.interpolated, **locals())
 
 
 @roi_max_align.backward(wrt="x", tolerance=SUM_TOLERANCE)
@@ -203,7 +110,7 @@ def roi_max_align_backward(
     dy: Array, x: Array, boxes: Array, batch_indices: Array, **options: Any
 ) -> Array:
     """Find each bin's largest sample again, and share `dy` out over its pixels."""
-    return reduce_bins_backward(dy, x, boxes, batch_indices, **options)
+    return bins.maxima_backward(bins.interpolated, dy, x, boxes, batch_indices, **options)
 
 
 @op(
@@ -252,7 +159,7 @@ def roi_average_align(
         >>> roi_average_align(ramp, [[0, 0, 4, 1]], output_size=(1, 2), sampling_ratio=2)
         array([[[[1., 3.]]]])
     """
-    return reduce_bins(**locals())
+    return bins.means(bins.interpolated, **locals())
 
 
 @roi_average_align.backward(wrt="x", roles={"x": "shape"}, tolerance=SUM_TOLERANCE)
@@ -260,7 +167,7 @@ def roi_average_align_backward(
     dy: Array, x: Array, boxes: Array, batch_indices: Array, **options: Any
 ) -> Array:
     """Share `dy` out over the pixels of each bin's samples."""
-    return reduce_bins_backward(dy, x, boxes, batch_indices, **options)
+    return bins.means_backward(bins.interpolated, dy, x, boxes, batch_indices, **options)
 
 
 @op(
@@ -303,7 +210,7 @@ def roi_max_pool(
         >>> roi_max_pool([[[[0.0, 1.0, 2.0, 3.0, 4.0]]]], [[0, 0, 4, 1]], output_size=(1, 2))
         array([[[[1., 3.]]]])
     """
-    return reduce_bins(**locals())
+    return bins.maxima(bins.whole_pixels, **locals())
 
 
 @roi_max_pool.backward(wrt="x", tolerance=SUM_TOLERANCE)
@@ -311,7 +218,7 @@ def roi_max_pool_backward(
     dy: Array, x: Array, boxes: Array, batch_indices: Array, **options: Any
 ) -> Array:
     """Find each bin's largest pixel again, and add `dy` there."""
-    return reduce_bins_backward(dy, x, boxes, batch_indices, **options)
+    return bins.maxima_backward(bins.whole_pixels, dy, x, boxes, batch_indices, **options)
 
 
 @op(**_DECLARATION, tolerance=SUM_TOLERANCE, samples=samples.pool, workload=samples.box_head)
@@ -349,7 +256,7 @@ def roi_average_pool(
         >>> roi_average_pool([[[[0.0, 1.0, 2.0, 3.0, 4.0]]]], [[0, 0, 4, 1]], output_size=(1, 2))
         array([[[[0.5, 2.5]]]])
     """
-    return reduce_bins(**locals())
+    return bins.means(bins.whole_pixels, **locals())
 
 
 @roi_average_pool.backward(wrt="x", roles={"x": "shape"}, tolerance=SUM_TOLERANCE)
@@ -357,4 +264,4 @@ def roi_average_pool_backward(
     dy: Array, x: Array, boxes: Array, batch_indices: Array, **options: Any
 ) -> Array:
     """Share `dy` out over each bin's pixels."""
-    return reduce_bins_backward(dy, x, boxes, batch_indices, **options)
+    return bins.means_backward(bins.whole_pixels, dy, x, boxes, batch_indices, **options)

@@ -4,15 +4,16 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from ..core.arrays import Array, densify
-from ..core.definition import Arguments
-from ..ops.common.layout import join_shape, split_shape
-from ..ops.common.windows import Axis, window_axes
-from .common import blocks_for, scratch
-from .module import SOURCES, CudaModule
-from .windows import describe_axes
+from ...core.arrays import Array, densify
+from ...core.definition import Arguments
+from ...core.dtypes import arithmetic_dtype
+from ...lowering.common.arrays import scratch
+from ...lowering.common.declarations import SOURCES
+from ...ops.common.layout import join_shape, split_shape
+from ...ops.common.windows import Axis, window_axes
+from ..common.launching import blocks_for
+from ..common.windows import describe_windows
+from ..module import CudaModule
 
 module = CudaModule(SOURCES / "convolution.cu")
 _COLUMN_BYTES = 64 << 20
@@ -22,13 +23,13 @@ def launch_columns(
     kernel: str, x: Array, col: Array, axes: Sequence[Axis], counts: Sequence[int], last: bool
 ) -> None:
     """Run "im2col" from `x` to `col`, or "col2im" back. `last` is `channels_last`."""
-    windows = describe_axes(x.shape, axes, counts, last, (x.size, col.size), rank=3)
+    geometry = describe_windows(x.shape, axes, counts, last, (x.size, col.size), rank=3)
     taps = math.prod(axis.kernel for axis in axes)
     source, target, count = (x, col, col.size // taps) if kernel == "im2col" else (col, x, x.size)
     module.launch(
         kernel,
-        *(source, target, last, count, windows.fields),
-        template=(x.dtype, windows.index),
+        *(source, target, last, count, geometry.windows),
+        template=(x.dtype, geometry.index),
         blocks=blocks_for(count),
     )
 
@@ -52,8 +53,8 @@ class Layer:
     def __init__(self, elements: Array, windows: Array, weight: Array, options: Arguments) -> None:
         self._elements, self._windows = elements, windows
         self._last, self._groups = options["channels_last"], options["groups"]
-        # Halves are widened, since the sums over chunks and over windows must not round in them.
-        self._real = np.promote_types(weight.dtype, np.float32)
+        # 16-bit data is widened, since the sums over chunks and over windows must not round in it.
+        self._real = arithmetic_dtype(weight.dtype)
         self._weight = weight
         self._filter_shape = (self._groups, len(weight) // self._groups, -1)
         _, self._channels, sizes = split_shape(elements.shape, self._last)
@@ -161,10 +162,5 @@ class Layer:
 
     def _finish(self, target: Array, values: Array, bias: Array) -> None:
         if bias is not None:
-            values += along_channels(bias, values.ndim, self._last)
+            values += bias if self._last else bias.reshape(len(bias), *[1] * (values.ndim - 2))
         target[...] = values
-
-
-def along_channels(bias: Array, ndim: int, channels_last: bool) -> Array:
-    """Reshape a bias to broadcast against a result."""
-    return bias if channels_last else bias.reshape(len(bias), *[1] * (ndim - 2))

@@ -4,10 +4,10 @@ import heapq
 
 import numpy as np
 
-from ..core.arrays import Array, as_array, check_dtype, to_host
-from ..core.errors import raise_named
-from .common.checks import check_shape
-from .common.index_checks import Fault, refuse
+from ...core.arrays import Array, as_array, check_dtype, to_host
+from ...core.errors import API_VERSION, raise_named
+from ..common.checks import check_shape
+from ..common.index_checks import Fault, refuse
 
 
 def huffman_tree(counts: Array) -> tuple[Array, Array, Array]:
@@ -49,7 +49,7 @@ def huffman_tree(counts: Array) -> tuple[Array, Array, Array]:
 
 def _checked(counts: Array) -> Array:
     array = to_host(as_array("counts", counts))
-    check_dtype("counts", "any", array)
+    check_dtype("counts", "any", array, API_VERSION)
     check_shape("counts", array, "classes")
     wrong = ~(np.isfinite(array) & (array >= 0))
     refuse(Fault("counts", array, wrong, "must be finite and at least 0", ValueError))

@@ -1,0 +1,1 @@
+"""What the families' CPU primitives share."""

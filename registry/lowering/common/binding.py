@@ -1,0 +1,41 @@
+"""Turning a family's methods into a back end's kernels."""
+
+from abc import ABC
+from collections.abc import Callable, Iterator
+from typing import TypeVar
+
+from ...core.backend import Backend, Kernel
+
+K = TypeVar("K", bound=Kernel)
+
+_SERVED: dict[Kernel, tuple[str, ...]] = {}
+
+
+def serves(*ops: str) -> Callable[[K], K]:
+    """Mark a method of a `Lowering` as the kernel of these ops."""
+
+    def mark(method: K) -> K:
+        _SERVED[method] = ops
+        return method
+
+    return mark
+
+
+class Lowering(ABC):  # noqa: B024 - Each family declares its own primitives.
+    """A family's kernels, written in terms of primitives that each back end supplies.
+
+    Unless a primitive says otherwise, its arrays are C-contiguous and the one that it fills is not
+    empty.
+    """
+
+    def kernels(self) -> Iterator[tuple[str, Kernel]]:
+        """Yield each op's name with its kernel."""
+        for base in type(self).__mro__:
+            for name, member in vars(base).items():
+                if callable(member):
+                    yield from ((op, getattr(self, name)) for op in _SERVED.get(member, ()))
+
+    def bind(self, backend: Backend) -> None:
+        """Give `backend` the family's kernels."""
+        for op, kernel in self.kernels():
+            backend.kernel(op)(kernel)

@@ -1,0 +1,145 @@
+"""The region ops. A pyramid is pooled one level at a time, each with the boxes that it serves."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..core.arrays import Array
+from ..core.backend import Kernel
+from ..core.definition import Arguments
+from .common.binding import Lowering, serves
+
+_NUDGE = 1e-6  # Puts a box of exactly the canonical size on the canonical level.
+
+# For each op, whether it interpolates, and whether it takes a maximum.
+_METHODS = {
+    "roi_max_align": (True, True),
+    "roi_average_align": (True, False),
+    "roi_max_pool": (False, True),
+    "roi_average_pool": (False, False),
+}
+
+
+class Regions(NamedTuple):
+    """Boxes, and how to pool them from one map.
+
+    Attributes:
+        boxes: `(K, 4)`, of any floating-point dtype.
+        batch_indices: Each box's image, or None if there is only one.
+        level: What `assign_levels` gave for this map, or None if it serves every box.
+        scale: Multiplies the boxes.
+        x_first: Whether a box is "xyxy".
+        ratios: Align's samples per bin on each axis, 0 for adaptive. None for pool.
+        adjusted: Align's `aligned`, or pool's `inclusive`.
+        fill: A maximum's result for an empty bin. None for an average.
+        channels_last: Whether the channel axis is the last one.
+    """
+
+    boxes: Array
+    batch_indices: Array
+    level: Any
+    scale: float
+    x_first: bool
+    ratios: tuple[int, int] | None
+    adjusted: bool
+    fill: float | None
+    channels_last: bool
+
+
+class Roi(Lowering):
+    """The family's kernels."""
+
+    @abstractmethod
+    def pool(self, x: Array, y: Array, regions: Regions) -> None:
+        """Fill the rows of `y` whose boxes this map serves."""
+
+    @abstractmethod
+    def pool_backward(self, dy: Array, x: Array, dx: Array, regions: Regions) -> None:
+        """Fill `dx`. `dy` is not empty, and only a maximum may read `x`."""
+
+    @abstractmethod
+    def assign_levels(self, boxes: Array, area_limits: list[float]) -> Sequence[Any]:
+        """Return, for each level, whatever tells `pool` which boxes it serves.
+
+        `area_limits` has the areas at which each level after the first takes over.
+        """
+
+    def kernels(self) -> Iterator[tuple[str, Kernel]]:
+        """Yield each op's name with its kernel."""
+        yield from super().kernels()
+        for op, method in _METHODS.items():
+            yield from zip((op, f"{op}_backward"), self._kernels_for(*method), strict=True)
+
+    def _kernels_for(self, interpolates: bool, maximum: bool) -> tuple[Kernel, Kernel]:
+        def describe(boxes: Array, images: Array, options: Arguments) -> Regions:
+            fill = options["fill"] if maximum else None
+            scale = options["spatial_scale"]
+            return _regions(boxes, images, None, scale, interpolates, fill, options)
+
+        def forward(x: Array, boxes: Array, images: Array, *, out: Array, **options: Any) -> None:
+            if out.size:
+                self.pool(x, out, describe(boxes, images, options))
+
+        def backward(
+            dy: Array, x: Array, boxes: Array, images: Array, *, out: Array, **options: Any
+        ) -> None:
+            self._fill_gradient(dy, x, out, describe(boxes, images, options))
+
+        return forward, backward
+
+    @serves("multiscale_roi_align")
+    def _pyramid(
+        self, levels: list[Array], boxes: Array, images: Array, *, out: Array, **options: Any
+    ) -> None:
+        if out.size:
+            for x, regions in zip(levels, self._each_level(boxes, images, options), strict=True):
+                self.pool(x, out, regions)
+
+    @serves("multiscale_roi_align_backward")
+    def _pyramid_backward(
+        self, dy: Array, levels: Any, boxes: Array, images: Array, *, out: Any, **options: Any
+    ) -> None:
+        each = zip(levels, out, self._each_level(boxes, images, options), strict=True)
+        for x, dx, regions in each:
+            self._fill_gradient(dy, x, dx, regions)
+
+    def _each_level(self, boxes: Array, images: Array, options: Arguments) -> Iterator[Regions]:
+        fill = 0.0 if options["mode"] == "max" else None
+        levels = self.assign_levels(boxes, _area_limits(options))
+        for level, scale in zip(levels, options["spatial_scales"], strict=True):
+            yield _regions(boxes, images, level, scale, True, fill, options)
+
+    def _fill_gradient(self, dy: Array, x: Array, dx: Array, regions: Regions) -> None:
+        if dy.size and dx.size:
+            self.pool_backward(dy, x, dx, regions)
+        else:
+            dx.fill(0)
+
+
+def _regions(
+    boxes: Array,
+    images: Array,
+    level: Any,
+    scale: float,
+    interpolates: bool,
+    fill: float | None,
+    options: Arguments,
+) -> Regions:
+    if interpolates:
+        down, across = options["sampling_ratio"]
+        ratios, adjusted = (down or 0, across or 0), options["aligned"]
+    else:
+        ratios, adjusted = None, options["inclusive"]
+    x_first, channels_last = options["box_format"] == "xyxy", options["channels_last"]
+    return Regions(boxes, images, level, scale, x_first, ratios, adjusted, fill, channels_last)
+
+
+def _area_limits(options: Arguments) -> list[float]:
+    """Return the areas at which each level after the first takes over. Kernels need no log2."""
+    levels = np.array([round(-math.log2(scale)) for scale in options["spatial_scales"][1:]])
+    with np.errstate(over="ignore"):
+        sides = options["canonical_size"] * np.exp2(levels - options["canonical_level"] - _NUDGE)
+        return list(map(float, sides * sides))

@@ -1,0 +1,1 @@
+"""Convolution and its transpose, their columns, and the ops that stand in for parts of one."""

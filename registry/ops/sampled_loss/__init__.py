@@ -1,0 +1,1 @@
+"""Losses that score each item against only a few rows of a large table."""
