@@ -5,11 +5,12 @@ adapters of `opdeck.compat`. The modules behind them are private, and may change
 """
 
 from . import ops
+from .core import errors as _errors
+from .core import lazy as _lazy
 from .core.arrays import Spec
 from .core.backend import Backend
-from .core.catalogue import backends as _backends
+from .core.backend import backends as _backends
 from .core.errors import (
-    API_VERSION,
     Decline,
     DispatchError,
     MismatchError,
@@ -24,6 +25,10 @@ from .ops.sampled_loss.huffman import huffman_tree
 
 _backends.reserve("cupy", f"{__name__}.gpu.bindings")
 _backends.reserve("cuda-emulated", f"{__name__}.testing.emulator")
+_lazy.libraries.append(_lazy.LazyLibrary("Dask", "dask.array", "Array", f"{__name__}.compat._dask"))
+
+API_VERSION: int = _errors.PublishedVersion(_errors.API_VERSION)
+"""The newest version of the plugin API. A plugin's `api=` is a number, and not this name."""
 
 __version__ = "0.1.0"
 

@@ -1,6 +1,5 @@
 """The fixtures and helpers that the tests share."""
 
-import copy
 import os
 import subprocess
 import sys
@@ -15,6 +14,8 @@ from hypothesis.configuration import set_hypothesis_home_dir
 import opdeck
 from opdeck import registry
 from opdeck.core import catalogue
+from opdeck.core.backend import backends
+from opdeck.core.op import ops as op_catalogue
 from opdeck.cpu import builds
 from opdeck.testing.emulator import compiler
 
@@ -62,10 +63,10 @@ class Pinned:
         return self[name]
 
 
-def _on_every_build(backends):
+def _on_every_build(names):
     return [
         pytest.param((backend, build), id=build or backend)
-        for backend in backends
+        for backend in names
         for build in (BUILDS if backend == "cython" else [None])
     ]
 
@@ -116,20 +117,19 @@ def thread_count():
 
 def _forget_entry_points():
     catalogue._installed.cache_clear()
-    catalogue.ops._entries = catalogue.backends._entries = None
-    catalogue.forget_plans()
+    op_catalogue._entries = backends._entries = None
+    backends.changed()
 
 
 @pytest.fixture
 def catalogues(monkeypatch):
     """Let a test declare ops and back ends, which are gone after it."""
-    for kind in (catalogue.ops, catalogue.backends):
-        declared = copy.copy(kind._declared)
-        declared.update({name: dict(claims) for name, claims in declared.items()})
+    for kind in (op_catalogue, backends):
+        declared = {name: dict(claims) for name, claims in kind._declared.items()}
         monkeypatch.setattr(kind, "_declared", declared)
         monkeypatch.setattr(kind, "_failures", {})
     yield
-    catalogue.forget_plans()
+    backends.changed()
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ import pytest
 
 import opdeck
 from opdeck import registry
-from opdeck.core import catalogue
+from opdeck.core.op import ops
 from opdeck.core.tree import leaves
 from opdeck.testing import check
 from opdeck.testing.cases import backward_arguments, fresh, in_dtype
@@ -34,7 +34,7 @@ def outcome(op, arguments):
 
 
 def test_opdeck_ops_lists_every_built_in_forward_op():
-    built_in = map(registry.get, filter(catalogue.ops.is_built_in, registry.names()))
+    built_in = map(registry.get, filter(ops.is_built_in, registry.names()))
     assert {op.name for op in built_in if not op._definition.forward} == set(BUILT_IN)
 
 

@@ -10,7 +10,7 @@ from hypothesis.extra.numpy import mutually_broadcastable_shapes
 from numpy.testing import assert_allclose, assert_array_equal
 
 from opdeck import ops as unpinned
-from opdeck.core.catalogue import plans
+from opdeck.core.plan_cache import recent as plans
 
 from .conftest import DTYPES, assert_alike, assert_refused, gradient, to_last
 

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from opdeck import ops as unpinned
-from opdeck.core.catalogue import plans
+from opdeck.core.plan_cache import recent as plans
 from opdeck.testing.cases import FORMS, HOST_FORMS
 
 pytestmark = pytest.mark.kernels

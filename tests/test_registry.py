@@ -146,7 +146,7 @@ def test_a_pinned_back_end_that_cannot_run_is_an_error(sevens, name, message):
 
 def test_a_built_in_op_never_falls_back_to_its_reference(catalogues, monkeypatch):
     monkeypatch.delitem(opdeck.cpu.builds.backend._kernels, "max_pool")
-    opdeck.core.catalogue.forget_plans()
+    opdeck.core.backend.backends.changed()
     with pytest.raises(DispatchError, match=r"^max_pool: no cpu kernel"):
         first_maximum()
 
@@ -306,10 +306,20 @@ def test_a_new_kernel_is_used_by_the_next_call(sevens):
         assert first_maximum(opdeck.ops.average_pool) == 7
 
 
-def test_many_forms_of_call_leave_a_bounded_number_of_plans():
-    for size in range(1, 700):
-        assert max_pool(np.arange(size + 0.0)[None, None], kernel_size=size).item() == size - 1
-    assert len(opdeck.core.catalogue.plans) <= 512
+def test_a_stream_of_new_shapes_evicts_the_unused_plans_and_no_others(catalogues):
+    planned = []
+
+    @opdeck.op(outputs=lambda x: x, check=lambda x: planned.append(x.size))
+    def double(x):
+        return 2 * x
+
+    double(np.ones(1))
+    for size in range(3, 1100):
+        assert double(np.ones(size)).sum() == 2 * size
+        if size % 100 == 3:
+            double(np.ones(2))
+    double(np.ones(1))
+    assert (planned.count(1), planned.count(2)) == (2, 1)
 
 
 # Devices

@@ -10,6 +10,7 @@ from tqdm import tqdm
 
 from ..core.arrays import array_module, require_gpu
 from ..core.definition import Arguments
+from ..core.names import BACKWARD
 from ..core.registry import registry
 from ..testing.cases import backward_arguments, in_dtype, map_arrays, samples_of
 from .common import backends_of, chosen_ops, median_time, print_table, timing_row, with_progress
@@ -38,8 +39,8 @@ def run(arguments: argparse.Namespace) -> bool:
 def _workload(name: str) -> Arguments:
     definition, rng = registry.get(name)._definition, np.random.default_rng(0)
     if definition.forward:
-        forward = registry.get(definition.forward.name)
-        arguments = backward_arguments(forward, _workload(forward.name), rng)
+        forward = definition.forward.qualified_name
+        arguments = backward_arguments(registry.get(forward), _workload(forward), rng)
     else:
         arguments = (
             definition.workload(rng) if definition.workload else samples_of(definition, rng)[0]
@@ -57,7 +58,7 @@ def _rows(name: str, backend: str | None) -> Iterator[list[str]]:
     yield timing_row(
         name, median_time(lambda: op(**placed), wait), median_time(lambda: reference(**on_host))
     )
-    if gradient := op._definition.gradient:
-        backward = registry.get(gradient.backward.name)
-        if backend is None or backend in backends_of(backward):
-            yield from _rows(backward.name, backend)
+    if op._definition.gradient:
+        backward = name + BACKWARD
+        if backend is None or backend in backends_of(registry.get(backward)):
+            yield from _rows(backward, backend)

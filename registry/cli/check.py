@@ -7,7 +7,8 @@ from typing import Any
 
 from tqdm import tqdm
 
-from ..testing import check
+from ..core.errors import API_VERSION
+from ..testing.kit import check_by_api
 from .common import chosen_ops, with_progress
 
 
@@ -35,10 +36,17 @@ def run(arguments: argparse.Namespace) -> bool:
 
 def _result(name: str, backend: str | None) -> dict[str, Any]:
     try:
-        return {"ok": True, **dataclasses.asdict(check(name, backend))}
+        report, api = check_by_api(name, backend, seed=0)
     except Exception as error:  # A plugin's kernel can raise anything.
         message = f"{type(error).__name__}: {error}"
         return {"ok": False, "op": name, "backend": backend, "error": message}
+    result = {"ok": True, **dataclasses.asdict(report), "op": name}
+    if api < API_VERSION:
+        result["note"] = (
+            f"these are the trials of plugin API {api}; a stricter kit exists, for an op and a "
+            f"back end that declare api={API_VERSION}"
+        )
+    return result
 
 
 def _line(result: dict[str, Any]) -> str:
@@ -46,6 +54,6 @@ def _line(result: dict[str, Any]) -> str:
         return f"FAIL  {result['op']}: {result['error']}"
     backward = f", backward on {result['backward']}" if result["backward"] else ""
     declined = f", {result['declined']} declined" if result["declined"] else ""
-    return (
-        f"ok    {result['op']} on {result['backend']}{backward}: {result['passed']} cases{declined}"
-    )
+    note = f"\nnote  {result['op']}: {result['note']}" if "note" in result else ""
+    cases = f"{result['passed']} cases{declined}"
+    return f"ok    {result['op']} on {result['backend']}{backward}: {cases}{note}"

@@ -7,10 +7,10 @@ from typing import Any
 
 from tqdm import tqdm
 
-from ..core.catalogue import backends, ops
+from ..core.backend import backends
 from ..core.dispatch import loadable_backends, obstacle
 from ..core.errors import PluginError
-from ..core.op import Op
+from ..core.op import Op, ops
 
 
 def backends_of(op: Op[..., Any]) -> list[str]:

@@ -10,8 +10,10 @@ import numpy as np
 
 from .. import __version__
 from ..core.arrays import array_module, require_gpu
-from ..core.catalogue import backends, ops
+from ..core.backend import backends
 from ..core.errors import DispatchError
+from ..core.names import BACKWARD, BUILT_IN
+from ..core.op import ops
 from ..cpu import builds
 from ..cpu.threads import get_num_threads
 from ..ops import max_pool
@@ -104,3 +106,8 @@ def _plugins() -> Iterator[Finding]:
     if not problems:
         origins = {c.origin(name) for c in (ops, backends) for name in c.names()} - {"opdeck"}
         yield Finding("plugins", "ok", ", ".join(sorted(origins)) or "none installed")
+    for name in ops.shadowed():
+        if not name.endswith(BACKWARD):
+            detail = f"{name} is the op from {ops.origin(name)}, and not the built-in one"
+            remedy = f'for that, use opdeck.ops.{name} or registry.get("{BUILT_IN}{name}")'
+            yield Finding("plugins", "note", detail, remedy)

@@ -4,8 +4,7 @@ import argparse
 import inspect
 from typing import Any
 
-from ..core.catalogue import ops
-from ..core.op import Op
+from ..core.op import Op, ops
 from .common import backends_of
 
 
@@ -31,5 +30,5 @@ def run(arguments: argparse.Namespace) -> bool:
     if op._definition.mutates:
         print(f"Updates: {', '.join(op._definition.mutates)}")
     print(f"Back ends: {', '.join(backends_of(op))}")
-    print(f"From: {ops.origin(op.name)}")
+    print(f"From: {ops.origin(arguments.op)}")
     return True

@@ -5,9 +5,10 @@ import json
 import sys
 from contextlib import suppress
 
-from ..core.catalogue import backends, ops
+from ..core.backend import backends
 from ..core.dispatch import loadable_backends
 from ..core.errors import PluginError
+from ..core.op import ops
 from .common import backends_of, print_table
 
 

@@ -14,12 +14,14 @@ from typing import Any
 import numpy as np
 
 from ..core.abstract_eval import abstract_eval, stand_in
-from ..core.arrays import Array, Spec, array_module, as_array
+from ..core.arrays import Array, DType, Spec, array_module, as_array
 from ..core.autodiff import floating_outputs, run_forward
-from ..core.definition import Arguments
-from ..core.errors import raise_named
-from ..core.op import INPUT_ERRORS, Op
-from ..core.registry import registry
+from ..core.backend import Backend
+from ..core.definition import Arguments, Definition
+from ..core.dtypes import dtype_named, float_type
+from ..core.errors import INPUT_ERRORS, raise_named
+from ..core.names import BUILT_IN
+from ..core.op import Op
 from ..core.tree import leaves, map_leaves
 from ._extras import needing
 
@@ -61,11 +63,28 @@ def _owners(call: str) -> list[str]:
     return [name for name in arrays for leaf in leaves(arrays[name]) if leaf == _TENSOR]
 
 
+def _numpy_dtype(dtype: Any) -> DType:
+    name = str(dtype).removeprefix("torch.")
+    if dtype == torch.bfloat16:
+        with needing("bfloat16"):
+            return dtype_named(name)
+    if name not in np.sctypeDict:
+        raise TypeError(f"a tensor has dtype {name}, which NumPy lacks: use .float()")
+    return np.dtype(name)
+
+
+# NumPy's DLPack knows no bfloat16, so its bits cross in both directions as int16.
+
+
 def _as_array(tensor: Any) -> Array:
+    if tensor.dtype == torch.bfloat16:
+        return _as_array(tensor.detach().view(torch.int16)).view(_numpy_dtype(tensor.dtype))
     return as_array("a tensor", tensor.detach())
 
 
 def _as_tensor(array: Array) -> Any:
+    if (row := float_type(array.dtype)) and row.name == "bfloat16":
+        return _as_tensor(array.view(np.int16)).view(torch.bfloat16)
     return torch.from_numpy(array) if isinstance(array, np.ndarray) else torch.from_dlpack(array)
 
 
@@ -81,10 +100,7 @@ def _torch_stream(tensors: Sequence[Any]) -> AbstractContextManager[Any]:
 
 def _stand_in(shape: Sequence[int], dtype: Any, strides: Sequence[int] = ()) -> Array:
     """Sizes are made plain ints, so a traced graph is specialised to them."""
-    name = str(dtype).removeprefix("torch.")
-    if name not in np.sctypeDict or name.startswith("bfloat"):
-        raise TypeError(f"a tensor has dtype {name}, which NumPy lacks: use .float()")
-    return stand_in([*map(int, shape)], name, [*map(int, strides)])
+    return stand_in([*map(int, shape)], _numpy_dtype(dtype), [*map(int, strides)])
 
 
 def _fake(spec: Spec, transposed: bool, beside: Any) -> Any:
@@ -101,12 +117,16 @@ class Operator:
     PyTorch differentiates and traces only operators that either change nothing or return nothing.
     So `<name>` returns any new state, which `__call__` copies back, as for `batch_norm`. An op
     with no result, such as an optimiser, runs in place as `<name>_` instead.
+
+    A built-in op whose name is not reserved is in `torch.ops.opdeck_ops`, since saved graphs may
+    know a plugin's op by the other name.
     """
 
     def __init__(self, op: Op[..., Any]) -> None:
         self._op, self._definition = op, op._definition
         pins = "".join(f"__{pin}".replace("-", "_") for pin in (op.device, op.backend) if pin)
-        name = op.name + pins
+        unreserved = self._definition.qualified_name.startswith(BUILT_IN)
+        name = f"{'opdeck_ops' if unreserved else 'opdeck'}::{op.name}{pins}"
         schema = "(Tensor[] tensors, str call) -> Tensor[]"
         self._forward = _define(name, schema, self._run, self._run_fake)
         if op._definition.mutates:
@@ -180,8 +200,8 @@ class Operator:
 
     def _run_fake(self, tensors: list[Any], call: str) -> list[Any]:
         arrays = _arrange(call, [_stand_in(t.shape, t.dtype, t.stride()) for t in tensors])
-        plan = abstract_eval(self._definition, list(arrays.values()), _parse(call)[1])
-        results = [_fake(spec, plan.transposed, tensors[0]) for spec in leaves(plan.outputs)]
+        checked = abstract_eval(self._definition, list(arrays.values()), _parse(call)[1])
+        results = [_fake(spec, checked.transposed, tensors[0]) for spec in leaves(checked.outputs)]
         return results + [t.new_empty(t.shape) for t in self._state_among(call, tensors)]
 
     def _remember(self, ctx: Any, inputs: tuple[list[Any], str], output: list[Any]) -> None:
@@ -208,12 +228,12 @@ class Operator:
         with _torch_stream(tensors):
             arguments = self._arguments(call, tensors)
             if gradient.forward:  # What it saves has no declared shape, so cannot be an output.
-                arguments = run_forward(self._op, arguments)[1]
+                arguments = run_forward(self._definition, self._op, arguments)[1]
             if "wrt" in gradient.backward.options:
                 arguments["wrt"] = tuple(wrt)
             rest = map(_as_array, gradients)
             results = floating_outputs(_outputs(self._op, call, tensors))
-            backward = registry.get(gradient.backward.name, self._op.device, self._op.backend)
+            backward = self._op._pinned_alike(gradient.backward)
             computed = backward(*map_leaves(lambda _: next(rest), results), **arguments)
             parts = computed if len(gradient.wrt) > 1 else (computed,)
             named = dict(zip(gradient.wrt, parts, strict=True))
@@ -252,17 +272,17 @@ def _outputs_for(op: Op[..., Any], call: str, forms: tuple[tuple[Any, Any], ...]
 
 def _define(name: str, schema: str, run: Callable[..., Any], fake: Callable[..., Any]) -> Any:
     changed = ["tensors"] if "!" in schema else []
-    defined = torch.library.custom_op(f"opdeck::{name}", run, mutates_args=changed, schema=schema)
+    defined = torch.library.custom_op(name, run, mutates_args=changed, schema=schema)
     defined.register_fake(fake)
     return defined
 
 
 @functools.cache
-def _operator(definition: Any, device: str | None, backend: str | None) -> Operator:
-    return Operator(registry.get(definition.name, device, backend))
+def _operator(definition: Definition, device: str | None, backend: Backend | None) -> Operator:
+    return Operator(Op(definition, device, backend))
 
 
 def operator_for(op: Op[..., Any]) -> Operator:
     """Return an op's operator, which is registered once."""
     with _registering:
-        return _operator(op._definition, op.device, op.backend)
+        return _operator(op._definition, op.device, op._backend)

@@ -30,7 +30,8 @@ def wrap(op: Op[..., Any] | str) -> Callable[..., Any]:
     """Return an op, or the op of that name, as a function of tensors that autograd can follow.
 
     It takes the op's arguments, but for `out`, and shares the tensors' memory. It is registered as
-    `torch.ops.opdeck.<name>`, whose arguments `wrap(op).flatten(*tensors, **options)` returns.
+    `torch.ops.opdeck.<name>`, whose arguments `wrap(op).flatten(*tensors, **options)` returns. A
+    built-in op whose name is not reserved is `torch.ops.opdeck_ops.<name>` instead.
     """
     found = op if isinstance(op, Op) else registry.get(op)
     operator = operator_for(found)

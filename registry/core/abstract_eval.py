@@ -1,32 +1,69 @@
-"""The form of a call's result, worked out without the arrays' values: for tracers and for Dask."""
+"""Checking a call, and working out the form of its result, without the arrays' values."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import numpy.typing as npt
 
-from .arrays import Array
+from .arrays import Array, Spec, channels_to_last
 from .definition import Arguments, Definition
 from .intake import Intake
-from .modes import Modes
-from .plan import Plan
+from .tree import leaves, map_leaves
 
 
-class AbstractCall(NamedTuple):
-    """What a call would be.
+class AbstractCall:
+    """A call whose shapes and options have been checked. It holds none of the arrays.
 
     Attributes:
-        specs: Each array argument, as a kernel would get it.
+        definition: The op.
+        device: "cpu" or "cuda".
+        dtypes: The arrays' own dtypes, before any conversion.
+        specs: Each array argument, as a kernel will get it.
+        given: Every option, as the caller wrote it or by default.
         options: Every option, normalised.
         outputs: The result's Specs, nested as it is.
-        transposed: Whether the result is a view of channels-last memory.
+        transposed: Whether the arrays are views of channels-last memory. If so, the kernel works
+            on that memory, and the result is such a view too.
+        kernel_options: `options`, as the kernel gets them.
+        kernel_outputs: `outputs`, as the kernel fills them.
     """
 
-    specs: Arguments
-    options: Arguments
-    outputs: Any
-    transposed: bool
+    def __init__(self, intake: Intake, options: Arguments) -> None:
+        definition = self.definition = intake.definition
+        self.device = intake.place.partition(":")[0]
+        self.dtypes = intake.dtypes
+        self.specs = intake.specs()
+        self.given = definition.bind_options(options)
+        self.kernel_options = self.options = definition.normalise(self.specs, self.given)
+        self.kernel_outputs = self.outputs = definition.outputs(self.specs | self.options)
+        self.transposed = not intake.contiguous and self._is_view_of_channels_last(intake.arrays)
+        if self.transposed:
+            self.kernel_outputs = map_leaves(_spec_to_channels_last, self.outputs)
+            if definition.layout:
+                self.kernel_options = self.options | {"channels_last": True}
+
+    def _is_view_of_channels_last(self, arrays: Sequence[Any]) -> bool:
+        deciding = self._arrays_that_decide_layout(dict(zip(self.specs, arrays, strict=True)))
+        return any(not a.flags.c_contiguous for a in deciding) and all(
+            channels_to_last(a).flags.c_contiguous for a in deciding
+        )
+
+    def _arrays_that_decide_layout(self, named: Arguments) -> list[Array]:
+        definition = self.definition
+        if definition.layout:
+            return [] if self.options["channels_last"] else leaves(named[definition.layout])
+        # Moving an axis would change how arrays of different ranks broadcast.
+        ranks = {array.ndim for array in leaves(list(named.values()))} - {0}
+        if not definition.elementwise or len(ranks) != 1:
+            return []
+        # A gradient follows its argument, and not the result's gradient.
+        own = leaves([named[name] for name in (definition.forward or definition).arrays])
+        return [max(own, key=lambda array: array.size)]
+
+
+def _spec_to_channels_last(spec: Spec) -> Spec:
+    return Spec((*spec.shape[:1], *spec.shape[2:], *spec.shape[1:2]), spec.dtype)
 
 
 def stand_in(
@@ -45,7 +82,5 @@ def stand_in(
 def abstract_eval(
     definition: Definition, arrays: Sequence[Any], options: Arguments
 ) -> AbstractCall:
-    """Check a call's shapes and options, without running it."""
-    harmless = definition._without_updates
-    plan = Plan(harmless, None, Intake(harmless, arrays, None), options, Modes())
-    return AbstractCall(plan._specs, plan._given_options, plan.outputs, plan._transposed)
+    """Check a call that will not be run, as a tracer does. The arrays may be stand-ins."""
+    return AbstractCall(Intake(definition.without_updates, arrays, None), options)

@@ -1,9 +1,11 @@
 """Array intake: what counts as an array, where it lives and which dtype a kernel gets it in."""
 
+import functools
 import importlib
 import math
 import sys
 from collections.abc import Iterable
+from contextlib import AbstractContextManager, nullcontext
 from types import ModuleType
 from typing import Any, Literal, TypeAlias
 
@@ -11,7 +13,7 @@ import numpy as np
 import numpy.typing as npt
 
 from .dtypes import FLOAT_TYPES, arithmetic_dtype, float_type, promote
-from .errors import DispatchError
+from .errors import API_VERSION, DispatchError
 
 Array: TypeAlias = Any
 """A NumPy or CuPy array or, as an argument, anything that converts to one."""
@@ -74,6 +76,12 @@ def require_gpu() -> None:
         raise DispatchError(
             f"CuPy finds no GPU ({error}): install an NVIDIA driver that is new enough for it"
         ) from error
+
+
+def entering(place: str) -> AbstractContextManager[Any]:
+    """Return a context in which the card of `place`, if it has one, is the current one."""
+    device, _, number = place.partition(":")
+    return array_module(device).cuda.Device(int(number)) if number else nullcontext()
 
 
 def is_cupy(value: object) -> bool:
@@ -145,7 +153,7 @@ def _refuse_lossy(name: str, value: Any, depth: int = 0) -> None:
         raise TypeError(f"{name} is a Dask array, but must be in memory: use .compute()")
 
 
-def check_dtype(name: str, role: Role, array: Array, api: int) -> None:
+def check_dtype(name: str, role: Role, array: Array, api: int = API_VERSION) -> None:
     """Refuse an array whose dtype does not suit its role, in an op written for `api`."""
     dtype = array.dtype
     if dtype.kind in "iu":
@@ -162,6 +170,7 @@ def check_dtype(name: str, role: Role, array: Array, api: int) -> None:
         raise TypeError(f"{name} has dtype {dtype}, but must be {floats}, integer or boolean{why}")
 
 
+@functools.lru_cache(maxsize=1024)
 def kernel_dtype(role: Role, own: DType, data: DType) -> DType:
     """Return the dtype in which a kernel gets an array, given the call's promoted `data` dtype."""
     if role == "float":
@@ -173,8 +182,13 @@ def kernel_dtype(role: Role, own: DType, data: DType) -> DType:
     return own.newbyteorder("=") if role == "any" else data
 
 
+def is_readable(array: Array, dtype: DType) -> bool:
+    """Tell whether a kernel can read an array's elements where they lie: of `dtype` and aligned."""
+    return bool(array.dtype == dtype and getattr(array.flags, "aligned", True))
+
+
 def is_dense(array: Array, dtype: DType) -> bool:
-    """Tell whether a kernel can use `array` as it is: of `dtype`, C-contiguous and aligned."""
+    """Tell whether any kernel can use `array` as it is: of `dtype`, C-contiguous and aligned."""
     flags = array.flags
     return bool(array.dtype == dtype and flags.c_contiguous and getattr(flags, "aligned", True))
 

@@ -2,18 +2,27 @@
 
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from .arrays import PYTHON_VALUES, Array, Role, Spec, array_module, as_array, check_dtype, place_of
+from .additions import additions_of
+from .arrays import (
+    PYTHON_VALUES,
+    Array,
+    Role,
+    Spec,
+    array_module,
+    as_array,
+    check_dtype,
+    entering,
+    place_of,
+)
+from .catalogue import is_built_in
 from .definition import Arguments, ByName, Definition, Gradient, as_names
 from .dtypes import is_float
-from .errors import API_VERSION, raise_named
-from .lazy import any_lazy
-from .plan import entering
+from .errors import PluginError, raise_named
+from .lazy import library_of
+from .names import BACKWARD
 from .tree import leaves, map_leaves
-
-if TYPE_CHECKING:
-    from .op import Op
 
 
 def define(
@@ -30,9 +39,17 @@ def define(
     surrogate: bool,
 ) -> Gradient:
     """Build the backward op of `primal` around its reference `function`."""
-    name = f"{primal.name}_backward"
+    name = primal.name + BACKWARD
+    if primal.built_in and not is_built_in(function.__module__):
+        raise PluginError(f"{function.__module__} cannot declare the built-in op {name}")
     differentiable = as_names(wrt)
     primal.require_arrays("wrt", differentiable)
+    for addition in primal.additions:
+        for late in set(differentiable).intersection(addition.arguments):
+            raise ValueError(
+                f"{name}: {late} was added to a released op, so can have no gradient: the "
+                "pullback's tuple would grow"
+            )
     signature, incoming = _signature(name, primal, function)
 
     def check_all(**arguments: Any) -> Arguments:
@@ -72,6 +89,7 @@ def define(
         elementwise=primal.elementwise,
         tolerance=primal.tolerance if tolerance is None else tolerance,
         api=primal.api,
+        additions=primal.additions + additions_of(function),
         forward=primal,
     )
     return Gradient(backward, differentiable, incoming, forward, surrogate)
@@ -130,9 +148,11 @@ def _wanted(wrt: str | Iterable[str] | None, differentiable: tuple[str, ...]) ->
     return wanted
 
 
-def run_forward(op: "Op[..., Any]", arguments: Arguments) -> tuple[Any, Arguments]:
+def run_forward(
+    definition: Definition, op: Callable[..., Any], arguments: Arguments
+) -> tuple[Any, Arguments]:
     """Return an op's result, and the arguments of its backward op but for the gradients."""
-    gradient = op._definition.gradient
+    gradient = definition.gradient
     if gradient and gradient.forward:
         result, saved = gradient.forward(op, **arguments)
         return result, arguments | saved
@@ -140,20 +160,25 @@ def run_forward(op: "Op[..., Any]", arguments: Arguments) -> tuple[Any, Argument
 
 
 def vjp(
-    op: "Op[..., Any]", arrays: Sequence[Any], wrt: str | Iterable[str] | None, options: Arguments
+    definition: Definition,
+    op_for: Callable[[Definition], Callable[..., Any]],
+    arrays: Sequence[Any],
+    wrt: str | Iterable[str] | None,
+    options: Arguments,
 ) -> tuple[Any, Callable[..., tuple[Array, ...]]]:
-    """Do the work of `Op.vjp`."""
-    definition, gradient = op._definition, op._definition.gradient
+    """Do the work of `Op.vjp`. `op_for` gives the callable for the op, and for its backward op."""
+    gradient = definition.gradient
     if gradient is None:
         raise TypeError("it has no gradient")
     wanted = _wanted(wrt, gradient.wrt)
     inputs = dict(zip(definition.arrays, definition.bind_arrays(arrays, options), strict=True))
-    if any_lazy(definition, list(inputs.values())):
-        raise TypeError("vjp cannot take a Dask array: call it on each block")
-    result, arguments = run_forward(op, inputs | definition.bind_options(options))
+    if library := library_of(definition, list(inputs.values())):
+        raise TypeError(f"vjp cannot take a {library.name} array: call it on each block")
+    given = inputs | definition.bind_options(options)
+    result, arguments = run_forward(definition, op_for(definition), given)
     if "wrt" in gradient.backward.options:
         arguments["wrt"] = wanted
-    backward = op._backward_op(gradient.backward)
+    backward = op_for(gradient.backward)
     # Only the form of the result is kept, so that the pullback does not hold its memory.
     forms = map_leaves(lambda a: Spec(a.shape, a.dtype), floating_outputs(result))
     if not forms:
@@ -163,9 +188,9 @@ def vjp(
     def pullback(*incoming: Any) -> tuple[Array, ...]:
         with entering(place):
             try:
-                named = _take_incoming(gradient.incoming, incoming, forms, place)
+                named = _take_incoming(gradient.incoming, incoming, forms, place, definition.api)
             except (TypeError, ValueError) as error:
-                raise_named(backward.name, error)
+                raise_named(gradient.backward.name, error)
             computed = backward(**named, **arguments)
             parts = computed if len(gradient.wrt) > 1 else (computed,)
             gradients = dict(zip(gradient.wrt, parts, strict=True))
@@ -175,7 +200,7 @@ def vjp(
 
 
 def _take_incoming(
-    names: tuple[str, ...], given: Sequence[Any], forms: list[Any], place: str
+    names: tuple[str, ...], given: Sequence[Any], forms: list[Any], place: str, api: int
 ) -> Arguments:
     """Name the outputs' gradients, in the outputs' dtypes. With several, None stands for zeros."""
     if len(given) != len(forms):
@@ -190,7 +215,7 @@ def _take_incoming(
                 raise TypeError(f"{name} must be a list of {len(form)} arrays")
             return [take(name, *pair) for pair in zip(value, form, strict=True)]
         array = as_array(name, value)
-        check_dtype(name, "data", array, API_VERSION)
+        check_dtype(name, "data", array, api)
         _check_incoming(name, Spec(array.shape, array.dtype), form)
         if type(value) in PYTHON_VALUES:
             array = module.asarray(array)

@@ -1,16 +1,32 @@
 """Back ends: named sets of kernels for one device."""
 
 import sys
-from collections.abc import Callable
-from typing import Any, TypeAlias, TypeVar
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
-from .arrays import DEVICES
-from .catalogue import backends, forget_plans
+from .arrays import DEVICES, Array
+from .catalogue import Catalogue, is_built_in
 from .definition import Definition
-from .errors import require_api
+from .errors import API_VERSION, declared_api
+from .names import BUILT_IN, PLUGIN, qualify
 
 Kernel: TypeAlias = Callable[..., Any]
+Strided: TypeAlias = Mapping[str, Callable[[Array], bool]]
 K = TypeVar("K", bound=Kernel)
+
+
+class Offer(NamedTuple):
+    """A kernel, and the terms on which it runs. `BuiltInBackend.kernel` describes the last two.
+
+    Attributes:
+        kernel: The function.
+        api: The version of the plugin API that it was written for.
+    """
+
+    kernel: Kernel
+    api: int
+    strided: Strided = {}  # noqa: RUF012 (never changed)
+    in_place: bool = False
 
 
 class Backend:
@@ -19,20 +35,23 @@ class Backend:
     Args:
         name: What `backend=` and `registry.prefer` call it.
         device: "cpu" for kernels on NumPy arrays, "cuda" for kernels on CuPy arrays.
-        api: The version of the plugin API that it was written for.
+        api: The version of the plugin API that it was written for, as a number. Its kernels get
+            only the calls and options that this version had.
     """
 
     def __init__(self, name: str, *, device: str, api: int) -> None:
-        require_api(f"the back end {name!r}", api)
+        module = sys._getframe(1).f_globals.get("__name__", "__main__")
+        self._built_in = is_built_in(module)
+        self._api = API_VERSION if self._built_in else declared_api(f"the back end {name!r}", api)
         if not isinstance(name, str) or not name:
             raise TypeError(f"a back end's name must be a string, not {name!r}")
         if device not in DEVICES:
             raise ValueError(f"the back end {name!r} has device {device!r}, not 'cpu' or 'cuda'")
         self.name = name
         self.device = device
-        self._api = api
-        self._kernels: dict[str, Kernel] = {}
-        backends.declare(name, sys._getframe(1).f_globals.get("__name__", "__main__"), self)
+        self._kernels: dict[str, Offer] = {}
+        """By their ops' qualified names."""
+        backends.declare(name, module, self)
 
     def kernel(self, op_name: str) -> Callable[[K], K]:
         """Register the decorated function as this back end's kernel for an op.
@@ -41,19 +60,60 @@ class Backend:
         C-contiguous and of their final dtypes, and every option is present and normalised. It
         fills `out`, which nests like the op's result and overlaps no input, or raises `Decline`.
         Where the result's size depends on the data, `out` is None and the kernel returns it.
+
+        A built-in op whose name is not reserved is written "opdeck.<name>". The bare name means
+        a plugin's op.
         """
+        return self._registrar(op_name)
+
+    def _registrar(self, op_name: str, **terms: Any) -> Callable[[K], K]:
         if not isinstance(op_name, str):
             raise TypeError(f"write @{self.name}.kernel('op_name'), with the op's name as a string")
+        built_in = self._built_in or op_name.startswith(BUILT_IN)
+        qualified_name = qualify(op_name.removeprefix(BUILT_IN).removeprefix(PLUGIN), built_in)
 
         def register(function: K) -> K:
-            self._kernels[op_name] = function
-            forget_plans()
+            self._kernels[qualified_name] = Offer(function, self._api, **terms)
+            backends.changed()
             return function
 
         return register
 
-    def _kernel_for(self, definition: Definition) -> Kernel | None:
-        return self._kernels.get(definition.name)
+    def _offers(self, definition: Definition) -> list[Offer]:
+        """List its kernels for an op, of which the first that is new enough gets a call.
+
+        Only a back end that runs other back ends' kernels has more than one.
+        """
+        offer = self._kernels.get(definition.qualified_name)
+        return [offer] if offer else []
 
     def __repr__(self) -> str:
         return f"<opdeck back end {self.name!r} for {self.device}>"
+
+
+class BuiltInBackend(Backend):
+    """One of opdeck's own back ends: always of the current API, and only for built-in ops."""
+
+    def __init__(self, name: str, *, device: str) -> None:
+        super().__init__(name, device=device, api=API_VERSION)
+
+    def kernel(
+        self, op_name: str, *, strided: Strided | None = None, in_place: bool = False
+    ) -> Callable[[K], K]:
+        """Register a kernel, which may ask for fewer copies than `Backend.kernel` describes.
+
+        The copies are still made where another kernel, such as a preferred plugin's, may get the
+        call.
+
+        Args:
+            op_name: The built-in op's name.
+            strided: The arrays that it reads by their strides, each with a test of whether it can
+                read a given one. The test may look at the shape, strides and dtype. Such an array
+                is still aligned and of its final dtype.
+            in_place: Whether `out` may be one of the inputs, element for element. It never
+                overlaps one in any other way.
+        """
+        return self._registrar(op_name, strided=strided or {}, in_place=in_place)
+
+
+backends: Catalogue[Backend] = Catalogue("back end", "opdeck.backends")

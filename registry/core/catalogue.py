@@ -1,29 +1,22 @@
-"""Finding ops and back ends by name, among those declared so far and those of installed plugins."""
+"""Finding things by name, among those declared so far and those of installed plugins."""
 
 import importlib
 from collections import defaultdict
+from collections.abc import Callable
 from functools import cache
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-from .definition import is_built_in
 from .errors import PluginError, UnknownNameError
 
 if TYPE_CHECKING:
     from importlib.metadata import EntryPoint
 
-    from .backend import Backend
-    from .op import Op
-    from .plan import Plan
-
 T = TypeVar("T")
 
-plans: dict[tuple[Any, ...], "Plan"] = {}
-"""Recent calls' plans. They hold their choice of kernels, so any declaration outdates them."""
 
-
-def forget_plans() -> None:
-    """Make the next calls choose their kernels anew."""
-    plans.clear()
+def is_built_in(module: str) -> bool:
+    """Tell whether a module is one of opdeck's."""
+    return module.partition(".")[0] == __name__.partition(".")[0]
 
 
 @cache
@@ -39,33 +32,52 @@ def _package(entry: "EntryPoint") -> str:
 
 
 class Catalogue(Generic[T]):
-    """Everything of one kind that has a name: the ops, or the back ends."""
+    """Everything of one kind that has a name.
+
+    Args:
+        noun: What messages call an item.
+        group: The group of entry points in which plugins list theirs.
+    """
 
     def __init__(self, noun: str, group: str) -> None:
         self._noun = noun
         self._group = group
         self._built_in: dict[str, T] = {}
         self._homes: dict[str, str] = {}
-        self._declared: dict[str, dict[str, T]] = defaultdict(dict)
+        self._declared: dict[str, dict[str, T]] = {}
         self._entries: dict[str, list[EntryPoint]] | None = None
         self._failures: dict[str, BaseException] = {}
+        self._listeners: list[Callable[[], None]] = []
 
     def declare(self, name: str, module: str, item: T) -> None:
         """Add `item`. A module may declare a name again, as a notebook's cell does when rerun."""
         if is_built_in(module):
             self._built_in[name] = item
-        elif self.is_built_in(name):
+        elif self.is_reserved(name):
             raise PluginError(f"{module} cannot take the name of the built-in {self._noun} {name}")
         else:
-            self._declared[name][module] = item
-        forget_plans()
+            self._declared.setdefault(name, {})[module] = item
+        self.changed()
 
     def reserve(self, name: str, module: str) -> None:
         """Note a built-in name whose module is imported only when it is first needed."""
         self._homes[name] = module
 
+    def on_change(self, listener: Callable[[], None]) -> None:
+        """Have `listener` called whenever an item is added or altered, as a cache needs."""
+        self._listeners.append(listener)
+
+    def changed(self) -> None:
+        """Tell the listeners that an item was added or altered."""
+        for listener in self._listeners:
+            listener()
+
+    def is_reserved(self, name: str) -> bool:
+        """Tell whether a name is one that no plugin may take."""
+        return self.is_built_in(name)
+
     def is_built_in(self, name: str) -> bool:
-        """Tell whether a name is opdeck's own."""
+        """Tell whether a name finds an item of opdeck's own."""
         return name in self._built_in or name in self._homes
 
     def names(self) -> list[str]:
@@ -76,21 +88,7 @@ class Catalogue(Generic[T]):
         """Return the item of this name, importing its plugin if need be."""
         if not isinstance(name, str):
             raise TypeError(f"the name of the {self._noun} must be a string, not {name!r}")
-        if name in self._homes:
-            importlib.import_module(self._homes[name])
-        if name in self._built_in:
-            return self._built_in[name]
-        entries = self._entries_for(name)
-        if len({entry.value for entry in entries}) > 1:
-            raise self._clash(name, [_package(entry) for entry in entries])
-        if entries:
-            self._load(entries[0])
-        claims = self._declared.get(name, {})
-        if len(claims) > 1:
-            raise self._clash(name, list(claims))
-        if not claims:
-            raise self._unknown(name)
-        return next(iter(claims.values()))
+        return self._find_built_in(name) if self.is_built_in(name) else self._find_declared(name)
 
     def origin(self, name: str) -> str:
         """Name the package, or failing that the module, that an item comes from."""
@@ -107,15 +105,34 @@ class Catalogue(Generic[T]):
                 f"{_package(entry)} claims the name of the built-in {self._noun} {name}, "
                 "and is ignored there"
             )
-            for name in filter(self.is_built_in, self.names())
+            for name in filter(self.is_reserved, self.names())
             for entry in self._entry_points().get(name, [])
         ]
         for name in self.names():
             try:
-                self.find(name)
+                if self.is_built_in(name) or not self.is_reserved(name):
+                    self.find(name)
             except PluginError as error:
                 found.append(error)
         return found
+
+    def _find_built_in(self, name: str) -> T:
+        if name in self._homes:
+            importlib.import_module(self._homes[name])
+        return self._built_in[name]
+
+    def _find_declared(self, name: str) -> T:
+        entries = self._entries_for(name)
+        if len({entry.value for entry in entries}) > 1:
+            raise self._clash(name, [_package(entry) for entry in entries])
+        if entries:
+            self._load(entries[0])
+        claims = self._declared.get(name, {})
+        if len(claims) > 1:
+            raise self._clash(name, list(claims))
+        if not claims:
+            raise self._unknown(name)
+        return next(iter(claims.values()))
 
     def _entry_points(self) -> dict[str, list["EntryPoint"]]:
         if self._entries is None:
@@ -126,9 +143,8 @@ class Catalogue(Generic[T]):
         return self._entries
 
     def _entries_for(self, name: str) -> list["EntryPoint"]:
-        """Return the entry points that lead to a name. A backward op comes with its op's."""
-        entries = self._entry_points()
-        return entries.get(name) or entries.get(name.removesuffix("_backward"), [])
+        """Return the entry points that lead to a name."""
+        return self._entry_points().get(name, [])
 
     def _load(self, entry: "EntryPoint") -> None:
         if entry.name not in self._failures:
@@ -157,7 +173,3 @@ class Catalogue(Generic[T]):
         near = get_close_matches(name, self.names())
         hint = f"did you mean {' or '.join(near)}?" if near else "`opdeck list` shows them all"
         return UnknownNameError(f"there is no {self._noun} {name!r}; {hint}")
-
-
-ops: "Catalogue[Op[..., Any]]" = Catalogue("op", "opdeck.ops")
-backends: "Catalogue[Backend]" = Catalogue("back end", "opdeck.backends")

@@ -1,7 +1,7 @@
 """What an op's declaration holds, and how a call's arguments are matched to it."""
 
 import inspect
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, TypeAlias, get_args
@@ -9,6 +9,8 @@ from typing import Any, TypeAlias, get_args
 import numpy as np
 
 from .arrays import Role
+from .catalogue import is_built_in
+from .names import qualify
 
 # A string, because importing numpy.random takes longer than importing opdeck.
 Generator: TypeAlias = "np.random.Generator"
@@ -35,6 +37,17 @@ class ByName:
         return self._function(**{n: arguments[n] for n in self._names if n in arguments})
 
 
+@dataclass(frozen=True)
+class Addition:
+    """What one version of the API added to an op. `additions.added` describes the fields."""
+
+    api: int
+    arguments: tuple[str, ...]
+    cases: Mapping[str, ByName]
+    floats: tuple[str, ...]
+    samples: Samples | None
+
+
 @dataclass(eq=False, kw_only=True)
 class Definition:
     """One op, apart from its kernels. `opdeck.op` describes the fields."""
@@ -58,6 +71,7 @@ class Definition:
     per_region: tuple[str, ...] = ()
     tolerance: float
     api: int
+    additions: tuple[Addition, ...] = ()
     gradient: "Gradient | None" = None
     forward: "Definition | None" = None
     """For a backward op, the op whose gradient it is."""
@@ -95,14 +109,28 @@ class Definition:
                     f"{', '.join(get_args(Role))}"
                 )
         self.roles = {name: self.roles.get(name, "data") for name in self.arrays}
+        self.built_in = is_built_in(self.function.__module__)
+        self.qualified_name = qualify(self.name, self.built_in)
+        self.floating_indices = {name for addition in self.additions for name in addition.floats}
+        self._required = [name for name, default in self.options.items() if default is REQUIRED]
+        self._check_additions()
+
+    def _check_additions(self) -> None:
+        defaults = self.arrays | self.options
+        for name in (name for addition in self.additions for name in addition.arguments):
+            if defaults.get(name, REQUIRED) is REQUIRED:
+                raise ValueError(f"{self.name}: {name} is added, so must be an optional argument")
+        for name in self.floating_indices:
+            if self.roles.get(name) != "index":
+                raise ValueError(f"{self.name}: floats names {name!r}, whose role is not index")
+
+    def additions_after(self, api: int) -> list[Addition]:
+        """List what the op has gained since a version of the API."""
+        return [addition for addition in self.additions if addition.api > api]
 
     @cached_property
-    def built_in(self) -> bool:
-        """Whether the op is part of opdeck."""
-        return is_built_in(self.function.__module__)
-
-    @cached_property
-    def _without_updates(self) -> "Definition":
+    def without_updates(self) -> "Definition":
+        """The same op, but mutating nothing."""
         return replace(self, mutates=())
 
     def for_call(self, arrays: Sequence[Any], options: Arguments) -> "Definition":
@@ -114,7 +142,7 @@ class Definition:
         else:
             switch = options.get(self.mutates_if, self.options[self.mutates_if])
             is_off = isinstance(switch, (int, np.integer, np.bool_)) and not switch
-        return self._without_updates if is_off else self
+        return self.without_updates if is_off else self
 
     def require_arrays(self, setting: str, names: Iterable[str]) -> None:
         """Refuse a setting of the declaration that names something other than an array."""
@@ -124,6 +152,12 @@ class Definition:
                     f"{self.name}: {setting} names {name!r}, but the arrays are "
                     f"{', '.join(self.arrays)}"
                 )
+
+    def each_array(self, named: Arguments) -> Iterator[tuple[str, Any]]:
+        """Yield each of the array arguments with its name, or each item of one that is a list."""
+        for name, value in named.items():
+            listed = name in self.lists and isinstance(value, (list, tuple))
+            yield from ((name, item) for item in (value if listed else [value]))
 
     def bind_arrays(self, given: Sequence[Any], keywords: Arguments) -> Sequence[Any]:
         """Return every array argument in order, moving those given by name out of `keywords`."""
@@ -147,11 +181,10 @@ class Definition:
             if name not in self.options:
                 known = ", ".join(self.options) or "none"
                 raise TypeError(f"there is no option {name}; the options are: {known}")
-        options = self.options | given
-        for name, value in options.items():
-            if value is REQUIRED:
+        for name in self._required:
+            if name not in given:
                 raise TypeError(f"the option {name} is missing")
-        return options
+        return self.options | given
 
     def read_varying(self, options: Arguments) -> Arguments:
         """Check and normalise those of `options` that can change from one call to the next."""
@@ -161,7 +194,8 @@ class Definition:
     def normalise(self, specs: Arguments, options: Arguments) -> Arguments:
         """Check shapes and options, and return the options in the form that kernels get."""
         changes = self.check(specs | options) if self.check else None
-        return options | dict(changes or {}) | self.read_varying(options)
+        normalised = options | dict(changes or {})
+        return normalised | self.read_varying(options) if self.varying else normalised
 
 
 @dataclass(frozen=True)
@@ -174,11 +208,6 @@ class Gradient:
     """The backward op's parameters that take the gradients of the outputs."""
     forward: Callable[..., tuple[Any, Arguments]] | None
     surrogate: bool
-
-
-def is_built_in(module: str) -> bool:
-    """Tell whether a module is one of opdeck's."""
-    return module.partition(".")[0] == __name__.partition(".")[0]
 
 
 def as_names(names: str | Iterable[str]) -> tuple[str, ...]:

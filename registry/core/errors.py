@@ -1,8 +1,12 @@
-"""The exceptions that opdeck adds to Python's own."""
+"""The exceptions that opdeck adds to Python's own, and the version of the plugin API."""
 
 from typing import NoReturn
 
 API_VERSION = 2
+"""Rises whenever a dtype is added, or a released op takes more. Version 2 brought bfloat16."""
+
+INPUT_ERRORS = (IndexError, MemoryError, TypeError, ValueError)
+"""What bad arguments raise. `raise_named` puts the op's name in front of these."""
 
 
 class Decline(Exception):  # noqa: N818 (an answer, not an error)
@@ -38,8 +42,19 @@ def raise_named(op_name: str, error: Exception) -> NoReturn:
     raise error
 
 
-def require_api(claimant: str, api: int) -> None:
-    """Refuse a declaration that was written for a plugin API this release does not have."""
+class PublishedVersion(int):
+    """`opdeck.API_VERSION`: an int that can be told from one that a plugin's author wrote."""
+
+    def __reduce__(self) -> tuple[type[int], tuple[int]]:
+        return int, (int(self),)
+
+
+def declared_api(claimant: str, api: int) -> int:
+    """Return the plugin API that a declaration was written for, refusing one that is too new."""
+    # `api=opdeck.API_VERSION` rises with opdeck while the plugin's code stays as it was, so the
+    # only version that such a plugin is sure to handle is the first.
+    if isinstance(api, PublishedVersion):
+        return 1
     if type(api) is not int or api < 1:
         raise ValueError(f"{claimant}: api is {api!r}, but must be a positive integer")
     if api > API_VERSION:
@@ -47,3 +62,4 @@ def require_api(claimant: str, api: int) -> None:
             f"{claimant} was written for plugin API {api}, but this opdeck offers up to "
             f"{API_VERSION}: upgrade opdeck"
         )
+    return api

@@ -5,12 +5,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from .backend import Kernel
-from .catalogue import backends
+from .backend import Kernel, backends
 from .definition import Arguments
-from .dispatch import obstacle
-from .errors import Decline, DispatchError, PluginError, raise_named
-from .op import INPUT_ERRORS, Op
+from .dispatch import objection
+from .errors import INPUT_ERRORS, Decline, DispatchError, PluginError, raise_named
+from .op import Op
 from .tree import map_leaves
 
 
@@ -52,8 +51,7 @@ def explain(op: Op[..., Any], arrays: Sequence[Any], options: Arguments) -> Expl
 
     try:
         options.pop("out", None)
-        with op._planned(arrays, options) as (plan, taken):
-            plan.kernels = [(name, watched(name, kernel)) for name, kernel in plan.kernels]
+        with op._planned(arrays, options, watched) as (plan, taken):
             named = zip(definition.arrays, taken, strict=True)
             spared = [
                 map_leaves(lambda a: a.copy(order="A"), value)
@@ -70,10 +68,10 @@ def explain(op: Op[..., Any], arrays: Sequence[Any], options: Arguments) -> Expl
 
     def reason(name: str) -> str:
         try:
-            barred = obstacle(backends.find(name), definition, plan.device)
+            barred = objection(backends.find(name), plan.call)
         except PluginError as error:
             return str(error)
-        if name in dict(plan.kernels):
+        if name in plan.offers:
             return tried.get(name) or f"{chosen} comes first"
         return barred or "it runs only through backend= or registry.prefer"
 

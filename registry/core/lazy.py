@@ -1,185 +1,42 @@
-"""Calls on Dask arrays, which run block by block along the batch."""
+"""The hook for libraries of lazy arrays, whose calls an adapter turns into graphs."""
 
-import itertools
+import importlib
 import sys
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
-import numpy as np
-
-from .abstract_eval import abstract_eval, stand_in
-from .arrays import PYTHON_VALUES, Array, Spec, as_array, is_cupy, to_host
-from .definition import Arguments, Definition
-from .tree import leaves, map_leaves
-
-if TYPE_CHECKING:
-    from .op import Op
-
-Chunks = tuple[int, ...]
+from .definition import Definition
 
 
-def is_lazy(value: Any) -> bool:
-    """Tell a Dask array without importing Dask: whoever holds one has imported it."""
-    return isinstance(value, getattr(sys.modules.get("dask.array"), "Array", ()))
+class LazyLibrary(NamedTuple):
+    """A library of lazy arrays. Neither it nor its adapter is imported before such an array is met.
+
+    Attributes:
+        name: What messages call it.
+        module: The module that has its array type.
+        array_type: That type's name.
+        adapter: The module whose `call(op, arrays, out, options)` takes a call with such an array.
+    """
+
+    name: str
+    module: str
+    array_type: str
+    adapter: str
+
+    def call(self, op: Any, arrays: Sequence[Any], out: Any, options: Any) -> Any:
+        """Hand a call to the adapter."""
+        return importlib.import_module(self.adapter).call(op, arrays, out, options)
 
 
-def any_lazy(definition: Definition, arrays: Sequence[Any]) -> bool:
-    """Tell whether a call has a Dask array among its arguments."""
-    return "dask.array" in sys.modules and any(
-        is_lazy(array)
-        for _, array in _each(definition, dict(zip(definition.arrays, arrays, strict=True)))
-    )
+libraries: list[LazyLibrary] = []
 
 
-def _each(definition: Definition, named: Arguments) -> Iterator[tuple[str, Any]]:
-    for name, value in named.items():
-        listed = name in definition.lists and isinstance(value, (list, tuple))
-        yield from ((name, item) for item in (value if listed else [value]))
-
-
-def _batch_chunks(definition: Definition, named: Arguments) -> Chunks:
-    """Return the chunks of the batch, refusing any Dask array that cannot be split by them."""
-    lazy = [(name, array) for name, array in _each(definition, named) if is_lazy(array)]
-    for name, array in lazy:
-        able = (
-            "" if definition.mutates or definition.forward else " and ".join(definition.per_sample)
-        )
-        if not able or name not in definition.per_sample:
-            why = f"only {able} can be" if able else "the op does not treat samples one by one"
-            raise TypeError(f"{name} is a Dask array, but {why}: use .compute()")
-        if not array.ndim or any(len(chunks) > 1 for chunks in array.chunks[1:]):
-            raise ValueError(
-                f"{name} has chunks {array.chunks}, but must be split along axis 0 alone: use "
-                f".rechunk({('auto', *[-1] * (array.ndim - 1))})"
-            )
-        if np.isnan(array.shape).any():
-            raise ValueError(f"{name} has chunks of unknown size: use .compute_chunk_sizes()")
-        if array.chunks[0] != lazy[0][1].chunks[0]:
-            raise ValueError(
-                f"{name} has chunks {array.chunks[0]} on axis 0, but {lazy[0][0]} has "
-                f"{lazy[0][1].chunks[0]}: use .rechunk()"
-            )
-    return tuple(lazy[0][1].chunks[0])
-
-
-def _route(
-    definition: Definition, named: Arguments, chunks: Chunks
-) -> tuple[Arguments, Chunks, Array]:
-    """Sort the regions by block. Returns them, how many each block has, and their order."""
-    rows = {
-        name: as_array(name, named[name])
-        for name in definition.per_region
-        if named[name] is not None
-    }
-    index, count = definition.per_region[0], len(next(iter(rows.values())))
-    images = to_host(rows[index]).astype(np.int64) if index in rows else np.zeros(count, np.int64)
-    ends = np.cumsum(chunks)
-    blocks = np.searchsorted(ends, images, side="right")
-    order = np.argsort(blocks, kind="stable")
-    if index in rows:
-        rows[index] = np.asarray(images - (ends - chunks)[blocks], like=rows[index])
-    counts = tuple(np.bincount(blocks, minlength=len(chunks)).tolist())
-    return {name: array[order] for name, array in rows.items()}, counts, order
-
-
-def _run_block(op: "Op[..., Any]", fixed: Arguments, names: list[str], *blocks: Any) -> Any:
-    """Run the op with each block as the argument of its name, or as the next item of that."""
-    arguments = dict(fixed)
-    for name, block in zip(names, blocks, strict=True):
-        while isinstance(block, list):  # Dask nests a block in a list for each of its other axes.
-            (block,) = block
-        listed = name in op._definition.lists
-        arguments[name] = [*arguments.get(name, []), block] if listed else block
-    return op(**arguments)
-
-
-def _nth_leaf(result: Any, number: int) -> Array:
-    return leaves(result)[number]
-
-
-def call(op: "Op[..., Any]", arrays: Sequence[Any], options: Arguments) -> Any:
-    """Check a call as far as can be done without computing, and return its result as Dask's."""
-    import dask
-    import dask.array as da
-
-    definition = op._definition
-    named = dict(zip(definition.arrays, arrays, strict=True))
-    counts = chunks = _batch_chunks(definition, named)
-    meta = next(array._meta for _, array in _each(definition, named) if is_lazy(array))
-
-    def form(value: Any) -> Any:
-        if isinstance(value, (list, tuple)) and any(map(is_lazy, value)):
-            return list(map(form, value))
-        return stand_in(value.shape, value.dtype) if is_lazy(value) or is_cupy(value) else value
-
-    plan = abstract_eval(definition, list(map(form, arrays)), options)
-    split, order = _per_sample(definition, named, plan.specs, sum(chunks)), None
-    pieces = [(name, array, chunks) for name, array in _each(definition, split)]
-    if definition.per_region:
-        if definition.check_values:
-            regions = {
-                n: map_leaves(lambda _, n=n: as_array(n, named[n]), plan.specs[n])
-                for n in definition.per_region
-            }
-            definition.check_values({n: form(v) for n, v in named.items()} | regions | plan.options)
-        routed, counts, order = _route(definition, named, chunks)
-        pieces += [(name, array, counts) for name, array in routed.items()]
-
-    indexed: list[Any] = []
-    other_axes = itertools.count(1)
-    for _, array, sizes in pieces:
-        if not is_lazy(array):
-            array = da.from_array(array, (sizes, *array.shape[1:]), name=False)
-        indexed += [array, (0, *itertools.islice(other_axes, array.ndim - 1))]
-    names = [name for name, _, _ in pieces]
-    fixed = {name: value for name, value in named.items() if name not in names} | options
-    results = da.blockwise(
-        *(_run_block, (0,), op, None, dask.delayed(fixed, traverse=False), None, names, None),
-        *indexed,
-        adjust_chunks={0: counts},
-        align_arrays=False,
-        meta=np.empty(0, object),
-        token=definition.name,
-    )
-    if order is not None:  # A block with no region is never computed.
-        needed = np.flatnonzero(counts).tolist() or [0]
-        results, counts = results.blocks[needed], tuple(counts[block] for block in needed)
-    numbers = itertools.count()
-
-    def assemble(spec: Spec) -> Any:
-        result = results.map_blocks(
-            _nth_leaf,
-            next(numbers),
-            chunks=(counts, *((size,) for size in spec.shape[1:])),
-            new_axis=list(range(1, spec.ndim)),
-            meta=np.empty_like(meta, spec.dtype, shape=(0,) * spec.ndim),
-        )
-        return result if order is None or (np.diff(order) > 0).all() else result[np.argsort(order)]
-
-    return map_leaves(assemble, plan.outputs)
-
-
-def _per_sample(
-    definition: Definition, named: Arguments, specs: Arguments, batch: int
-) -> Arguments:
-    """Return the arguments that have the batch as axis 0. The others broadcast against them."""
-    rank = max(spec.ndim for name in definition.per_sample for spec in leaves(specs[name]))
-    size = max(
-        s.shape[0] for n in definition.per_sample for s in leaves(specs[n]) if s.ndim == rank
-    )
-    split: Arguments = {}
-    for name in definition.per_sample:
-        value, spec = named[name], specs[name]
-        if name in definition.lists:
-            split[name] = [a if is_lazy(a) else as_array(name, a) for a in value]
-        elif is_lazy(value) and (spec.ndim, batch) != (rank, size):
-            raise ValueError(
-                f"{name} is a Dask array of shape {spec.shape}, but it is broadcast along the "
-                "result's axis 0: use .compute()"
-            )
-        elif is_lazy(value):
-            split[name] = value
-        elif value is not None and spec.ndim == rank and spec.shape[0] == batch:
-            follows = type(value) in PYTHON_VALUES
-            split[name] = np.asarray(value, spec.dtype) if follows else as_array(name, value)
-    return split
+def library_of(definition: Definition, arrays: Sequence[Any]) -> LazyLibrary | None:
+    """Return the library of the lazy arrays among a call's arguments, if there are any."""
+    for library in libraries:
+        # Whoever holds such an array has imported its module.
+        if kind := getattr(sys.modules.get(library.module), library.array_type, None):
+            named = dict(zip(definition.arrays, arrays, strict=True))
+            if any(isinstance(array, kind) for _, array in definition.each_array(named)):
+                return library
+    return None

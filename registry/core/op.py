@@ -2,38 +2,26 @@
 
 import functools
 import inspect
-import pickle
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, Generic, ParamSpec, Self, TypeVar, overload
 
-from numpy import ndarray
-
-from . import autodiff, lazy, modes
-from .arrays import Array, Role, is_cupy, is_number
+from . import autodiff, lazy, modes, plan_cache
+from .additions import additions_of
+from .arrays import Array, Role, entering
 from .backend import Backend
-from .catalogue import ops, plans
-from .definition import (
-    Arguments,
-    ByName,
-    Definition,
-    Reader,
-    Samples,
-    Workload,
-    as_names,
-    is_built_in,
-)
-from .errors import API_VERSION, raise_named, require_api
+from .catalogue import is_built_in
+from .definition import Arguments, ByName, Definition, Reader, Samples, Workload, as_names
+from .errors import API_VERSION, INPUT_ERRORS, declared_api, raise_named
 from .intake import Intake
-from .plan import Plan, entering
+from .names import OpCatalogue
+from .plan import Plan, Wrapper
+from .plan_cache import Form, form_of, recent
 
 P = ParamSpec("P")
 Q = ParamSpec("Q")
 R = TypeVar("R")
 S = TypeVar("S")
-
-_MOST_PLANS = 512  # Several networks' worth of layers, in about a megabyte.
-INPUT_ERRORS = (IndexError, MemoryError, TypeError, ValueError)
 
 
 class Op(Generic[P, R]):
@@ -55,6 +43,7 @@ class Op(Generic[P, R]):
         self.backend = backend.name if backend else None
         self._definition = definition
         self._backend = backend
+        self._identity = (definition, device, backend)
         self._arity = len(definition.arrays)
         self._varies = bool(definition.varying)
         self._backward: Op[..., Any] | None = None
@@ -70,23 +59,15 @@ class Op(Generic[P, R]):
             if len(arrays) != self._arity:
                 bound = self._definition.bind_arrays(arrays, options)
             varied = self._definition.read_varying(options) if self._varies else None
-            form = self._form(bound, options | dict.fromkeys(varied) if varied else options)
-            plan = plans.get(form) if form else None
-            if plan and plan.place == "cpu":
+            fixed = options | dict.fromkeys(varied) if varied else options
+            form = form_of(self._identity, bound, fixed)
+            plan = form and (recent.get(form) or plan_cache.revive(form))
+            if not plan:
+                return self._plan_and_run(form, bound, out, options)
+            if plan.place == "cpu":
                 return plan.run(bound, out, varied)
-            if plan:
-                with entering(plan.place):
-                    return plan.run(bound, out, varied)
-            if form is None and lazy.any_lazy(self._definition, bound):
-                if out is not None:
-                    raise TypeError("out cannot be given with a Dask array: use dask.array.store")
-                return lazy.call(self, bound, options)
-            with self._planned(bound, options) as (plan, taken):
-                if form and plan.reusable:
-                    if len(plans) >= _MOST_PLANS:
-                        plans.clear()
-                    plans[form] = plan
-                return plan.run(taken, out)
+            with entering(plan.place):
+                return plan.run(bound, out, varied)
         except INPUT_ERRORS as error:
             raise_named(self.name, error)
 
@@ -101,7 +82,7 @@ class Op(Generic[P, R]):
         times. It refers to the inputs, so they must not change in the meantime.
         """
         try:
-            return autodiff.vjp(self, arrays, wrt, options)
+            return autodiff.vjp(self._definition, self._pinned_alike, arrays, wrt, options)
         except INPUT_ERRORS as error:
             raise_named(self.name, error)
 
@@ -157,57 +138,53 @@ class Op(Generic[P, R]):
 
         return declare
 
-    def _backward_op(self, definition: Definition) -> "Op[..., Any]":
-        """Return the backward op that `definition` defines, pinned as this op is."""
+    def _pinned_alike(self, definition: Definition) -> "Op[..., Any]":
+        """Return the op that `definition` defines, this one or its backward op, with this pin."""
+        if definition is self._definition:
+            return self
         if self._backward is None or self._backward._definition is not definition:
             self._backward = Op(definition, self.device, self._backend)
         return self._backward
 
+    def _plan_and_run(
+        self, form: Form | None, arrays: Sequence[Any], out: Array, options: Arguments
+    ) -> Any:
+        """Run a call for which no plan is kept."""
+        if form is None and (library := lazy.library_of(self._definition, arrays)):
+            return library.call(self, arrays, out, options)
+        plan, intake = self._plan(arrays, options)
+        if form and plan.reusable:
+            plan_cache.remember(form, plan)
+        if plan.place == "cpu":
+            return plan.run(intake.arrays, out)
+        with entering(plan.place):
+            return plan.run(intake.on_device(), out)
+
+    def _plan(
+        self, arrays: Sequence[Any], options: Arguments, wrapper: Wrapper | None = None
+    ) -> tuple[Plan, Intake]:
+        intake = Intake(self._definition.for_call(arrays, options), arrays, self.device)
+        return Plan(intake, options, self._backend, modes.current.get(), wrapper), intake
+
     @contextmanager
     def _planned(
-        self, arrays: Sequence[Any], options: Arguments
+        self, arrays: Sequence[Any], options: Arguments, wrapper: Wrapper
     ) -> Iterator[tuple[Plan, list[Any]]]:
-        """Make a new plan, and yield it with the arrays to run it on, their device current."""
-        bound = self._definition.bind_arrays(arrays, options)
-        definition = self._definition.for_call(bound, options)
-        intake = Intake(definition, bound, self.device)
-        with entering(intake.place):
-            plan = Plan(definition, self._backend, intake, options, _modes())
+        """Yield a new plan with wrapped kernels, and the arrays for it, their card current."""
+        plan, intake = self._plan(self._definition.bind_arrays(arrays, options), options, wrapper)
+        with entering(plan.place):
             yield plan, intake.on_device()
-
-    def _form(self, arrays: Sequence[Any], options: Arguments) -> tuple[Any, ...] | None:
-        """Return all that a plan depends on, or None unless the arrays need no intake."""
-        try:
-            # Unlike the values, their pickle tells 2 from 2.0 and 0.0 from -0.0, and is hashable.
-            settings = pickle.dumps(options)
-        except Exception:
-            return None
-        form: tuple[Any, ...] = (self._definition, self.device, self._backend, _modes(), settings)
-        for array in arrays:
-            if type(array) is ndarray:
-                form += (array.shape, array.strides, array.dtype, array.flags.num)
-            elif array is None:
-                form += (None,)
-            elif is_cupy(array):
-                form += (array.shape, array.strides, array.dtype, array.device.id, "cuda")
-            elif is_number(array):
-                form += (type(array),)
-            else:
-                return None
-        return form
 
     def __get__(self, instance: object, owner: type | None = None) -> Self:
         # Being a descriptor is what makes help() show the op as a function, with its signature.
         return self
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        from .registry import registry
-
-        return registry.get, (self.name, self.device, self.backend)
-
     def __repr__(self) -> str:
         pin = self.backend or self.device
         return f"<opdeck op {self.name}{f' on {pin}' if pin else ''}>"
+
+
+ops: OpCatalogue[Op[..., Any]] = OpCatalogue("op", "opdeck.ops")
 
 
 def op(
@@ -263,11 +240,13 @@ def op(
             sample, and then the others that have a row for each.
         tolerance: How many roundings of the largest value a kernel may be off by; 0 for exact.
         workload: Given a `Generator`, returns arguments of a realistic size for `opdeck bench`.
-        api: The version of the plugin API that the op was written for.
+        api: The version of the plugin API that the op was written for, as a number. The op
+            takes only the dtypes that this version had.
     """
 
     def declare(function: Callable[P, R]) -> Op[P, R]:
-        require_api(f"the op {function.__name__}", api)
+        own = is_built_in(function.__module__)
+        version = API_VERSION if own else declared_api(f"the op {function.__name__}", api)
         return _register(
             Definition(
                 name=function.__name__,
@@ -288,15 +267,13 @@ def op(
                 per_sample=as_names(per_sample),
                 per_region=as_names(per_region),
                 tolerance=tolerance,
-                api=API_VERSION if is_built_in(function.__module__) else api,
+                api=version,
+                additions=additions_of(function),
             ),
             function,
         )
 
     return declare
-
-
-_modes = modes.current.get
 
 
 def _by_name(function: Callable[..., Any] | None) -> ByName | None:

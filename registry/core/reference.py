@@ -62,7 +62,22 @@ def _fits(shape: tuple[int, ...], declared: tuple[int | None, ...]) -> bool:
     )
 
 
-class Expectation:
+def verified(
+    definition: Definition, backend: str, kernel: Callable[..., Any], outputs: Any
+) -> Callable[..., Any]:
+    """Wrap a kernel whose result is like `outputs`, to raise MismatchError if it is wrong."""
+
+    def run(*arrays: Any, out: Any, **options: Any) -> Any:
+        expectation = _Expectation(definition, arrays, options)
+        returned = kernel(*arrays, out=out, **options)
+        sized = all(None not in spec.shape for spec in leaves(outputs))
+        expectation.require(backend, out if sized else returned, arrays, outputs)
+        return returned
+
+    return run
+
+
+class _Expectation:
     """What the reference, in float64, makes of one call. Taken before the kernel runs."""
 
     def __init__(self, definition: Definition, arrays: Sequence[Any], options: Arguments) -> None:

@@ -1,13 +1,14 @@
 """The registry: ops by name, and the settings that steer their dispatch."""
 
+import copyreg
 from contextlib import AbstractContextManager
 from typing import Any
 
 from . import modes
 from .arrays import DEVICES
-from .catalogue import backends, ops
+from .backend import backends
 from .explanation import Explanation, explain
-from .op import Op
+from .op import Op, ops
 
 
 class Registry:
@@ -17,7 +18,8 @@ class Registry:
         """Return an op. Unless pinned, it chooses a kernel by the device of its arrays.
 
         Args:
-            name: The op's name.
+            name: The op's name. If it is not reserved, a plugin's op of that name comes before a
+                built-in one; "opdeck.<name>" and "plugin.<name>" find only the one or the other.
             device: "cpu" or "cuda", to refuse arrays that are anywhere else.
             backend: The only back end that may run it.
         """
@@ -66,3 +68,10 @@ class Registry:
 registry = Registry()
 # Pickled ops refer to the registry, and must do so by its public name.
 registry.__module__ = __name__.partition(".")[0]
+
+
+def _by_name(op: Op[..., Any]) -> tuple[Any, ...]:
+    return registry.get, (op._definition.qualified_name, op.device, op.backend)
+
+
+copyreg.pickle(Op, _by_name)

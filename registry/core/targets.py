@@ -48,6 +48,16 @@ def may_overlap(first: Array, second: Array) -> bool:
     return bool(array_module(device_of(first)).may_share_memory(first, second))
 
 
+def is_same_view(first: Array, second: Array) -> bool:
+    """Tell whether two arrays on one device are the same elements in the same order."""
+
+    def extent(array: Array) -> tuple[Any, ...]:
+        start = array.ctypes.data if device_of(array) == "cpu" else array.data.ptr
+        return start, array.shape, array.strides, array.dtype
+
+    return first is second or extent(first) == extent(second)
+
+
 def refuse_shared_targets(targets: list[tuple[str, Array]]) -> None:
     """Refuse mutated arguments that have an element in common."""
     for (name, array), (other_name, other) in combinations(targets, 2):

@@ -6,11 +6,13 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
+from ..core.abstract_eval import abstract_eval
 from ..core.arrays import Array, channels_to_first, channels_to_last
 from ..core.autodiff import floating_outputs, run_forward
 from ..core.definition import Arguments, Definition, Generator
 from ..core.dispatch import REFERENCE
 from ..core.dtypes import arithmetic_dtype, is_float
+from ..core.errors import API_VERSION
 from ..core.op import Op
 from ..core.tree import leaves, map_leaves
 
@@ -54,27 +56,32 @@ def backward_arguments(forward: Op[..., Any], arguments: Arguments, rng: Generat
     definition = forward._definition
     assert definition.gradient
     complete = dict.fromkeys(definition.arrays) | definition.options | arguments
-    result, saved = run_forward(forward, fresh(definition, complete))
+    result, saved = run_forward(definition, forward, fresh(definition, complete))
     incoming = map_leaves(lambda y: rng.standard_normal(y.shape), floating_outputs(result))
     return dict(zip(definition.gradient.incoming, incoming, strict=True)) | saved | complete
 
 
-def with_gradients(forward: Op[..., Any], samples: list[Arguments]) -> Iterator[Arguments]:
-    """Leave out the samples that give only integers, as ops that keep any dtype can."""
-    for sample in samples:
-        with forward._planned((), dict(sample)) as (plan, _):
-            if floating_outputs(plan.outputs):
-                yield sample
+def outputs_of(definition: Definition, arguments: Arguments) -> Any:
+    """Return the Specs of a call's result, nested as it is."""
+    options = dict(arguments)
+    arrays = definition.bind_arrays((), options)
+    return abstract_eval(definition, arrays, options).outputs
 
 
-def samples_of(definition: Definition, rng: Generator) -> list[Arguments]:
-    """Return an op's samples and an empty one. A backward op's come from its forward op's."""
+def samples_of(definition: Definition, rng: Generator, api: int = API_VERSION) -> list[Arguments]:
+    """Return the samples that an op had in a version of the API, and an empty one.
+
+    A backward op's come from its forward op's.
+    """
     if definition.forward:
         forward: Op[..., Any] = Op(definition.forward, "cpu", REFERENCE)
-        samples = samples_of(definition.forward, rng)
-        complete = [backward_arguments(forward, s, rng) for s in with_gradients(forward, samples)]
+        samples = samples_of(definition.forward, rng, api)
+        # An op that keeps any dtype can have samples that give only integers.
+        differentiable = (s for s in samples if floating_outputs(outputs_of(definition.forward, s)))
+        complete = [backward_arguments(forward, sample, rng) for sample in differentiable]
         return complete + list(_asking_for_one_gradient(definition, complete[0]))
-    samples = list(definition.samples(rng)) if definition.samples else []
+    sources = [definition.samples, *(a.samples for a in definition.additions if a.api <= api)]
+    samples = [sample for source in sources if source for sample in source(rng)]
     if not samples:
         raise ValueError(f"{definition.name} has no samples: declare some with samples=")
     return samples + list(_emptied(definition, samples[0]))

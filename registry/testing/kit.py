@@ -8,17 +8,17 @@ from typing import Any
 import numpy as np
 
 from ..core import modes
-from ..core.arrays import Array, array_module, require_gpu, to_host
-from ..core.catalogue import backends, ops
+from ..core.arrays import Array, Spec, array_module, require_gpu, to_host
+from ..core.backend import Kernel, Offer, backends
 from ..core.definition import Arguments, Definition
 from ..core.dispatch import line_up, obstacle
 from ..core.dtypes import installed_dtypes
 from ..core.errors import Decline, DispatchError, MismatchError
-from ..core.op import Op
+from ..core.op import Op, ops
 from ..core.reference import first_difference
 from ..core.tree import leaves
 from ..cpu import threads
-from .cases import FORMS, HOST_FORMS, arrays_of, fresh, in_dtype, map_arrays, samples_of
+from .cases import FORMS, HOST_FORMS, arrays_of, fresh, in_dtype, map_arrays, outputs_of, samples_of
 from .derivatives import check_derivatives
 from .guards import guard, same_bits
 
@@ -47,7 +47,8 @@ class Report:
 def check(op: Op[..., Any] | str, backend: str | None = None, *, seed: int = 0) -> Report:
     """Hold an op's kernel, and its backward kernel if there is one, to the reference.
 
-    It changes the thread count while it runs, so run one check at a time.
+    The trials are those of the plugin API that the op or the back end was written for, whichever
+    is older. It changes the thread count while it runs, so run one check at a time.
 
     Args:
         op: An op, or its name.
@@ -58,12 +59,18 @@ def check(op: Op[..., Any] | str, backend: str | None = None, *, seed: int = 0) 
         MismatchError: At the first fault, with the sample that shows it.
         DispatchError: If the back end has no kernel for the op, or declines every sample.
     """
+    return check_by_api(op, backend, seed)[0]
+
+
+def check_by_api(op: Op[..., Any] | str, backend: str | None, seed: int) -> tuple[Report, int]:
+    """Do the work of `check`, and also return the oldest API whose trials it used."""
     op = op if isinstance(op, Op) else ops.find(op)
     definition, name = op._definition, backend or op.backend
     rng = np.random.default_rng(seed)
-    samples = samples_of(definition, rng)
     forward = _pinned(definition, name, op.device or "cpu")
-    if forward.device == "cuda":
+    api, device = _api_of(forward), str(forward.device)
+    samples = samples_of(definition, rng, api)
+    if device == "cuda":
         require_gpu()
     passed, declined = _check_kernel(forward, samples)
 
@@ -71,15 +78,13 @@ def check(op: Op[..., Any] | str, backend: str | None = None, *, seed: int = 0) 
     if gradient:
         if not gradient.surrogate:
             check_derivatives(definition, samples, rng)
-        if name is None or not obstacle(
-            backends.find(name), gradient.backward, str(forward.device)
-        ):
-            backward = _pinned(gradient.backward, name, str(forward.device))
-            counts = _check_kernel(backward, samples_of(gradient.backward, rng))
+        if name is None or not obstacle(backends.find(name), gradient.backward, device):
+            backward = _pinned(gradient.backward, name, device)
+            counts = _check_kernel(backward, samples_of(gradient.backward, rng, _api_of(backward)))
             passed, declined = passed + counts[0], declined + counts[1]
-    return Report(
-        op.name, str(forward.backend), passed, declined, backward.backend if backward else None
-    )
+            api = min(api, _api_of(backward))
+    checked = backward.backend if backward else None
+    return Report(op.name, str(forward.backend), passed, declined, checked), api
 
 
 def _pinned(definition: Definition, name: str | None, device: str) -> Op[..., Any]:
@@ -89,11 +94,23 @@ def _pinned(definition: Definition, name: str | None, device: str) -> Op[..., An
     return Op(definition, choices[0].device, choices[0])
 
 
+def _offer_of(op: Op[..., Any]) -> Offer | None:
+    """Return the kernel that a pinned op is judged by. The reference has none of its own."""
+    assert op._backend
+    return next(iter(op._backend._offers(op._definition)), None)
+
+
+def _api_of(op: Op[..., Any]) -> int:
+    """Return the version of the API whose trials a pinned op gets."""
+    offer = _offer_of(op)
+    return min(op._definition.api, offer.api) if offer else op._definition.api
+
+
 def _check_kernel(op: Op[..., Any], samples: list[Arguments]) -> tuple[int, int]:
     """Return how many cases passed, and how many were declined."""
     passed, refusals = 0, []
     for number, sample in enumerate(samples):
-        for dtype in installed_dtypes(min(op._definition.api, backends.find(str(op.backend))._api)):
+        for dtype in installed_dtypes(_api_of(op)):
             arguments = in_dtype(op._definition, sample, dtype)
             try:
                 _check_case(op, arguments, with_forms=dtype == np.float32)
@@ -126,8 +143,27 @@ def _check_case(op: Op[..., Any], arguments: Arguments, with_forms: bool) -> Non
         with array_module("cuda").cuda.Stream(non_blocking=True):
             if not all(map(same_bits, _outcome(op, arguments), expected)):
                 raise MismatchError("the bits change when it runs again, on another stream")
+    if (offer := _offer_of(op)) and offer.in_place:
+        _check_in_place(op, arguments, expected)
     if with_forms:
         _check_forms(op, arguments, expected)
+
+
+def _check_in_place(op: Op[..., Any], arguments: Arguments, expected: list[Array]) -> None:
+    """Require the same bits with `out` being each input that is like the result."""
+    # `out` is for a result that is one array.
+    if not isinstance(outputs_of(op._definition, arguments), Spec):
+        return
+    for name in op._definition.arrays:
+        array = arguments.get(name)
+        if isinstance(array, np.ndarray) and _is_like(array, expected[0]):
+            (result,) = _outcome(op, arguments | {name: array.copy()}, out=name)
+            if not same_bits(result, expected[0]):
+                raise MismatchError(f"the bits change with out={name}")
+
+
+def _is_like(first: Array, second: Array) -> bool:
+    return bool(first.shape == second.shape and first.dtype == second.dtype)
 
 
 def _check_forms(op: Op[..., Any], arguments: Arguments, expected: list[Array]) -> None:
@@ -172,15 +208,20 @@ def _outcome(
     arguments: Arguments,
     form: Callable[[str, Array], Array] = lambda _, array: array,
     guarded: bool = False,
+    out: str | None = None,
 ) -> list[Array]:
-    """Run one case on the op's device, and list all that it returned or updated."""
+    """Run one case on the op's device, and list all that it returned or updated.
+
+    `out` names an argument to write the result over.
+    """
     definition, module = op._definition, array_module(str(op.device))
     placed = map_arrays(
         definition, fresh(definition, arguments), lambda n, a: form(n, module.asarray(a))
     )
     mutated = [placed.get(name) for name in definition.mutates]
-    with op._planned((), placed) as (plan, arrays):
-        ((name, kernel),) = plan.kernels
+    target = placed[out] if out else None
+
+    def watch(_: str, kernel: Kernel) -> Kernel:
         watched = guard(definition, kernel) if guarded else kernel
 
         def run(*inputs: Any, **keywords: Any) -> Any:
@@ -189,8 +230,10 @@ def _outcome(
             except Decline as reason:
                 raise _DeclinedError(reason) from None
 
-        plan.kernels = [(name, run)]
-        return [to_host(array) for array in leaves([plan.run(arrays), mutated])]
+        return run
+
+    with op._planned((), placed, watch) as (plan, arrays):
+        return [to_host(array) for array in leaves([plan.run(arrays, target), mutated])]
 
 
 def _describe(definition: Definition, arguments: Arguments) -> str:

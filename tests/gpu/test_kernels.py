@@ -6,7 +6,7 @@ import pytest
 import opdeck
 from opdeck import registry
 from opdeck.core.arrays import require_gpu
-from opdeck.core.catalogue import backends
+from opdeck.core.backend import backends
 from opdeck.ops.samples.roi import random_boxes
 from opdeck.testing import check
 from opdeck.testing.emulator.launcher import counting_loads

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from ... import ops
-from ...core.arrays import Array, array_module, as_array, device_of, promote
+from ...core.arrays import Array, array_module, as_array, device_of
 from ...core.definition import Arguments
+from ...core.dtypes import promote
 from ...ops.common.checks import Sizes, check_indices, sizes
 from ...ops.common.windows import Axis
 
@@ -41,7 +42,7 @@ def _with_real_windows(x: Array, axes: list[Axis], fill: float) -> tuple[Array, 
     if not _any_empty_window(axes):
         return x, axes
     widths = [(0, 0), (0, 0), *((axis.before, axis.after) for axis in axes)]
-    padded = np.pad(x.astype(promote([x.dtype]), copy=False), widths, constant_values=fill)
+    padded = np.pad(x.astype(promote(x.dtype), copy=False), widths, constant_values=fill)
     return padded, [axis._replace(before=0, after=0) for axis in axes]
 
 

@@ -5,21 +5,22 @@ from typing import Any
 import numpy as np
 
 from ...core import modes
-from ...core.backend import Backend, Kernel
+from ...core.backend import BuiltInBackend, Kernel, Offer
 from ...core.definition import Definition
 from ...core.dispatch import line_up
-from ...core.errors import API_VERSION, MismatchError
+from ...core.errors import MismatchError
 from ...core.tree import leaves
 from ...gpu.module import stand_in
 from .launcher import ORDERS, Launcher
 
 
-class _Emulator(Backend):
-    def _kernel_for(self, definition: Definition) -> Kernel | None:
-        for backend in line_up(definition, "cuda", modes.current.get().preferred):
-            if kernel := backend._kernel_for(definition):
-                return _emulated(definition, kernel)
-        return None
+class _Emulator(BuiltInBackend):
+    def _offers(self, definition: Definition) -> list[Offer]:
+        return [
+            offer._replace(kernel=_emulated(definition, offer.kernel))
+            for backend in line_up(definition, "cuda", modes.current.get().preferred)
+            for offer in backend._offers(definition)
+        ]
 
 
 def _emulated(definition: Definition, kernel: Kernel) -> Kernel:
@@ -49,4 +50,4 @@ def _emulated(definition: Definition, kernel: Kernel) -> Kernel:
     return run
 
 
-backend = _Emulator("cuda-emulated", device="cpu", api=API_VERSION)
+backend = _Emulator("cuda-emulated", device="cpu")
