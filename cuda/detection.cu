@@ -26,8 +26,8 @@ __device__ inline bool overlap(const double* boxes, const index_t* groups, index
 // A warp takes one box of the slab. It keeps it for now unless a kept box of an earlier slab
 // overlaps it, and fills its row: which later boxes of the slab it overlaps. Box n of the slab is
 // bit n / WARP of word n % WARP, so that the lanes read neighbouring boxes.
-__global__ void compare(const double* boxes, const index_t* groups, bool* kept, word* rows,
-                        Slab slab) {
+__global__ void nms_mask(const double* boxes, const index_t* groups, bool* kept, word* rows,
+                         Slab slab) {
     for (index_t item : grid_range(slab.count * WARP)) {
         const int own = int(item / WARP), lane = int(item % WARP);
         const auto meets = [&](index_t other) {
@@ -47,7 +47,7 @@ __global__ void compare(const double* boxes, const index_t* groups, bool* kept, 
 }
 
 // One warp goes through the slab in order, each lane with a word of the boxes that are gone.
-__global__ void settle(const word* rows, bool* kept, Slab slab) {
+__global__ void nms_sweep(const word* rows, bool* kept, Slab slab) {
     constexpr int AHEAD = 16;  // Rows that are loaded together, before it is known if they count.
     const int lane = threadIdx.x;
     word gone = 0;

@@ -1,7 +1,7 @@
-// The elementwise ops. Every formula of elementwise.h takes four operands, and ignores those that
-// its op does not have.
+// The elementwise ops. Every formula of formulas/elementwise.h takes four operands, and ignores
+// those that its op does not have.
 
-#include "formulas.cuh"
+#include "common/formulas.cuh"
 
 template <typename real> struct Formulas {
     FORMULA_TYPES

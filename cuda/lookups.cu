@@ -5,17 +5,18 @@
 // that lie within one key are added up beforehand, so that no thread adds more than 2 * fan terms
 // of a level, however crowded its key.
 
-#include "indices.cuh"
-#include "lines.cuh"
-#include "words.cuh"
+#include "common/floats.cuh"
+#include "common/indices.cuh"
+#include "common/reduce.cuh"
+#include "common/vector_copy.cuh"
 
 struct Picking {  // Of several tables, each with the same indices
     index_t count, rows, row_words, word_size, wide, ignored;
 };
 
 // A thread owns one word of `target`. With `scatters`, which is for permutations, one of `source`.
-__global__ void pick(const void* source, const void* indices, void* target, index_t words,
-                     bool scatters, Picking job) {
+__global__ void gather_rows(const void* source, const void* indices, void* target, index_t words,
+                            bool scatters, Picking job) {
     for (index_t word : grid_range(words)) {
         index_t table = word;
         const index_t column = peel(table, job.row_words), position = peel(table, job.count);
@@ -50,21 +51,21 @@ struct Entries {
 
 // A thread owns one entry, and writes what it is to be sorted by.
 template <typename I>
-__global__ void number_keys(const void* keys, const void* picks, I* numbers, Entries entries) {
+__global__ void make_sort_keys(const void* keys, const void* picks, I* numbers, Entries entries) {
     for (index_t entry : grid_range(entries.sets * entries.count))
         numbers[entry] = I(entries.rows_of(keys, picks, entry).key);
 }
 
-// A thread owns one place in the sorted order.
+// A thread owns one place in the sorted order. `weight_type` is a FloatType.
 template <typename R>
-__global__ void line_up(const void* keys, const void* picks, const void* weights,
-                        index_t weight_size, const index_t* order, index_t* sorted_keys,
-                        index_t* sorted_picks, R* sorted_weights, Entries entries) {
+__global__ void sort_entries(const void* keys, const void* picks, const void* weights,
+                             index_t weight_type, const index_t* order, index_t* sorted_keys,
+                             index_t* sorted_picks, R* sorted_weights, Entries entries) {
     for (index_t place : grid_range(entries.sets * entries.count)) {
         const index_t entry = order[place];
         const Entries::Rows rows = entries.rows_of(keys, picks, entry);
         sorted_keys[place] = rows.key, sorted_picks[place] = rows.pick;
-        sorted_weights[place] = weights ? R(load_float(weights, weight_size, entry)) : R(1);
+        sorted_weights[place] = weights ? R(load_as_double(weights, weight_type, entry)) : R(1);
     }
 }
 

@@ -1,15 +1,15 @@
 // Softmax, entropy and cross entropy. In every kernel a team of threads owns a line, and its later
 // passes find that in the cache.
 
-#include "indices.cuh"
-#include "lines.cuh"
+#include "common/indices.cuh"
+#include "common/reduce.cuh"
 
 template <typename T>
 __global__ void __launch_bounds__(LARGEST_BLOCK, 1)
     softmax(const T* __restrict__ x, T* __restrict__ y, bool logarithmic, Lines lines) {
     for (index_t group : lines.groups()) {
         const Line line(lines, group);
-        const auto norm = normalise(x, line);
+        const auto norm = online_softmax(x, line);
         const real_t<T> excess = log1p(norm.rest);
         if (logarithmic)
             line.write(y, [&](index_t at) { return load(x + at) - norm.peak - excess; });
@@ -24,7 +24,7 @@ __global__ void __launch_bounds__(LARGEST_BLOCK, 1)
     using R = real_t<T>;
     for (index_t group : lines.groups()) {
         const Line line(lines, group);
-        const auto norm = normalise(x, line);
+        const auto norm = online_softmax(x, line);
         const auto y = [&](index_t at) { return norm.probability(load(x + at)); };
         if (logarithmic) {
             const R total = line.sum<R>([&](index_t at) { return load(dy + at); });
@@ -82,7 +82,7 @@ __global__ void __launch_bounds__(LARGEST_BLOCK, 1)
     for (index_t group : lines.groups()) {
         const Line line(lines, group);
         const index_t label = labelling.of(line, labels, lines.length);
-        const auto norm = normalise(logits, line.skipped(label < 0));
+        const auto norm = online_softmax(logits, line.skipped(label < 0));
         if (!line.leads()) continue;
         double loss = 0;
         if (label >= 0) {
@@ -103,7 +103,7 @@ __global__ void __launch_bounds__(LARGEST_BLOCK, 1)
     for (index_t group : lines.groups()) {
         const Line line(lines, group);
         const index_t label = labelling.of(line, labels, lines.length);
-        const auto norm = normalise(logits, line.skipped(label < 0));
+        const auto norm = online_softmax(logits, line.skipped(label < 0));
         if (label < 0) {
             line.write(dlogits, [](index_t) { return R(0); });
             continue;

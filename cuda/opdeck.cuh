@@ -3,6 +3,7 @@
 // NVRTC has no standard headers, and is run with --fmad=false: only fma() fuses.
 #pragma once
 
+#include <cuda_bf16.h>
 #include <cuda_fp16.h>
 
 using index_t = long long;  // What a Python int arrives as.
@@ -19,12 +20,17 @@ template <typename T> struct Arithmetic {
 template <> struct Arithmetic<__half> {
     using type = float;
 };
+template <> struct Arithmetic<__nv_bfloat16> {
+    using type = float;
+};
 template <typename T> using real_t = typename Arithmetic<T>::type;
 
 __device__ inline float load(const __half* from) { return __half2float(*from); }
+__device__ inline float load(const __nv_bfloat16* from) { return __bfloat162float(*from); }
 __device__ inline float load(const float* from) { return *from; }
 __device__ inline double load(const double* from) { return *from; }
 __device__ inline void store(__half* to, float value) { *to = __float2half(value); }
+__device__ inline void store(__nv_bfloat16* to, float value) { *to = __float2bfloat16(value); }
 __device__ inline void store(float* to, float value) { *to = value; }
 __device__ inline void store(double* to, double value) { *to = value; }
 
@@ -36,6 +42,7 @@ __device__ inline index_t load_index(const void* indices, bool wide, index_t i) 
     return wide ? static_cast<const index_t*>(indices)[i] : static_cast<const int*>(indices)[i];
 }
 
+// A size of 2 means float16, so this cannot read bfloat16.
 __device__ inline double load_float(const void* values, index_t item_size, index_t i) {
     if (item_size == 2) return load(static_cast<const __half*>(values) + i);
     if (item_size == 4) return load(static_cast<const float*>(values) + i);

@@ -1,6 +1,6 @@
 // The optimisers. A thread owns one element of the parameter and of each array of state.
 
-#include "formulas.cuh"
+#include "common/formulas.cuh"
 
 template <typename real> struct Rules {
     FORMULA_TYPES

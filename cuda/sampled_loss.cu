@@ -1,24 +1,24 @@
 // Negative sampling and the hierarchical softmax.
 //
-// Both are sums of logistic losses. A decision is one term: an item, a row of the table, and the
-// sign that their product should have. A backward pass lists the decisions with their slopes, and
-// both gradients are then sums by key.
+// Both are sums of logistic losses. A term has an item, a row of the table, and the sign that their
+// product should have. A backward pass lists the terms with their slopes, and both gradients are
+// then sums by key.
 
-#include "indices.cuh"
-#include "logistic.cuh"
+#include "common/indices.cuh"
+#include "common/logistic.cuh"
 
 struct Sizes {
     index_t items, width, table_rows, wide;
 };
 
-template <typename R> struct Decision {
+template <typename R> struct Term {
     index_t row;  // -1 if there is none
     R sign, margin;
 };
 
-// Item i's decisions are about rows[firsts[i]:firsts[i] + counts[i]]. With no `signs`, its first is
+// Item i's terms are about rows[firsts[i]:firsts[i] + counts[i]]. With no `signs`, its first is
 // +1 and the others are -1.
-template <typename T> struct Decider {
+template <typename T> struct Scorer {
     using R = real_t<T>;
     const T *x, *weight;
     const void* rows;
@@ -26,11 +26,11 @@ template <typename T> struct Decider {
     const index_t *firsts, *counts;
     Sizes sizes;
 
-    // The warp works on the next WARP decisions together, and lane k is left with the kth.
-    __device__ Decision<R> decide(index_t item, index_t done) const {
+    // The warp works on the next WARP terms together, and lane k is left with the kth.
+    __device__ Term<R> score(index_t item, index_t done) const {
         const int lane = threadIdx.x % WARP,
                   count = int(smaller<index_t>(counts[item] - done, WARP));
-        Decision<R> own = {-1, 1, 0};
+        Term<R> own = {-1, 1, 0};
         if (lane < count) {
             const index_t position = firsts[item] + done + lane;
             own.row = index_below(rows, sizes.wide, position, sizes.table_rows);
@@ -53,12 +53,12 @@ template <typename T>
 __global__ void sum_losses(const T* x, const T* weight, const void* rows, const signed char* signs,
                            const index_t* firsts, const index_t* counts, double* losses,
                            Sizes sizes) {
-    const Decider<T> decider = {x, weight, rows, signs, firsts, counts, sizes};
+    const Scorer<T> scorer = {x, weight, rows, signs, firsts, counts, sizes};
     for (index_t thread : grid_range(sizes.items * WARP)) {
         const index_t item = thread / WARP;
         double total = 0;
         for (index_t done = 0; done < counts[item]; done += WARP) {
-            const auto own = decider.decide(item, done);
+            const auto own = scorer.score(item, done);
             if (own.row >= 0) total += softplus(-own.margin);
         }
         total = warp_sum(total);
@@ -73,11 +73,11 @@ __global__ void list_slopes(const T* x, const T* weight, const void* rows, const
                             const index_t* firsts, const index_t* counts, const double* shares,
                             index_t share_step, const index_t* ends, index_t* listed_items,
                             index_t* listed_rows, R* listed_slopes, Sizes sizes) {
-    const Decider<T> decider = {x, weight, rows, signs, firsts, counts, sizes};
+    const Scorer<T> scorer = {x, weight, rows, signs, firsts, counts, sizes};
     for (index_t thread : grid_range(sizes.items * WARP)) {
         const index_t item = thread / WARP;
         for (index_t done = 0; done < counts[item]; done += WARP) {
-            const auto own = decider.decide(item, done);
+            const auto own = scorer.score(item, done);
             const index_t place = ends[item] - counts[item] + done + thread % WARP;
             if (place >= ends[item]) continue;
             listed_items[place] = item, listed_rows[place] = own.row;

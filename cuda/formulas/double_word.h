@@ -1,4 +1,4 @@
-/* Numbers held as the sum of two reals, for the CPU and the GPU; see formulas.cuh.
+/* Numbers held as the sum of two reals, for the CPU and the GPU; see common/formulas.cuh.
  *
  * Rounding the t of e^t costs |t| units in the result's last place, and t can be in the hundreds.
  * So powers, and exponentials of products, carry their exponents in twice the precision.

@@ -1,4 +1,4 @@
-/* The elementwise ops, for the CPU and the GPU; see formulas.cuh.
+/* The elementwise ops, for the CPU and the GPU; see common/formulas.cuh.
  *
  * An op's formula is <op>_value, and that of its gradient for the argument x is <op>_dx. Each is
  * given the op's arguments, then dy, and the op's one option.

@@ -1,4 +1,4 @@
-/* The optimisers' rules, for the CPU and the GPU; see formulas.cuh.
+/* The optimisers' rules, for the CPU and the GPU; see common/formulas.cuh.
  *
  * registry/lowering/optimisers.py works out their coefficients in double precision.
  */

@@ -14,9 +14,10 @@ from .common.reduce import LARGEST_BLOCK, launch_lines
 from .common.reductions import reductions, share_step
 from .module import CudaModule
 
-_module = CudaModule(SOURCES / "ctc.cu")
-_BATCH = Struct("ctc.cu", "Batch")
-_STRETCH = Struct("ctc.cu", "Stretch")
+_loss = CudaModule(SOURCES / "ctc/loss.cu")
+_decode = CudaModule(SOURCES / "ctc/decode.cu")
+_BATCH = Struct("ctc/batch.cuh", "Batch")
+_STRETCH = Struct("ctc/loss.cu", "Stretch")
 _SHARED_STATES = 1024  # As in the kernels.
 _STATE_BYTES = 16  # An ExtendedFloat.
 _TABLE_BYTES = 64 << 20  # For alpha and beta together, unless the logits are larger.
@@ -38,10 +39,12 @@ def _batch(
     )
 
 
-def _for_each_frame(kernel: str, logits: Array, *arguments: Any, work: int = 0) -> None:
+def _for_each_frame(
+    module: CudaModule, kernel: str, logits: Array, *arguments: Any, work: int = 0
+) -> None:
     steps, items, classes = logits.shape
     shape = steps * items, classes, 1
-    launch_lines(_module, kernel, *arguments, dtype=logits.dtype, shape=shape, work=work)
+    launch_lines(module, kernel, *arguments, dtype=logits.dtype, shape=shape, work=work)
 
 
 def _stretches(logits: Array, states: int) -> list[Any]:
@@ -60,7 +63,9 @@ class _Lattice:
         self.batch = _batch(logits, labels, input_lengths, label_lengths, blank)
         self.items, self.states = len(labels), 2 * labels.shape[1] + 1
         self.norms = scratch(logits, (len(logits), self.items, 2), np.float64)
-        _for_each_frame("normalise_frames", logits, logits, input_lengths, self.norms, self.batch)
+        _for_each_frame(
+            _loss, "normalise_frames", logits, logits, input_lengths, self.norms, self.batch
+        )
         self._spill = self.rows(2) if self.states > _SHARED_STATES else None
 
     def rows(self, count: int) -> Array:
@@ -73,13 +78,13 @@ class _Lattice:
         """Carry alpha from the first row of `edges` to the second, and fill any `losses`."""
         self._launch(self.items, stretch, edges, None, losses, zero_infinity)
 
-    def alpha_beta_passes(self, stretch: Any, edges: Array, tables: Array) -> None:
+    def alpha_beta_pass(self, stretch: Any, edges: Array, tables: Array) -> None:
         """Also carry beta back from the second row to the first, and keep both in `tables`."""
         self._launch(2 * self.items, stretch, edges, tables, None, False)
 
     def _launch(self, blocks: int, stretch: Any, edges: Array, *results: Any) -> None:
-        _module.launch(
-            "recur",
+        _loss.launch(
+            "alpha_beta_pass",
             *(*self._inputs, self.norms, edges[0], edges[1], self._spill),
             *(*results, self.batch, stretch),
             template=(self._inputs[0].dtype,),
@@ -98,16 +103,17 @@ class _Ctc(Ctc):
         lattice = _Lattice(inputs, blank)
         links = scratch(logits, labels.shape, bool), scratch(logits, labels.shape, np.int64)
         blocks = blocks_for(labels.size)
-        _module.launch("link_repeats", labels, label_lengths, *links, lattice.batch, blocks=blocks)
+        _loss.launch("link_repeats", labels, label_lengths, *links, lattice.batch, blocks=blocks)
         stretches = _stretches(logits, lattice.states)
         edges, tables = lattice.rows(len(stretches) + 1), lattice.rows(stretches[0].last)
         for number, stretch in enumerate(stretches[:-1]):
             lattice.alpha_pass(stretch, edges[number:])
         for number, stretch in reversed(list(enumerate(stretches))):
-            lattice.alpha_beta_passes(stretch, edges[number:], tables)
+            lattice.alpha_beta_pass(stretch, edges[number:], tables)
             part = slice(stretch.first, stretch.last)
             _for_each_frame(
-                "differentiate",
+                _loss,
+                "ctc_gradient",
                 logits[part],
                 *(shares, share_step(shares), logits[part], labels, input_lengths, label_lengths),
                 *(lattice.norms[part], tables, *links, dlogits[part], lattice.batch, stretch),
@@ -119,9 +125,9 @@ class _Ctc(Ctc):
     ) -> None:
         batch = _batch(logits, None, input_lengths, None, blank)
         path = scratch(logits, labels.shape, np.int64)
-        _for_each_frame("find_likeliest", logits, logits, input_lengths, path, batch)
+        _for_each_frame(_decode, "frame_argmax", logits, logits, input_lengths, path, batch)
         blocks = blocks_for(len(path) * WARP)
-        _module.launch("spell", path, input_lengths, labels, lengths, batch, blocks=blocks)
+        _decode.launch("collapse_path", path, input_lengths, labels, lengths, batch, blocks=blocks)
 
 
 _Ctc(reductions).bind(backend)

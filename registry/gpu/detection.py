@@ -22,8 +22,8 @@ class _Detection(Detection):
             count = min(_SLAB_SIZE, len(boxes) - first)
             slab = _SLAB(first=first, count=count, threshold=iou_threshold)
             blocks = blocks_for(count * WARP)
-            _module.launch("compare", boxes, groups, kept, rows, slab, blocks=blocks)
-            _module.launch("settle", rows, kept, slab, blocks=1, threads=WARP)
+            _module.launch("nms_mask", boxes, groups, kept, rows, slab, blocks=blocks)
+            _module.launch("nms_sweep", rows, kept, slab, blocks=1, threads=WARP)
         return kept
 
 

@@ -9,7 +9,7 @@ from ..core.dtypes import arithmetic_dtype
 from ..lowering.common.arrays import module_of, scratch
 from ..lowering.common.declarations import SOURCES, Struct
 from ..lowering.lookups import Lookups, as_tables
-from .common.launching import backend, blocks_for, index_dtype, is_wide
+from .common.launching import backend, blocks_for, float_number, index_dtype, is_wide
 from .common.reduce import launch_lines
 from .common.vector_copy import word_size
 from .module import CudaModule
@@ -34,7 +34,9 @@ def move_rows(source: Array, indices: Array, target: Array, ignored: int, scatte
         ignored=ignored,
     )
     words = target.nbytes // size
-    _module.launch("pick", source, indices, target, words, scatters, job, blocks=blocks_for(words))
+    _module.launch(
+        "gather_rows", source, indices, target, words, scatters, job, blocks=blocks_for(words)
+    )
 
 
 def _entries(keyed: Array, keys: Array, picked: Array, picks: Array, ignored: int = -1) -> Any:
@@ -69,7 +71,13 @@ class _Lookups(Lookups):
         entries, blocks = _entries(target, keys, source, picks, ignored), blocks_for(keys.size)
         numbers = scratch(keys, keys.size, index_dtype(target.size // target.shape[-1]))
         _module.launch(
-            "number_keys", keys, picks, numbers, entries, template=(numbers.dtype,), blocks=blocks
+            "make_sort_keys",
+            keys,
+            picks,
+            numbers,
+            entries,
+            template=(numbers.dtype,),
+            blocks=blocks,
         )
         order = module_of(keys).argsort(numbers, kind="stable")
         real = arithmetic_dtype(target.dtype)
@@ -77,8 +85,8 @@ class _Lookups(Lookups):
             scratch(keys, keys.size, dtype) for dtype in ("i8", "i8", real)
         )
         _module.launch(
-            "line_up",
-            *(keys, picks, weights, 0 if weights is None else weights.itemsize, order),
+            "sort_entries",
+            *(keys, picks, weights, 0 if weights is None else float_number(weights.dtype), order),
             *(sorted_keys, sorted_picks, sorted_weights, entries),
             template=(real,),
             blocks=blocks,

@@ -21,7 +21,7 @@ from ..lowering.common.declarations import SOURCES
 OPTIONS = ("--std=c++17", "--fmad=false")
 _MOST_BLOCKS = 2**31 - 1
 _INCLUDE = re.compile(r'\s*#\s*include\s*"(.+)"')
-_C_TYPES = {
+C_TYPES = {
     **{name: row.cuda for name, row in FLOAT_TYPES.items()},
     "bool": "bool",
     "int8": "signed char",
@@ -33,6 +33,7 @@ _C_TYPES = {
     "uint32": "unsigned",
     "uint64": "unsigned long long",
 }
+"""The CUDA type of each dtype, by name."""
 
 
 class Value(NamedTuple):
@@ -121,7 +122,7 @@ def _spell(argument: Any) -> str:
 
 @functools.cache  # Working out a dtype's name takes microseconds.
 def _c_type(dtype: DType) -> str:
-    return _C_TYPES[dtype.name]
+    return C_TYPES[dtype.name]
 
 
 def _pack(kernel: str, number: int, value: Any) -> Any:

@@ -1,5 +1,6 @@
 """The GPU's primitives for normalisation."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -13,9 +14,10 @@ from ..lowering.normalisation import KINDS, ROWS, Norm, Normalisation
 from .common.launching import WARP, backend, blocks_for
 from .module import CudaModule
 
-_module = CudaModule(SOURCES / "normalisation.cu")
-_SHARING = Struct("normalisation.cu", "Sharing")
-_LRN = Struct("normalisation.cu", "Response")
+_module = CudaModule(SOURCES / "normalisation/group_batch.cu")
+_lrn = CudaModule(SOURCES / "normalisation/lrn.cu")
+_SHARING = Struct("normalisation/group_batch.cu", "Sharing")
+_LRN_WINDOW = Struct("normalisation/lrn.cu", "LrnWindow")
 _MOST_COLUMNS = 2**19  # Tables of at most 32 MB.
 _PIXELS_FOR_A_WARP = 8  # Floats: one sector. With fewer, neighbouring channels share sectors.
 _SUMMED_PER_THREAD = 32  # So that the sums take less room than the data.
@@ -68,11 +70,12 @@ class _Normalisation(Normalisation):
             _launch("sum_images", x, norm.channels, sums, carried, dgamma, dbeta, norm)
 
     def lrn(self, x: Array, dy: Array, out: Array, lrn: Arguments) -> None:
-        window = _LRN(**lrn)
+        window = _LRN_WINDOW(**lrn)
         tables = (None, None) if dy is None else (_reals(x, x.size), _reals(x, x.size))
-        _launch("respond", x, x.size, x, dy, out, *tables, window, x.size)
+        launch = functools.partial(_lrn.launch, template=(x.dtype,), blocks=blocks_for(x.size))
+        launch("lrn", x, dy, out, *tables, window, x.size)
         if dy is not None:
-            _launch("spread_response", x, x.size, x, dy, *tables, out, window, x.size)
+            launch("lrn_backward", x, dy, *tables, out, window, x.size)
 
 
 _Normalisation(_MOST_COLUMNS).bind(backend)

@@ -13,9 +13,10 @@ from .common.launching import WARP, backend, blocks_for, index_dtype, is_wide
 from .common.windows import Geometry, describe_windows
 from .module import CudaModule
 
-_module = CudaModule(SOURCES / "pooling.cu")
-_PLANES = Struct("pooling.cu", "Planes")
-_DIVISORS = Enum("pooling.cu", "Divisor")
+_windowed = CudaModule(SOURCES / "pooling/windowed.cu")
+_unpool = CudaModule(SOURCES / "pooling/unpool.cu")
+_PLANES = Struct("pooling/unpool.cu", "Planes")
+_DIVISORS = Enum("pooling/windowed.cu", "Divisor")
 
 
 def _geometry(x: Array, y: Array, window: Window, last: bool) -> Geometry:
@@ -26,7 +27,7 @@ def _geometry(x: Array, y: Array, window: Window, last: bool) -> Geometry:
 
 def _slide(kernel: str, geometry: Geometry, target: Array, *arguments: Any, team: int = 1) -> None:
     """Launch a kernel that has a `team` of threads for each element of `target`."""
-    _module.launch(
+    _windowed.launch(
         kernel,
         *(*arguments, target.size, geometry.windows),
         template=(target.dtype, geometry.index, geometry.rank),
@@ -77,13 +78,13 @@ class _Pooling(Pooling):
         index = index_dtype(values.size, planes.size)
         heads, links = scratch(values, planes.size, index), scratch(values, values.size, index)
         heads.fill(0)
-        _module.launch(
-            "link",
+        _unpool.launch(
+            "link_chains",
             *(indices, is_wide(indices), heads, links, values.size, _planes(values, planes, last)),
             template=(index,),
             blocks=blocks_for(values.size),
         )
-        _module.launch(
+        _unpool.launch(
             "sum_chains",
             *(values, heads, links, planes, planes.size),
             template=(values.dtype, index),
@@ -92,7 +93,7 @@ class _Pooling(Pooling):
 
     def gather(self, planes: Array, indices: Array, values: Array, last: bool) -> None:
         described = _planes(values, planes, last)
-        _module.launch(
+        _unpool.launch(
             "gather",
             *(planes, indices, is_wide(indices), values, values.size, described),
             template=(planes.dtype, index_dtype(planes.size, values.size)),

@@ -11,12 +11,13 @@ from ..lowering.common.arrays import module_of, scratch
 from ..lowering.common.declarations import SOURCES, Struct
 from ..lowering.roi import Regions, Roi
 from ..ops.common.layout import split_shape
-from .common.launching import BLOCK, backend, blocks_for, is_wide
+from .common.launching import BLOCK, backend, blocks_for, float_number, is_wide
 from .module import CudaModule
 
-_module = CudaModule(SOURCES / "roi.cu")
-_GRID = Struct("boxes.cuh", "Grid")
-_REGIONS = Struct("boxes.cuh", "Regions")
+_forward = CudaModule(SOURCES / "roi/forward.cu")
+_backward = CudaModule(SOURCES / "roi/backward.cu")
+_GRID = Struct("roi/boxes.cuh", "Grid")
+_REGIONS = Struct("roi/boxes.cuh", "Regions")
 _TILE = (64, 4, 8)  # The channels, rows and columns that a block of the backward pass owns.
 _ENOUGH_BLOCKS = 2048  # To fill the largest cards.
 _LARGEST_CHUNK = 8 * BLOCK  # Enough results to outweigh the work on a box's geometry.
@@ -33,7 +34,7 @@ def _describe(x: Array, y: Array, regions: Regions) -> Any:
         channels=channels,
         channels_last=regions.channels_last,
         boxes=len(regions.boxes),
-        box_item_size=regions.boxes.itemsize,
+        box_type=float_number(regions.boxes.dtype),
         x_first=regions.x_first,
         wide_indices=is_wide(regions.batch_indices),
         least_area=least_area,
@@ -50,8 +51,8 @@ def _launch_forward(x: Array, y: Array, winners: Array, regions: Regions, descri
     size = y.size if winners is None else winners.size // 2
     chunk = min(blocks_for(size, _ENOUGH_BLOCKS * BLOCK) * BLOCK, _LARGEST_CHUNK)
     maximum, count = regions.fill is not None, len(regions.boxes)
-    _module.launch(
-        "forward",
+    _forward.launch(
+        "roi_forward",
         *(x, regions.boxes, regions.batch_indices, y, winners),
         *(regions.fill if maximum else 0.0, chunk, described),
         template=(x.dtype, np.int16 if winners is None else winners.dtype, maximum),
@@ -75,9 +76,9 @@ class _Roi(Roi):
 
         order = module_of(dy).argsort(batch_indices, kind="stable") if images > 1 else None
         reaches, blocks = scratch(dy, (len(boxes), 4), np.int32), blocks_for(len(boxes))
-        _module.launch("survey", boxes, batch_indices, order, reaches, described, blocks=blocks)
-        _module.launch(
-            "backward",
+        _backward.launch("prepare", boxes, batch_indices, order, reaches, described, blocks=blocks)
+        _backward.launch(
+            "roi_backward",
             *(dy, winners, boxes, batch_indices, order, reaches, dx, described),
             template=(dy.dtype, numbers, maximum),
             blocks=images * math.prod(map(blocks_for, (channels, *sizes), _TILE)),

@@ -15,9 +15,10 @@ from .common.vector_copy import word_size
 from .lookups import move_rows
 from .module import CudaModule
 
-_module = CudaModule(SOURCES / "sequences.cu")
-_WORDS = Struct("sequences.cu", "Words")
-_CELLS = Struct("sequences.cu", "Cells")
+_batching = CudaModule(SOURCES / "sequences/batching.cu")
+_lstm = CudaModule(SOURCES / "sequences/lstm.cu")
+_WORDS = Struct("sequences/batching.cu", "Words")
+_CELLS = Struct("sequences/lstm.cu", "Cells")
 
 
 def _starts(sequences: list[Array]) -> Array:
@@ -31,20 +32,20 @@ def _move(kernel: str, sources: list[Array], targets: list[Array], step: Any, *r
     size = word_size(step_bytes, *sources, *targets)
     count = sum(target.nbytes for target in targets) // size
     words = _WORDS(count=count, step_words=step_bytes // size, size=size)
-    _module.launch(kernel, *rest, words, blocks=blocks_for(count))
+    _batching.launch(kernel, *rest, words, blocks=blocks_for(count))
 
 
 def _step(kernel: str, c_prev: Array, gates: Array, interleaved: bool, *arrays: Array) -> None:
     cells = _CELLS(
         count=c_prev.size, gated=gates.size // 4, units=c_prev.shape[1], interleaved=interleaved
     )
-    _module.launch(kernel, *arrays, cells, template=(gates.dtype,), blocks=blocks_for(c_prev.size))
+    _lstm.launch(kernel, *arrays, cells, template=(gates.dtype,), blocks=blocks_for(c_prev.size))
 
 
 class _Sequences(Sequences):
     def invert(self, indices: Array, inverse: Array) -> None:
         count, dtype = inverse.size, inverse.dtype
-        _module.launch(
+        _batching.launch(
             "invert", indices, inverse, count, template=(dtype,), blocks=blocks_for(count)
         )
 

@@ -35,7 +35,8 @@ def _check_sharpness(beta: Any) -> Arguments:
 def _check_floor(x: Spec, floor: Any) -> Arguments:
     if math.isnan(value := real("floor", floor)):
         raise ValueError("floor is nan, but must be a number")
-    largest = float(np.finfo(x.dtype).max)
+    scalar = x.dtype.type  # np.finfo does not know bfloat16.
+    largest = float(np.nextafter(scalar(math.inf), scalar(0)))
     return {"floor": min(max(value, -largest), largest)}
 
 

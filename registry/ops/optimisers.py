@@ -9,6 +9,7 @@ import numpy as np
 
 from ..core.arrays import Array, Spec
 from ..core.definition import Reader
+from ..core.dtypes import float_type
 from ..core.op import Op, op
 from .common.checks import flag, integer, non_negative, proportion
 from .samples import optimisers as samples
@@ -39,10 +40,14 @@ def _optimiser(
     """
 
     def check_precision(**arguments: Any) -> None:
-        # Squares of ordinary gradients round to 0 in float16, and the steps then blow up.
+        # Squares of ordinary gradients round to 0 in float16, and the steps then blow up. A running
+        # mean in bfloat16 has too few digits to move.
         for name in state:
-            if arguments[name] is not None and arguments[name].itemsize == 2:
-                raise TypeError(f"{name} has dtype float16, but state must be float32 or float64")
+            row = None if arguments[name] is None else float_type(arguments[name].dtype)
+            if row and row.name != row.arithmetic:
+                raise TypeError(
+                    f"{name} has dtype {row.name}, but state must be float32 or float64"
+                )
 
     return op(
         check=_check_shapes,

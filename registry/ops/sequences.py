@@ -7,6 +7,7 @@ import numpy as np
 
 from ..core.arrays import Array, DType, Spec, array_module, device_of, to_host
 from ..core.definition import Arguments
+from ..core.dtypes import float_type, is_float, promote
 from ..core.op import op
 from .common.checks import axis_of, check_shape, choice, counted, flag, integer, real
 from .common.index_checks import Fault, outside, refuse
@@ -46,14 +47,17 @@ def _step(sequences: list[Spec]) -> Spec:
         return Spec((), np.float64)
     # An empty list arrives as float64, and must not turn labels into floats.
     deciding = [sequence for sequence in sequences if sequence.shape[0]] or sequences
-    return Spec(sequences[0].shape[1:], np.result_type(*{s.dtype for s in deciding}))
+    dtypes = {sequence.dtype for sequence in deciding}
+    # NumPy has no rule for bfloat16 beside most other dtypes.
+    foreign = any((row := float_type(dtype)) and row.module != "numpy" for dtype in dtypes)
+    return Spec(sequences[0].shape[1:], (promote if foreign else np.result_type)(*dtypes))
 
 
 def _fill_value(fill: Any, dtype: DType) -> float:
     """Return `fill` as the dtype will hold it. Only a float may be rounded."""
     fill = int(fill) if isinstance(fill, (bool, np.bool_)) else fill
     number = real("fill", fill)
-    if dtype.kind == "f":
+    if is_float(dtype):
         with np.errstate(over="ignore"):
             return float(dtype.type(number))
     least, most = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)

@@ -38,7 +38,7 @@ def test_ctc_conforms_when_it_takes_short_stretches(monkeypatch, launches):
     monkeypatch.setattr(ctc, "_TABLE_BYTES", 0)
     assert check("ctc_loss", "cuda-emulated").declined == 0
     emulated("ctc_loss_backward")(1.0, ones(9, 1, 2), [[1]])
-    assert [launch.name for launch in launches[-6:]].count("differentiate<float>") == 3
+    assert [launch.name for launch in launches[-6:]].count("ctc_gradient<float>") == 3
 
 
 @pytest.mark.usefixtures("widest_types")

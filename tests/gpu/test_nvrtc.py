@@ -9,6 +9,7 @@ import pytest
 
 import opdeck
 from opdeck import registry
+from opdeck.core.dtypes import FLOAT_TYPES, dtype_named
 from opdeck.gpu.module import OPTIONS
 from opdeck.lowering.common.declarations import SOURCES
 from opdeck.testing.cases import in_dtype, samples_of
@@ -21,6 +22,9 @@ from cuda.bindings import nvrtc
 
 from cuda import pathfinder
 
+FILES = sorted(path.relative_to(SOURCES).as_posix() for path in SOURCES.rglob("*.cu"))
+DTYPES = [dtype_named(name) for name in FLOAT_TYPES]
+
 # What CuPy adds to a module's options, and then the resource check.
 CUPY = ["-ftz=true", "--device-as-default-execution-space"]
 STRICT = [
@@ -31,19 +35,18 @@ STRICT = [
 
 @pytest.fixture(scope="module")
 def launched():
-    """Map each file's name to its source, and to what the samples launch from it."""
+    """Map each file's source to what the samples launch from it."""
     found = {}
 
     def record(_, launch):
-        name = re.match(r'#line 1 "(.*)"', launch.source)[1]
-        found.setdefault(name, (launch.source, set()))[1].add(launch.name)
+        found.setdefault(launch.source, set()).add(launch.name)
 
     names = [n for n in registry.names() if n.removesuffix("_backward") in opdeck.ops.__all__]
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Launcher, "__call__", record)
         for op in (registry.get(name, backend="cuda-emulated") for name in names):
             samples = samples_of(op._definition, np.random.default_rng(0))
-            for sample, dtype, wide in itertools.product(samples, "efd", (False, True)):
+            for sample, dtype, wide in itertools.product(samples, DTYPES, (False, True)):
                 patch.setattr("opdeck.gpu.common.launching._LARGEST_NARROW", -1 if wide else 2**30)
                 patch.setattr("opdeck.gpu.roi._LARGEST_SHORT_SIDE", -1 if wide else 2**10)
                 op(**in_dtype(op._definition, sample, dtype))
@@ -65,9 +68,10 @@ def compile_kernels(source, names, architecture):
 
 
 @pytest.mark.parametrize("architecture", [75, 80, 90, 120])
-@pytest.mark.parametrize("file", sorted(path.name for path in SOURCES.glob("*.cu")))
+@pytest.mark.parametrize("file", FILES)
 def test_every_kernel_compiles_with_no_spill_and_no_local_memory(launched, file, architecture):
-    source, names = launched[file]
+    source = opdeck.CudaModule(SOURCES / file)._source
+    names = launched[source]
     declared = re.findall(r"__global__ void(?: __launch_bounds__\(.*\))?\s+(\w+)\(", source)
     assert {name.partition("<")[0] for name in names} == set(declared)
     log = compile_kernels(source, sorted(names), architecture)

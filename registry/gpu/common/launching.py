@@ -1,15 +1,19 @@
-"""The back end itself, and what every launch needs: grid sizes and the types of indices."""
+"""The back end itself, and what every launch needs: grid sizes and the types of arrays."""
 
+import functools
 from typing import Any
 
 import numpy as np
 
 from ...core.arrays import Array
 from ...core.backend import Backend
+from ...core.dtypes import DType
 from ...core.errors import API_VERSION
+from ...lowering.common.declarations import Enum
 
 BLOCK, WARP = 256, 32  # As in opdeck.cuh.
 _LARGEST_NARROW = 2**30 - 1
+_FLOAT_TYPES = Enum("common/floats.cuh", "FloatType")
 
 backend = Backend("cupy", device="cuda", api=API_VERSION)
 
@@ -27,3 +31,9 @@ def index_dtype(*sizes: int) -> type[np.signedinteger[Any]]:
 def is_wide(indices: Array) -> bool:
     """Tell whether an optional array of indices is int64."""
     return indices is not None and indices.itemsize == 8
+
+
+@functools.cache  # Working out a dtype's name takes microseconds.
+def float_number(dtype: DType) -> int:
+    """Return a floating-point dtype as the `FloatType` that `load_as_double` takes."""
+    return _FLOAT_TYPES[dtype.name.upper()]

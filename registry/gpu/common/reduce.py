@@ -1,4 +1,4 @@
-"""Launching the kernels in which a team of threads owns a line, as cuda/lines.cuh lays them out."""
+"""Launching the kernels in which a team of threads owns a line, as in cuda/common/reduce.cuh."""
 
 from typing import Any
 
@@ -7,8 +7,8 @@ from ...lowering.common.declarations import Struct
 from ..module import CudaModule
 from .launching import BLOCK, WARP, blocks_for
 
-LARGEST_BLOCK = 512  # As in lines.cuh.
-_LINES = Struct("lines.cuh", "Lines")
+LARGEST_BLOCK = 512  # As in the header.
+_LINES = Struct("common/reduce.cuh", "Lines")
 _PER_THREAD = 8  # Elements of a line: enough to outweigh a thread's part in the team's reductions.
 _SECTOR = 8  # Neighbouring threads whose floats fill the least that a load fetches.
 

@@ -9,7 +9,7 @@ from ...lowering.common.reductions import Divisor, Reductions
 from ..module import CudaModule
 from .launching import blocks_for
 
-_module = CudaModule(SOURCES / "reductions.cu")
+_module = CudaModule(SOURCES / "common/reductions.cu")
 
 
 def _divide(values: Array, divisor: Divisor, quotients: Array) -> None:

@@ -1,4 +1,4 @@
-"""The words in which cuda/words.cuh moves data of any dtype."""
+"""The words in which cuda/common/vector_copy.cuh moves data of any dtype."""
 
 import math
 

@@ -10,8 +10,8 @@ from ...ops.common.layout import split_shape
 from ...ops.common.windows import Axis
 from .launching import index_dtype
 
-_AXIS = Struct("windows.cuh", "Axis")
-_WINDOWS = Struct("windows.cuh", "Windows")
+_AXIS = Struct("common/windows.cuh", "Axis")
+_WINDOWS = Struct("common/windows.cuh", "Windows")
 _UNIT_AXIS = Axis(size=1, kernel=1, stride=1, before=0, after=0, dilation=1)
 
 

@@ -6,15 +6,18 @@ import numpy as np
 
 from ...core.arrays import Array
 from ...core.definition import Arguments
-from ...lowering.common.declarations import Struct
+from ...lowering.common.declarations import SOURCES, Struct
 from ...lowering.convolution import Convolution
 from ...ops.common.layout import split_columns, split_shape
 from ...ops.common.windows import window_axes
 from ..common.launching import backend, blocks_for
-from .columns import Layer, launch_columns, module
+from ..module import CudaModule
+from .columns import Layer, launch_columns
 from .depthwise import DepthwiseLayer
 
-_SHIFT = Struct("convolution.cu", "Shift")
+_shifts = CudaModule(SOURCES / "convolution/shifts.cu")
+_quantisers = CudaModule(SOURCES / "convolution/quantisers.cu")
+_SHIFT = Struct("convolution/shifts.cu", "Shift")
 
 
 def _layer(
@@ -61,11 +64,11 @@ class _Convolution(Convolution):
             kernel=layer["kernel_size"] if each else (1, 1),
             step=tuple(-sign * min(pair) for pair in zip(layer["dilation"], spatial, strict=True)),
         )
-        module.launch("shift", x, y, y.size, by, template=(x.dtype,), blocks=blocks_for(y.size))
+        _shifts.launch("shift", x, y, y.size, by, template=(x.dtype,), blocks=blocks_for(y.size))
 
     def quantize(self, x: Array, y: Array, steps: int) -> None:
-        module.launch(
-            "levels", x, y, x.size, float(steps), template=(x.dtype,), blocks=blocks_for(x.size)
+        _quantisers.launch(
+            "quantize", x, y, x.size, float(steps), template=(x.dtype,), blocks=blocks_for(x.size)
         )
 
 

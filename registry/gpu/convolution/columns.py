@@ -15,7 +15,7 @@ from ..common.launching import blocks_for
 from ..common.windows import describe_windows
 from ..module import CudaModule
 
-module = CudaModule(SOURCES / "convolution.cu")
+_module = CudaModule(SOURCES / "convolution/columns.cu")
 _COLUMN_BYTES = 64 << 20
 
 
@@ -26,7 +26,7 @@ def launch_columns(
     geometry = describe_windows(x.shape, axes, counts, last, (x.size, col.size), rank=3)
     taps = math.prod(axis.kernel for axis in axes)
     source, target, count = (x, col, col.size // taps) if kernel == "im2col" else (col, x, x.size)
-    module.launch(
+    _module.launch(
         kernel,
         *(source, target, last, count, geometry.windows),
         template=(x.dtype, geometry.index),

@@ -6,12 +6,14 @@ from ...core.arrays import Array, densify
 from ...core.definition import Arguments
 from ...core.dtypes import arithmetic_dtype
 from ...lowering.common.arrays import scratch
-from ...lowering.common.declarations import Struct
+from ...lowering.common.declarations import SOURCES, Struct
 from ..common.launching import WARP, blocks_for
 from ..common.windows import describe_windows
-from .columns import Layer, module
+from ..module import CudaModule
+from .columns import Layer
 
-_DEPTHWISE = Struct("convolution.cu", "Depthwise")
+_module = CudaModule(SOURCES / "convolution/depthwise.cu")
+_DEPTHWISE = Struct("convolution/depthwise.cu", "Depthwise")
 _SLICE = 32  # Windows that one thread sums for a depthwise layer's weights, at the least.
 _MOST_SLICES = 512
 
@@ -58,7 +60,7 @@ class DepthwiseLayer:
         self._launch(kernel, (source, filters, bias, target, target.size), target.size)
 
     def _launch(self, kernel: str, arguments: tuple[Any, ...], threads: int) -> None:
-        module.launch(
+        _module.launch(
             kernel,
             *(*arguments, self._layer, self._geometry.windows),
             template=(self._weight.dtype, self._geometry.index),

@@ -106,27 +106,31 @@ ATOMIC(atomicMin, min(old, value)) ATOMIC(atomicMax, max(old, value))
 struct Parameter {
     char role;  // '*' for a pointer, 'c' for one to const, 'T' and 't' for tables of those,
                 // 'v' for a value
-    char kind;  // NumPy's letter for the value or element; '?' for void
+    const char* type;  // of the value or element: its name in CUDA, or "struct" for any other class
     int size;
 };
 
-template <typename T> constexpr char kind_of = __is_class(T) ? 'V' : '?';
-#define KIND(type, letter) template <> constexpr char kind_of<type> = letter;
+template <typename T> constexpr const char* name_of = __is_class(T) ? "struct" : "void";
+#define NAME(type) template <> constexpr const char* name_of<type> = #type;
 struct __half;
-KIND(__half, 'f') KIND(float, 'f') KIND(double, 'f') KIND(bool, 'b') KIND(signed char, 'i')
-KIND(short, 'i') KIND(int, 'i') KIND(long, 'i') KIND(long long, 'i') KIND(unsigned char, 'u')
-KIND(unsigned short, 'u') KIND(unsigned, 'u') KIND(unsigned long, 'u') KIND(unsigned long long, 'u')
-#undef KIND
+struct __nv_bfloat16;
+NAME(__half) NAME(__nv_bfloat16) NAME(float) NAME(double) NAME(bool)
+NAME(signed char) NAME(short) NAME(int) NAME(long long)
+NAME(unsigned char) NAME(unsigned short) NAME(unsigned) NAME(unsigned long long)
+#undef NAME
+template <> constexpr const char* name_of<long> = "long long";
+template <> constexpr const char* name_of<unsigned long> = "unsigned long long";
 
-template <typename T> constexpr Parameter parameter = {'v', kind_of<T>, sizeof(T)};
-template <typename T> constexpr Parameter parameter<T*> = {'*', kind_of<T>, sizeof(T)};
-template <typename T> constexpr Parameter parameter<const T*> = {'c', kind_of<T>, sizeof(T)};
-template <typename T> constexpr Parameter parameter<T* const*> = {'T', kind_of<T>, sizeof(T)};
-template <typename T> constexpr Parameter parameter<const T* const*> = {'t', kind_of<T>, sizeof(T)};
-template <> constexpr Parameter parameter<void*> = {'*', '?', 0};
-template <> constexpr Parameter parameter<const void*> = {'c', '?', 0};
-template <> constexpr Parameter parameter<void* const*> = {'T', '?', 0};
-template <> constexpr Parameter parameter<const void* const*> = {'t', '?', 0};
+template <typename T> constexpr Parameter described(char role) {
+    return {role, name_of<T>, sizeof(T)};
+}
+template <> constexpr Parameter described<void>(char role) { return {role, "void", 0}; }
+
+template <typename T> constexpr Parameter parameter = described<T>('v');
+template <typename T> constexpr Parameter parameter<T*> = described<T>('*');
+template <typename T> constexpr Parameter parameter<const T*> = described<T>('c');
+template <typename T> constexpr Parameter parameter<T* const*> = described<T>('T');
+template <typename T> constexpr Parameter parameter<const T* const*> = described<T>('t');
 
 template <typename... P> const Parameter* parameters_of(void (*)(P...)) {
     static constexpr Parameter all[] = {parameter<P>..., {}};

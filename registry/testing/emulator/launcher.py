@@ -12,8 +12,9 @@ from typing import Any
 
 import numpy as np
 
+from ...core.dtypes import FLOAT_TYPES, DType, dtype_named
 from ...core.errors import MismatchError
-from ...gpu.module import Launch, Value
+from ...gpu.module import C_TYPES, Launch, Value
 from .compiler import kernel_library, runtime
 
 ORDERS = ("forwards", "backwards", "shuffled")
@@ -21,7 +22,18 @@ _lock = threading.Lock()  # The run-time has one state.
 
 
 class _Parameter(ctypes.Structure):
-    _fields_ = (("role", ctypes.c_char), ("kind", ctypes.c_char), ("size", ctypes.c_int))
+    _fields_ = (("role", ctypes.c_char), ("type", ctypes.c_char_p), ("size", ctypes.c_int))
+
+    @functools.cached_property
+    def dtype(self) -> DType | None:
+        """The dtype of the value or of an element, or None if any will do."""
+        spelt = self.type.decode()
+        if spelt == "void":
+            return None
+        if spelt == "struct":
+            return np.dtype(f"V{self.size}")
+        (name,) = (name for name, c_type in C_TYPES.items() if c_type == spelt)
+        return dtype_named(name) if name in FLOAT_TYPES else np.dtype(name)
 
 
 class _Buffer(ctypes.Structure):
@@ -138,20 +150,19 @@ def _as_value(label: str, parameter: _Parameter, argument: Any) -> Any:
     by_value = parameter.role == b"v"
     if argument is None and not by_value:
         return np.zeros(1, np.uintp)
-    kind = parameter.kind.decode()
-    wanted = "anything" if kind == "?" else np.dtype(f"{kind}{parameter.size}")
-    declared = f"the kernel takes {wanted if by_value else f'a pointer to {wanted}'}"
+    wanted = parameter.dtype
     if isinstance(argument, Value):
-        if not by_value or argument.array.dtype != wanted:
-            raise MismatchError(f"{label} is a scalar of {argument.array.dtype}, but {declared}")
-        return argument.array
-    if argument is None or isinstance(argument, list):
-        raise MismatchError(
-            f"{label} is {'None' if argument is None else 'a list'}, but {declared}"
-        )
-    if by_value or (kind != "?" and argument.dtype != wanted):
-        raise MismatchError(f"{label} is an array of {argument.dtype}, but {declared}")
-    return np.array([argument.ctypes.data], np.uintp)
+        if by_value and wanted is not None and argument.array.dtype == wanted:
+            return argument.array
+        given = f"a scalar of {argument.array.dtype}"
+    elif argument is None or isinstance(argument, list):
+        given = "None" if argument is None else "a list"
+    elif not by_value and (wanted is None or argument.dtype == wanted):
+        return np.array([argument.ctypes.data], np.uintp)
+    else:
+        given = f"an array of {argument.dtype}"
+    declared = f"{'' if by_value else 'a pointer to '}{'anything' if wanted is None else wanted}"
+    raise MismatchError(f"{label} is {given}, but the kernel takes {declared}")
 
 
 def _as_table(label: str, parameter: _Parameter, argument: Any) -> Any:

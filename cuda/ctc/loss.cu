@@ -1,32 +1,20 @@
-// Connectionist temporal classification.
+// The CTC loss and its gradient, by the forward-backward algorithm.
 //
-// A target's states are its labels, with blanks between and around them. Only the two recursions
-// are serial in time, and they run side by side; all else has a team of threads for each frame. A
-// long input is taken in stretches of steps, so that the recursions' tables stay small.
+// A target's states are its labels, with blanks between and around them. Only the alpha and beta
+// passes are serial in time, and they run side by side; all else has a team of threads for each
+// frame. A long input is taken in stretches of steps, so that the passes' tables stay small.
 
-#include "indices.cuh"
-#include "lines.cuh"
-#include "odds.cuh"
+#include "batch.cuh"
+#include "extended_float.cuh"
 
 constexpr int SHARED_STATES = 1024;  // Two rows of them take 32 KB.
-
-struct Batch {
-    index_t steps, items, classes, longest, blank;
-    index_t wide_labels, wide_input_lengths, wide_label_lengths;
-
-    __device__ index_t pitch() const { return 2 * longest + 1; }
-
-    __device__ index_t steps_of(const void* input_lengths, index_t item) const {
-        return length_at(input_lengths, wide_input_lengths, item, steps);
-    }
-};
 
 struct Stretch {
     index_t first, last;
 
-    // Tables are (2, steps of the stretch, items, pitch): the forward one, and the backward one.
-    __device__ index_t row(const Batch& batch, bool backwards, index_t step, index_t item) const {
-        return ((backwards * (last - first) + step - first) * batch.items + item) * batch.pitch();
+    // Tables are (2, steps of the stretch, items, pitch): alpha, and then beta.
+    __device__ index_t row(const Batch& batch, bool is_beta, index_t step, index_t item) const {
+        return ((is_beta * (last - first) + step - first) * batch.items + item) * batch.pitch();
     }
 };
 
@@ -49,20 +37,6 @@ struct Target {
     }
 };
 
-// One frame of one item, and its team.
-struct Frame : Line {
-    index_t step, item;
-    bool used;
-
-    __device__ Frame(const Lines& lines, index_t group, const Batch& batch,
-                     const void* input_lengths, index_t first_step = 0)
-        : Line(lines, group), step(number) {
-        item = peel(step, batch.items);
-        step += first_step;
-        used = exists && step < batch.steps_of(input_lengths, item);
-    }
-};
-
 // A team owns one frame, and writes its peak and the logarithm of its total.
 template <typename T>
 __global__ void __launch_bounds__(LARGEST_BLOCK, 1)
@@ -70,30 +44,30 @@ __global__ void __launch_bounds__(LARGEST_BLOCK, 1)
                      Lines lines) {
     for (index_t group : lines.groups()) {
         const Frame frame(lines, group, batch, input_lengths);
-        const auto norm = normalise(logits, frame.skipped(!frame.used));
+        const auto norm = online_softmax(logits, frame.skipped(!frame.used));
         if (frame.used && frame.leads())
             norms[2 * frame.number] = norm.peak,
                       norms[2 * frame.number + 1] = log1p(double(norm.rest));
     }
 }
 
-// The recursions
+// The alpha pass, forwards in time, and the beta pass, backwards
 
-// A state, as one of the recursions sees it. The backward one numbers them from the end.
+// A state, as one of the passes sees it. The beta pass numbers them from the end.
 struct State {
     index_t number, index, symbol;
     bool may_skip;
 
-    __device__ State(const Target& target, index_t number, bool backwards)
+    __device__ State(const Target& target, index_t number, bool is_beta)
         : number(number),
-          index(backwards ? target.states() - 1 - number : number),
+          index(is_beta ? target.states() - 1 - number : number),
           symbol(number & 1 ? target.label(index / 2) : target.batch.blank),
           may_skip(number & 1 && number > 1 &&
-                   symbol != target.label(index / 2 + (backwards ? 1 : -1))) {}
+                   symbol != target.label(index / 2 + (is_beta ? 1 : -1))) {}
 
     // Adds up the ways in: staying, moving on by one, and skipping a blank.
-    __device__ Odds arriving(const Odds* row) const {
-        Odds moving = Odds::impossible(), skipping = moving;
+    __device__ ExtendedFloat arriving(const ExtendedFloat* row) const {
+        ExtendedFloat moving = ExtendedFloat::zero(), skipping = moving;
         if (number > 0) moving = row[number - 1];
         if (may_skip) skipping = row[number - 2];
         return sum_of(row[number], moving, skipping);
@@ -113,52 +87,55 @@ __device__ inline Score<real_t<T>> score_of(const T* logits, const double* norms
     return {load(logits + frame * classes + symbol), norms[2 * frame], norms[2 * frame + 1]};
 }
 
-// A block owns one recursion of one item over one stretch: the forward ones first, and then, if
-// there are `tables`, the backward ones. `early` and `late` are (2, items, pitch), and carry both
+// A block owns one pass of one item over one stretch: the alpha passes first, and then, if
+// there are `tables`, the beta passes. `early` and `late` are (2, items, pitch), and carry both
 // over the stretch's two edges. `spill` has two rows for each block, if shared memory is too small.
-// The forward table includes each step's emission, and the backward one does not.
+// Alpha includes each step's emission, and beta does not.
 template <typename T>
 __global__ void __launch_bounds__(LARGEST_BLOCK, 1)
-    recur(const T* logits, const void* labels, const void* input_lengths, const void* label_lengths,
-          const double* norms, double* early, double* late, double* spill, double* tables,
-          double* losses, bool zero_infinity, Batch batch, Stretch stretch) {
+    alpha_beta_pass(const T* logits, const void* labels, const void* input_lengths,
+                    const void* label_lengths, const double* norms, double* early, double* late,
+                    double* spill, double* tables, double* losses, bool zero_infinity, Batch batch,
+                    Stretch stretch) {
     using R = real_t<T>;
-    __shared__ Odds shared_rows[2 * SHARED_STATES];
+    __shared__ ExtendedFloat shared_rows[2 * SHARED_STATES];
     for (index_t task : block_range(batch.items * (tables ? 2 : 1))) {
-        const bool backwards = task >= batch.items;
-        const Target target(batch, labels, label_lengths, task - backwards * batch.items);
+        const bool is_beta = task >= batch.items;
+        const Target target(batch, labels, label_lengths, task - is_beta * batch.items);
         const index_t steps = batch.steps_of(input_lengths, target.item), states = target.states();
         const index_t count = smaller(stretch.last, steps) - stretch.first,
                       edge = task * batch.pitch();
-        Odds* before =
-            states <= SHARED_STATES ? shared_rows : reinterpret_cast<Odds*>(spill) + 2 * edge;
-        Odds* after = before + states;
+        ExtendedFloat* before = states <= SHARED_STATES
+                                    ? shared_rows
+                                    : reinterpret_cast<ExtendedFloat*>(spill) + 2 * edge;
+        ExtendedFloat* after = before + states;
 
         // A row that is certain of the first state leads to that and to the next one.
-        const bool begins = backwards ? stretch.last >= steps : stretch.first == 0;
+        const bool begins = is_beta ? stretch.last >= steps : stretch.first == 0;
         for (index_t i : thread_range(states)) {
-            if (begins) before[i] = i ? Odds::impossible() : Odds::certain();
-            else before[i] = reinterpret_cast<Odds*>(backwards ? late : early)[edge + i];
+            if (begins) before[i] = i ? ExtendedFloat::zero() : ExtendedFloat::one();
+            else before[i] = reinterpret_cast<ExtendedFloat*>(is_beta ? late : early)[edge + i];
         }
         __syncthreads();
 
         const auto step_at = [&](index_t done) {
-            return stretch.first + (backwards ? count - 1 - done : done);
+            return stretch.first + (is_beta ? count - 1 - done : done);
         };
         const auto score = [&](index_t done, const State& state) {
             const index_t frame = step_at(done) * batch.items + target.item;
             return score_of(logits, norms, batch.classes, frame, state.symbol);
         };
         const auto advance = [&](index_t done, const State& state, Score<R> emitted) {
-            const Odds ways = state.arriving(before);
-            const Odds onward = ways * Odds::from_logarithm<R>(emitted.logarithm());
+            const ExtendedFloat ways = state.arriving(before);
+            const ExtendedFloat onward =
+                ways * ExtendedFloat::from_logarithm<R>(emitted.logarithm());
             after[state.number] = onward;
             if (!tables) return;
-            const index_t row = stretch.row(batch, backwards, step_at(done), target.item);
-            reinterpret_cast<Odds*>(tables)[row + state.index] = backwards ? ways : onward;
+            const index_t row = stretch.row(batch, is_beta, step_at(done), target.item);
+            reinterpret_cast<ExtendedFloat*>(tables)[row + state.index] = is_beta ? ways : onward;
         };
         // A thread fetches its first state's score a step ahead, so that no step waits for memory.
-        const State own(target, smaller<index_t>(threadIdx.x, states - 1), backwards);
+        const State own(target, smaller<index_t>(threadIdx.x, states - 1), is_beta);
         Score<R> next = {};
         if (count > 0) next = score(0, own);
         for (index_t done = 0; done < count; done++) {
@@ -166,16 +143,16 @@ __global__ void __launch_bounds__(LARGEST_BLOCK, 1)
             next = score(smaller(done + 1, count - 1), own);
             if (threadIdx.x < states) advance(done, own, current);
             for (index_t i : Range{threadIdx.x + blockDim.x, states, blockDim.x}) {
-                const State state(target, i, backwards);
+                const State state(target, i, is_beta);
                 advance(done, state, score(done, state));
             }
             __syncthreads();
-            Odds* const spent = before;
+            ExtendedFloat* const spent = before;
             before = after, after = spent;
         }
 
         for (index_t i : thread_range(states))
-            reinterpret_cast<Odds*>(backwards ? early : late)[edge + i] = before[i];
+            reinterpret_cast<ExtendedFloat*>(is_beta ? early : late)[edge + i] = before[i];
         if (losses && threadIdx.x == 0) {
             // The alignments that are complete are those that could go on to the last blank.
             const double loss = 0 - State(target, states - 1, false).arriving(before).logarithm();
@@ -209,16 +186,16 @@ __global__ void link_repeats(const void* labels, const void* label_lengths, bool
 // `shares` has the gradient of each item's loss or, if `share_step` is 0, one for all.
 template <typename T>
 __global__ void __launch_bounds__(LARGEST_BLOCK, 1)
-    differentiate(const double* shares, index_t share_step, const T* logits, const void* labels,
-                  const void* input_lengths, const void* label_lengths, const double* norms,
-                  const double* tables, const bool* leading, const index_t* repeats, T* dlogits,
-                  Batch batch, Stretch stretch, Lines lines) {
+    ctc_gradient(const double* shares, index_t share_step, const T* logits, const void* labels,
+                 const void* input_lengths, const void* label_lengths, const double* norms,
+                 const double* tables, const bool* leading, const index_t* repeats, T* dlogits,
+                 Batch batch, Stretch stretch, Lines lines) {
     using R = real_t<T>;
     for (index_t group : lines.groups()) {
         const Frame frame(lines, group, batch, input_lengths, stretch.first);
         const Target target(batch, labels, label_lengths, frame.item);
         const auto through = [&](index_t state) {
-            const Odds* rows = reinterpret_cast<const Odds*>(tables) + state;
+            const ExtendedFloat* rows = reinterpret_cast<const ExtendedFloat*>(tables) + state;
             return rows[stretch.row(batch, false, frame.step, frame.item)] *
                    rows[stretch.row(batch, true, frame.step, frame.item)];
         };
@@ -256,50 +233,5 @@ __global__ void __launch_bounds__(LARGEST_BLOCK, 1)
                 part += through(2 * i + 1).in_units_of(top);
             correct(target.label(first), part);
         }
-    }
-}
-
-// The decoder
-
-struct Minimum {
-    __device__ index_t operator()(index_t a, index_t b) const { return smaller(a, b); }
-};
-
-// A team owns one frame, and finds the class of its first NaN, or else of its first largest logit.
-template <typename T>
-__global__ void __launch_bounds__(LARGEST_BLOCK, 1)
-    find_likeliest(const T* logits, const void* input_lengths, index_t* likeliest, Batch batch,
-                   Lines lines) {
-    using R = real_t<T>;
-    for (index_t group : lines.groups()) {
-        const Frame frame(lines, group, batch, input_lengths);
-        R best = -infinity<R>();
-        index_t symbol = frame.rank;
-        for (index_t at : frame.skipped(!frame.used).own)
-            if (const R value = load(logits + at); beats(value, best))
-                best = value, symbol = at - frame.start;
-        const bool beaten = beats(frame.fold(best, Maximum()), best);
-        symbol = frame.fold(beaten ? batch.classes : symbol, Minimum());
-        if (frame.used && frame.leads()) likeliest[frame.item * batch.steps + frame.step] = symbol;
-    }
-}
-
-// A warp owns one item, and takes WARP steps at a time.
-__global__ void spell(const index_t* likeliest, const void* input_lengths, index_t* labels,
-                      index_t* lengths, Batch batch) {
-    for (index_t thread : grid_range(batch.items * WARP)) {
-        const index_t item = thread / WARP, lane = thread % WARP, row = item * batch.steps;
-        const index_t steps = batch.steps_of(input_lengths, item);
-        index_t length = 0;
-        for (index_t step = lane; step - lane < steps; step += WARP) {
-            const index_t symbol = step < steps ? likeliest[row + step] : batch.blank;
-            const bool spelt =
-                symbol != batch.blank && (step == 0 || symbol != likeliest[row + step - 1]);
-            const unsigned votes = __ballot_sync(ALL_LANES, spelt);
-            if (spelt) labels[row + length + __popc(votes & ((1u << lane) - 1))] = symbol;
-            length += __popc(votes);
-        }
-        for (index_t i : Range{length + lane, batch.steps, WARP}) labels[row + i] = -1;
-        if (lane == 0) lengths[item] = length;
     }
 }

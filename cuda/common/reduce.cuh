@@ -126,7 +126,8 @@ template <typename R> struct Normaliser {
 };
 
 // Reads the line once: a thread rescales its sum whenever its peak rises.
-template <typename T> __device__ inline Normaliser<real_t<T>> normalise(const T* x, Line line) {
+template <typename T>
+__device__ inline Normaliser<real_t<T>> online_softmax(const T* x, Line line) {
     using R = real_t<T>;
     R peak = -infinity<R>();
     double rest = 0;

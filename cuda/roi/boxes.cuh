@@ -2,7 +2,7 @@
 // doubles, in the reference's order of operations, so that every back end agrees on every sample.
 #pragma once
 
-#include "opdeck.cuh"
+#include "common/floats.cuh"
 
 constexpr int LARGEST_COORDINATE = 1 << 24;
 
@@ -14,7 +14,8 @@ struct Grid {      // What all boxes have in common along one axis.
 
 struct Regions {
     index_t images, channels, channels_last;
-    index_t boxes, box_item_size, x_first, wide_indices;
+    index_t boxes, x_first, wide_indices;
+    index_t box_type;               // a FloatType
     double least_area, area_limit;  // The other boxes belong to other levels of a pyramid.
     double scale;
     index_t interpolates;  // align, as against pool
@@ -94,7 +95,7 @@ struct Side {
 };
 
 __device__ inline bool is_served(const Regions& regions, const void* boxes, index_t box) {
-    const auto end = [&](int i) { return load_float(boxes, regions.box_item_size, 4 * box + i); };
+    const auto end = [&](int i) { return load_as_double(boxes, regions.box_type, 4 * box + i); };
     const double area = (end(2) - end(0)) * (end(3) - end(1));
     return !(area < regions.least_area) &&
            !(area >= regions.area_limit && regions.area_limit < infinity<double>());
@@ -104,7 +105,7 @@ __device__ inline bool is_served(const Regions& regions, const void* boxes, inde
 __device__ inline index_t image_of(const Regions& regions, const void* boxes,
                                    const void* batch_indices, index_t box) {
     for (int i = 0; i < 4; i++) {
-        const double end = load_float(boxes, regions.box_item_size, 4 * box + i) * regions.scale;
+        const double end = load_as_double(boxes, regions.box_type, 4 * box + i) * regions.scale;
         if (!(fabs(end) <= LARGEST_COORDINATE)) return -1;
     }
     const index_t image = batch_indices ? load_index(batch_indices, regions.wide_indices, box) : 0;
@@ -115,8 +116,8 @@ __device__ inline index_t image_of(const Regions& regions, const void* boxes,
 __device__ inline Side side_of(const Regions& regions, const void* boxes, index_t box, int axis) {
     const Grid grid = axis ? regions.grids[1] : regions.grids[0];
     const index_t corner = 4 * box + (regions.x_first ? 1 - axis : axis);
-    double start = load_float(boxes, regions.box_item_size, corner) * regions.scale;
-    const double end = load_float(boxes, regions.box_item_size, corner + 2) * regions.scale;
+    double start = load_as_double(boxes, regions.box_type, corner) * regions.scale;
+    const double end = load_as_double(boxes, regions.box_type, corner + 2) * regions.scale;
     double length = larger(end - start, 1.0);
     if (!regions.interpolates) {
         start = round(start);

@@ -1,106 +1,16 @@
-// Region ops.
-//
-// Forward, a block takes part of one box's result, with the box's geometry in shared memory.
-// Backward, a block owns a tile of the map and walks the boxes that touch it, in their order, so
-// nothing is scattered. A maximum first runs `forward` again, to note each bin's winning sample.
+// The region ops' backward pass. A block owns a tile of the map and walks the boxes that touch it,
+// in their order, so nothing is scattered. For a maximum, `roi_forward` has first run again, to
+// note each bin's winning sample.
 
-#include "boxes.cuh"
-
-// Which of a bin's samples won, counted from its first on the map. S is short where that fits.
-template <typename S> struct alignas(2 * sizeof(S)) Winner {
-    S row, column;
-};
-
-struct Steps {
-    index_t channel, pixel;
-};  // in elements
-
-__device__ inline Steps steps_of(const Regions& regions, index_t pixels) {
-    return regions.channels_last ? Steps{1, regions.channels} : Steps{pixels, 1};
-}
-
-// Equal values pass through exactly: a flat area's samples tie, and no infinity meets a weight of
-// 0.
-template <typename R> __device__ inline R blend(R low, R high, const Tap<R>& tap) {
-    return low == high ? low : fma(high, tap.up, low * tap.down);
-}
-
-template <typename T, typename R>
-__device__ inline R sample(const T* plane, index_t row_step, index_t step, const Tap<R>& row,
-                           const Tap<R>& column, bool interpolates) {
-    const T* top = plane + row.low * row_step;
-    if (!interpolates) return load(top + column.low * step);
-    const T* bottom = plane + row.high() * row_step;
-    const index_t left = column.low * step, right = column.high() * step;
-    return blend(blend(load(top + left), load(top + right), column),
-                 blend(load(bottom + left), load(bottom + right), column), row);
-}
-
-// A block takes `chunk` consecutive elements of one box's result, and a thread one at a time.
-// It writes `y` or `winners`, whichever is not null.
-template <typename T, typename S, bool Maximum>
-__global__ void __launch_bounds__(BLOCK, 2)
-    forward(const T* x, const void* boxes, const void* batch_indices, T* y, S* winners, double fill,
-            index_t chunk, Regions regions) {
-    using R = real_t<T>;
-    __shared__ SideTable<R> tables[2];
-    const index_t across = regions.grids[1].bins, bins = regions.grids[0].bins * across;
-    const index_t width = regions.grids[1].size, pixels = regions.grids[0].size * width;
-    const index_t per_box = regions.channels * bins, chunks = ceil_divide(per_box, chunk);
-    const Steps steps = steps_of(regions, pixels);
-
-    for (index_t box : block_range(regions.boxes * chunks)) {
-        const index_t first = peel(box, chunks) * chunk;
-        if (!is_served(regions, boxes, box)) continue;
-        const index_t image = image_of(regions, boxes, batch_indices, box);
-        __syncthreads();
-        if (image >= 0) fill_tables(tables, regions, boxes, box);
-        __syncthreads();
-
-        for (index_t offset : thread_range(smaller(chunk, per_box - first))) {
-            index_t i = first + offset, channel;
-            if (regions.channels_last) channel = peel(i, regions.channels);
-            else channel = i, i = peel(channel, bins);
-            const index_t j = peel(i, across);
-            const Span rows = image < 0 ? Span{} : tables[0].samples(i);
-            const Span columns = image < 0 ? Span{} : tables[1].samples(j);
-            const bool empty = rows.count == 0 || columns.count == 0;
-
-            R result = Maximum ? -infinity<R>() : 0;
-            Winner<S> winner = {0, 0};
-#pragma unroll 1
-            for (int r = 0; r < rows.count && !empty; r++) {
-                const T* plane = x + image * regions.channels * pixels + channel * steps.channel;
-                const Tap<R> row = tables[0].tap(i, rows.first + r);
-                R subtotal = 0;
-#pragma unroll 1
-                for (int c = 0; c < columns.count; c++) {
-                    const R value =
-                        sample(plane, width * steps.pixel, steps.pixel, row,
-                               tables[1].tap(j, columns.first + c), regions.interpolates);
-                    if (!Maximum) subtotal += value;
-                    else if (beats(value, result)) result = value, winner = {S(r), S(c)};
-                }
-                if (!Maximum) result += subtotal;
-            }
-            if (empty) result = R(fill);
-            else if (!Maximum) result /= tables[0].divisor(rows) * tables[1].divisor(columns);
-
-            const index_t item = box * per_box + first + offset;
-            if (y) store(y + item, result);
-            else reinterpret_cast<Winner<S>*>(winners)[item] = winner;
-        }
-    }
-}
+#include "result.cuh"
 
 struct alignas(16) Reach {
     Span rows, columns;
 };
 
-// A thread notes where one box reaches. `order` sorts the boxes by image, and is null for one
-// image.
-__global__ void survey(const void* boxes, const void* batch_indices, const index_t* order,
-                       int* reaches, Regions regions) {
+// A thread notes where one box reaches. `order` sorts the boxes by image, and may be null.
+__global__ void prepare(const void* boxes, const void* batch_indices, const index_t* order,
+                        int* reaches, Regions regions) {
     for (index_t rank : grid_range(regions.boxes)) {
         const index_t box = order ? order[rank] : rank;
         Reach reach = {};
@@ -151,7 +61,7 @@ __device__ inline R share_of(const SideTable<R>& table, index_t bin, int pixel) 
     return total == 0 ? total : larger(total / table.divisor(samples), R(0x1p-126));
 }
 
-// What a thread of `backward` owns: one pixel, in SUMS channels that are CHANNEL_LANES apart.
+// What a thread of `roi_backward` owns: one pixel, in SUMS channels that are CHANNEL_LANES apart.
 template <typename T, typename S, bool Maximum> struct Pixel {
     using R = real_t<T>;
     int row, column;
@@ -179,8 +89,8 @@ template <typename T, typename S, bool Maximum> struct Pixel {
 // A block owns one tile of one image, in CHANNEL_LANES * SUMS channels.
 template <typename T, typename S, bool Maximum>
 __global__ void __launch_bounds__(BLOCK, 1)
-    backward(const T* dy, const S* winners, const void* boxes, const void* batch_indices,
-             const index_t* order, const int* reaches, T* dx, Regions regions) {
+    roi_backward(const T* dy, const S* winners, const void* boxes, const void* batch_indices,
+                 const index_t* order, const int* reaches, T* dx, Regions regions) {
     using R = real_t<T>;
     __shared__ SideTable<R> tables[2];
     __shared__ R shares[BIN_BATCH][TILE_LINES];  // the tile's rows, and then its columns

@@ -1,6 +1,6 @@
-// Normalisation. normalisation.h explains the three steps of group and batch normalisation.
+// Group and batch normalisation, in the three steps that formulas/normalisation.h explains.
 
-#include "formulas.cuh"
+#include "common/formulas.cuh"
 
 #define IN_FOURS _Pragma("unroll 4")  // So that several loads are in flight.
 
@@ -130,50 +130,5 @@ __global__ void sum_images(double* sums, double* carried, T* dgamma, T* dbeta, N
     for (index_t c : grid_range(norm.channels)) {
         if (dgamma) store(dgamma + c, S::gradient_of(&norm, &tables, carried, S::DY_X, c));
         if (dbeta) store(dbeta + c, S::gradient_of(&norm, &tables, carried, S::DY, c));
-    }
-}
-
-// Local response. A thread owns one element.
-
-struct Response {
-    index_t channels, pixels, before, after;
-    double k, alpha, beta;
-};
-
-// The offsets of the channels from `before` below an element's to `after` above it.
-__device__ inline Range neighbours(const Response& response, index_t item, index_t before,
-                                   index_t after) {
-    index_t plane = divide(item, response.pixels);
-    const index_t channel = peel(plane, response.channels), step = response.pixels;
-    return {item - smaller(before, channel) * step,
-            item + smaller(after, response.channels - 1 - channel) * step + 1, step};
-}
-
-// Without `dy`, `out` is the result. With it, `factors` and `shares` are left for spread_response.
-template <typename T>
-__global__ void respond(const T* x, const T* dy, T* out, real_t<T>* factors, real_t<T>* shares,
-                        Response response, index_t count) {
-    using R = real_t<T>;
-    for (index_t item : grid_range(count)) {
-        R energy = 0;
-        for (index_t at : neighbours(response, item, response.before, response.after))
-            energy += load(x + at) * load(x + at);
-        const R base = R(response.k) + R(response.alpha) * energy;
-        const R factor = exp(R(-response.beta) * log(base)), y = load(x + item) * factor;
-        if (dy) factors[item] = factor, shares[item] = load(dy + item) * y / base;
-        else store(out + item, y);
-    }
-}
-
-template <typename T>
-__global__ void spread_response(const T* x, const T* dy, const real_t<T>* factors,
-                                const real_t<T>* shares, T* dx, Response response, index_t count) {
-    using R = real_t<T>;
-    const R pull = R(2 * response.alpha * response.beta);
-    for (index_t item : grid_range(count)) {
-        R total = 0;
-        for (index_t at : neighbours(response, item, response.after, response.before))
-            total += shares[at];
-        store(dx + item, load(dy + item) * factors[item] - pull * load(x + item) * total);
     }
 }
