@@ -9,6 +9,7 @@ import numpy as np
 from .. import ops
 from ..core.arrays import Array
 from ..core.definition import Arguments, ByName
+from ..core.dtypes import is_float
 from ..ops.common.checks import check_indices, choice, sizes
 from ..ops.common.windows import Axis
 from ._extras import needing
@@ -40,12 +41,10 @@ def _operator(name: str, *inputs: str) -> Callable[[Callable[..., Any]], None]:
             proto = self.onnx_node
             given = {attribute.name for attribute in proto.attribute}
             node = _Node(self.run_params["opsets"][""], len(proto.output), given)
-            # NumPy knows bfloat16 only as opaque bytes.
-            wide = (np.float32(a) if a is not None and a.dtype.kind == "V" else a for a in arrays)
-            named = dict.fromkeys(inputs) | dict(zip(inputs, wide, strict=False))
+            named = dict.fromkeys(inputs) | dict(zip(inputs, arrays, strict=False))
             result = call(attributes | named | {"node": node})
             first, *others = result if isinstance(result, tuple) else (result,)
-            narrow = arrays[0].dtype if first.dtype.kind == "f" else first.dtype
+            narrow = arrays[0].dtype if is_float(first.dtype) else first.dtype
             return (first.astype(narrow, copy=False), *others)[: node.outputs]
 
         OPERATORS.append(

@@ -1,7 +1,7 @@
 """A call's array arguments, taken in but not yet converted."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, TypeAlias
 
 from .arrays import (
     PYTHON_VALUES,
@@ -22,22 +22,11 @@ from .dtypes import is_float, promote
 from .targets import as_target
 from .tree import map_leaves
 
+Operand: TypeAlias = tuple[str, Role, Array, bool]
+"""One array of a call: its argument's name, its role, the array, and whether it is a follower.
 
-class Operand(NamedTuple):
-    """One array of a call: an argument, or an item of one that is a list.
-
-    Attributes:
-        name: The argument's name.
-        role: How it is converted.
-        array: The NumPy or CuPy array.
-        follows: Whether it was a Python number or list, which takes its device and dtype from the
-            arrays beside it.
-    """
-
-    name: str
-    role: Role
-    array: Array
-    follows: bool
+A follower was a Python number or list, and takes its device and dtype from the arrays beside it.
+"""
 
 
 class Intake:
@@ -105,7 +94,7 @@ class Intake:
         check_dtype(label, role, array, definition.api)
         if mutated and role in ("data", "state", "float") and not is_float(array.dtype):
             raise TypeError(f"{label} has dtype {array.dtype}, but is updated with floats")
-        self.operands.append(Operand(name, role, array, type(value) in PYTHON_VALUES))
+        self.operands.append((name, role, array, type(value) in PYTHON_VALUES))
         self.dtypes.append(array.dtype)
         self.contiguous &= array.flags.c_contiguous
         return array

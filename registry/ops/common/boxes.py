@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from ...core.arrays import Array, Spec
-from ...core.definition import Arguments
+from ...core.definition import Arguments, Reader
 from .checks import (
     any_outside,
     check_indices,
@@ -19,6 +19,7 @@ from .checks import (
     integer,
     per_axis,
     positive,
+    quick_range,
     real,
     sizes,
 )
@@ -37,24 +38,18 @@ def _ratio(name: str, value: Any) -> int | None:
     return None if value is None else integer(name, value, most=LARGEST_RATIO)
 
 
+_READERS: dict[str, Reader] = {
+    "output_size": lambda name, value: sizes(name, value, 2),
+    "sampling_ratio": lambda name, value: per_axis(name, value, 2, _ratio),
+    "spatial_scale": positive,
+    "fill": real,
+    "box_format": lambda name, value: choice(name, value, "xyxy", "yxyx"),
+}
+
+
 def region_options(given: Arguments) -> Arguments:
-    """Normalise whichever options of the region ops are given."""
-
-    def read(name: str, value: Any) -> Any:
-        match name:
-            case "output_size":
-                return sizes(name, value, 2)
-            case "sampling_ratio":
-                return per_axis(name, value, 2, _ratio)
-            case "spatial_scale":
-                return positive(name, value)
-            case "fill":
-                return real(name, value)
-            case "box_format":
-                return choice(name, value, "xyxy", "yxyx")
-        return flag(name, value)
-
-    return {name: read(name, value) for name, value in given.items()}
+    """Normalise whichever options of the region ops are given. Those with no reader are flags."""
+    return {name: _READERS.get(name, flag)(name, value) for name, value in given.items()}
 
 
 def check_box_shapes(boxes: Spec, batch_indices: Spec | None, images: int, name: str = "x") -> None:
@@ -78,9 +73,13 @@ def check_box_values(
     boxes: Array, batch_indices: Array, images: int, scale: float, name: str = "x"
 ) -> None:
     """Refuse a box that is not finite, is too far out, or names no image."""
+    strays = any_outside(batch_indices, images)
+    ends = quick_range(boxes)
+    if ends and max(-ends[0], ends[1]) * scale <= LARGEST_COORDINATE and not strays:
+        return
     with np.errstate(over="ignore"):
         faults = ~(abs(boxes.astype(np.float64)) * scale <= LARGEST_COORDINATE)
-    if not faults.any() | any_outside(batch_indices, images):
+    if not faults.any() | strays:
         return
     if faults.any():
         raise ValueError(

@@ -17,10 +17,14 @@ Sizes: TypeAlias = int | Sequence[int]
 
 # Beyond any array, yet small enough that kernels can add a few sizes without overflow.
 LARGEST_SIZE = 2**48
+# Up to this size, argmin and argmax together cost less than setting up one NumPy reduction.
+_FEW_ELEMENTS = 4096
 
 
 def integer(name: str, value: Any, least: int = 1, most: int = LARGEST_SIZE) -> int:
     """Return an option as an int from `least` to `most`."""
+    if type(value) is int and least <= value <= most:
+        return value
     if isinstance(value, (bool, np.bool_)) or not hasattr(value, "__index__"):
         raise TypeError(f"{name} is {value!r}, but must be an integer")
     try:
@@ -78,6 +82,8 @@ def proportion(name: str, value: Any) -> float:
 
 def flag(name: str, value: Any) -> bool:
     """Return an option as a bool. 0 and 1 will do."""
+    if type(value) is bool:
+        return value
     if not isinstance(value, (int, np.integer, np.bool_)) or value not in (0, 1):
         raise TypeError(f"{name} is {value!r}, but must be True or False")
     return bool(value)
@@ -136,6 +142,16 @@ def element(name: str, array: Array, faults: Array) -> str:
     return f"{name}{subscript} is {to_host(array[where])}"
 
 
+def quick_range(array: Array) -> tuple[float, float] | None:
+    """Return the least and greatest values of a small NumPy array, or None for any other array.
+
+    Both are NaN if any element is.
+    """
+    if type(array) is np.ndarray and 0 < array.size <= _FEW_ELEMENTS and array.dtype.isnative:
+        return array.item(array.argmin()), array.item(array.argmax())
+    return None
+
+
 def any_outside(indices: Array, count: int) -> Any:
     """Tell whether some index is not from 0 to `count - 1`.
 
@@ -143,6 +159,8 @@ def any_outside(indices: Array, count: int) -> Any:
     """
     if indices is None or indices.size == 0 or count == 0:
         return indices is not None and indices.size > 0
+    if ends := quick_range(indices):
+        return ends[0] < 0 or ends[1] >= count
     # Read as unsigned, a negative index is a large one, so that a single pass finds both faults.
     unsigned = indices.view(indices.dtype.str.replace("i", "u"))
     return unsigned.max() > min(count - 1, int(np.iinfo(indices.dtype).max))
