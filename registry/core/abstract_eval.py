@@ -1,12 +1,12 @@
 """Checking a call, and working out the form of its result, without the arrays' values."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import numpy.typing as npt
 
-from .arrays import Array, Spec, channels_to_last
+from .arrays import Array, DType, Spec, channels_to_last
 from .definition import Arguments, Definition
 from .intake import Intake
 from .tree import leaves, map_leaves
@@ -29,19 +29,39 @@ class AbstractCall:
         kernel_outputs: `outputs`, as the kernel fills them.
     """
 
-    def __init__(self, intake: Intake, options: Arguments) -> None:
-        definition = self.definition = intake.definition
-        self.device = intake.place.partition(":")[0]
-        self.dtypes = intake.dtypes
-        self.specs = intake.specs()
+    def __init__(
+        self,
+        definition: Definition,
+        device: str,
+        dtypes: Sequence[DType],
+        specs: Arguments,
+        options: Arguments,
+    ) -> None:
+        self.definition, self.device, self.dtypes, self.specs = definition, device, dtypes, specs
         self.given = definition.bind_options(options)
-        self.kernel_options = self.options = definition.normalise(self.specs, self.given)
-        self.kernel_outputs = self.outputs = definition.outputs(self.specs | self.options)
-        self.transposed = not intake.contiguous and self._is_view_of_channels_last(intake.arrays)
-        if self.transposed:
-            self.kernel_outputs = map_leaves(_spec_to_channels_last, self.outputs)
-            if definition.layout:
-                self.kernel_options = self.options | {"channels_last": True}
+        self.kernel_options = self.options = definition.normalise(specs, self.given)
+        self.kernel_outputs = self.outputs = definition.outputs(specs | self.options)
+        self.transposed = False
+
+    @classmethod
+    def of(cls, intake: Intake, options: Arguments) -> Self:
+        """Check a call whose arrays have been taken in."""
+        device = intake.place.partition(":")[0]
+        call = cls(intake.definition, device, intake.dtypes, intake.specs(), options)
+        if not intake.contiguous and call._is_view_of_channels_last(intake.arrays):
+            call.transposed = True
+            call.kernel_outputs = map_leaves(_spec_to_channels_last, call.outputs)
+            if call.definition.layout:
+                call.kernel_options = call.options | {"channels_last": True}
+        return call
+
+    def reshaped(self, arrays: Sequence[Any], options: Arguments) -> "AbstractCall":
+        """Check a call whose arrays are contiguous, and differ from this one's in shape alone."""
+        specs = self.specs.copy()
+        for name, array in zip(self.specs, arrays, strict=True):
+            if hasattr(array, "shape"):  # None and Python numbers keep their Specs.
+                specs[name] = Spec(array.shape, specs[name].dtype)
+        return AbstractCall(self.definition, self.device, self.dtypes, specs, options)
 
     def _is_view_of_channels_last(self, arrays: Sequence[Any]) -> bool:
         deciding = self._arrays_that_decide_layout(dict(zip(self.specs, arrays, strict=True)))
@@ -83,4 +103,4 @@ def abstract_eval(
     definition: Definition, arrays: Sequence[Any], options: Arguments
 ) -> AbstractCall:
     """Check a call that will not be run, as a tracer does. The arrays may be stand-ins."""
-    return AbstractCall(Intake(definition.without_updates, arrays, None), options)
+    return AbstractCall.of(Intake(definition.without_updates, arrays, None), options)

@@ -25,6 +25,7 @@ DEVICES = ("cpu", "cuda")
 PYTHON_VALUES = (bool, int, float, list, tuple)
 _DLPACK_HOST = (1, 3)  # kDLCPU, kDLCUDAHost
 _DLPACK_CUDA = (2, 13)  # kDLCUDA, kDLCUDAManaged
+_NO_CARD = nullcontext()
 
 
 class Spec:
@@ -81,7 +82,7 @@ def require_gpu() -> None:
 def entering(place: str) -> AbstractContextManager[Any]:
     """Return a context in which the card of `place`, if it has one, is the current one."""
     device, _, number = place.partition(":")
-    return array_module(device).cuda.Device(int(number)) if number else nullcontext()
+    return array_module(device).cuda.Device(int(number)) if number else _NO_CARD
 
 
 def is_cupy(value: object) -> bool:

@@ -14,7 +14,7 @@ from .errors import API_VERSION, DispatchError, PluginError
 from .names import qualify
 
 REFERENCE = BuiltInBackend("reference", device="cpu")
-_DEFAULTS = {"cpu": "cython", "cuda": "cupy"}
+DEFAULTS = {"cpu": "cython", "cuda": "cupy"}
 
 
 def obstacle(backend: Backend, definition: Definition, device: str) -> str | None:
@@ -53,7 +53,7 @@ def line_up(definition: Definition, device: str, preferred: tuple[str, ...]) -> 
     goes on to other plugins' back ends, and only a plugin's op goes on to its reference.
     """
     chosen = [backends.find(name) for name in preferred]
-    default = backends.find(_DEFAULTS[device])
+    default = backends.find(DEFAULTS[device])
     if not obstacle(default, definition, device):
         chosen.append(default)
     else:

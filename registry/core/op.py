@@ -43,10 +43,8 @@ class Op(Generic[P, R]):
         self.backend = backend.name if backend else None
         self._definition = definition
         self._backend = backend
-        self._identity = (definition, device, backend)
         self._arity = len(definition.arrays)
         self._varies = bool(definition.varying)
-        self._backward: Op[..., Any] | None = None
 
     @overload
     def __call__(self, /, *arrays: P.args, **options: P.kwargs) -> R: ...
@@ -60,10 +58,14 @@ class Op(Generic[P, R]):
                 bound = self._definition.bind_arrays(arrays, options)
             varied = self._definition.read_varying(options) if self._varies else None
             fixed = options | dict.fromkeys(varied) if varied else options
-            form = form_of(self._identity, bound, fixed)
-            plan = form and (recent.get(form) or plan_cache.revive(form))
-            if not plan:
+            form = form_of(self, bound, fixed)
+            plan = recent.get(form)
+            if plan is None:
+                form, plan = plan_cache.search(form, fixed)
+            if plan is None:
                 return self._plan_and_run(form, bound, out, options)
+            if plan.bare and out is None:
+                return plan.run_kernel(bound, None, plan.options)
             if plan.place == "cpu":
                 return plan.run(bound, out, varied)
             with entering(plan.place):
@@ -140,23 +142,22 @@ class Op(Generic[P, R]):
 
     def _pinned_alike(self, definition: Definition) -> "Op[..., Any]":
         """Return the op that `definition` defines, this one or its backward op, with this pin."""
-        if definition is self._definition:
-            return self
-        if self._backward is None or self._backward._definition is not definition:
-            self._backward = Op(definition, self.device, self._backend)
-        return self._backward
+        same = definition is self._definition
+        return self if same else pinned_op(definition, self.device, self._backend)
 
     def _plan_and_run(
-        self, form: Form | None, arrays: Sequence[Any], out: Array, options: Arguments
+        self, form: Form, arrays: Sequence[Any], out: Array, options: Arguments
     ) -> Any:
         """Run a call for which no plan is kept."""
-        if form is None and (library := lazy.library_of(self._definition, arrays)):
+        if not form and (library := lazy.library_of(self._definition, arrays)):
             return library.call(self, arrays, out, options)
+        if model := plan_cache.similar(form):
+            plan = model.reshaped(arrays, options)
+            plan_cache.remember(form, plan, as_model=False)
+            with entering(plan.place):
+                return plan.run(arrays, out)
         plan, intake = self._plan(arrays, options)
-        if form and plan.reusable:
-            plan_cache.remember(form, plan)
-        if plan.place == "cpu":
-            return plan.run(intake.arrays, out)
+        plan_cache.remember(form, plan, as_model=True)
         with entering(plan.place):
             return plan.run(intake.on_device(), out)
 
@@ -185,6 +186,12 @@ class Op(Generic[P, R]):
 
 
 ops: OpCatalogue[Op[..., Any]] = OpCatalogue("op", "opdeck.ops")
+
+
+@functools.lru_cache(maxsize=4096)
+def pinned_op(definition: Definition, device: str | None, backend: Backend | None) -> Op[..., Any]:
+    """Return an op with a pin: the same object each time, since plans are kept by op."""
+    return Op(definition, device, backend)
 
 
 def op(

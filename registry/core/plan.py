@@ -4,7 +4,7 @@ Whatever follows from shapes, dtypes and options alone is worked out once, into 
 later calls of the same form reuse.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import combinations
 from typing import Any, TypeAlias
 
@@ -24,7 +24,7 @@ from .arrays import (
 )
 from .backend import Backend, Kernel
 from .definition import Arguments
-from .dispatch import choose
+from .dispatch import DEFAULTS, choose
 from .errors import Decline, DispatchError
 from .intake import Intake
 from .modes import Modes
@@ -43,7 +43,11 @@ class Plan:
         call: The checked call.
         place: "cpu" or "cuda:N". That card must be the current one while the plan runs.
         offers: The kernels to try in turn, by their back ends' names.
+        options: What the kernels get, but for new values of the varying ones.
+        bare: Whether it is for the CPU and, unless given `out`, `run` only calls `run_kernel`.
         reusable: Whether it can serve later calls: not if its caller can still change an option.
+        reshapable: Whether `reshaped` may be used, which saves choosing the kernel and the
+            conversions again when only shapes change, as the number of boxes does.
     """
 
     def __init__(
@@ -54,12 +58,12 @@ class Plan:
         modes: Modes,
         wrapper: Wrapper | None = None,
     ) -> None:
-        call = self.call = AbstractCall(intake, options)
+        call = AbstractCall.of(intake, options)
         definition = self._definition = call.definition
         self.place = intake.place
         # Numbers on their own go to whichever card is current.
-        placed = call.device == "cpu" or len(intake.numbers) < len(intake.operands)
-        self.reusable = placed and _are_constant(tuple(call.options.values()))
+        self._placed = call.device == "cpu" or len(intake.numbers) < len(intake.operands)
+        self._adopt(call, options)
 
         self.offers, self._passed_over = choose(call, pinned, modes.preferred)
         self._kernels = []
@@ -70,27 +74,46 @@ class Plan:
             self._kernels.append((name, kernel))
 
         self._module = array_module(call.device)
+        self._empty = self._module.empty
         self._verifying = modes.verifying
         self._skips_values = modes.unchecked and call.device == "cuda"
         self._check_values = None if self._skips_values else definition.check_values
-        self._options = call.kernel_options
-
-        outputs = call.kernel_outputs
-        self._single = outputs if isinstance(outputs, Spec) and None not in outputs.shape else None
-        self._sized = bool(self._single) or all(None not in spec.shape for spec in leaves(outputs))
 
         specs = list(call.specs.values())
         self._numbers = [(position, specs[position].dtype) for position in intake.numbers]
         self._hazards = self._pairs_with_a_target(intake) if definition.mutates else []
         # Most calls need no conversion, and skip the look at each argument.
         self._direct = not call.transposed and self._are_ready(intake)
+        chores = self._check_values or self._numbers or self._hazards or definition.varying
+        self.bare = self._direct and not chores and call.device == "cpu"
+
+        # Shapes can decide a channels-last view, a role, and whether a plugin is passed over.
+        by_default = list(self.offers) == [DEFAULTS[call.device]] and not self._passed_over
+        by_shape = modes.verifying or definition.floating_indices or not intake.contiguous
+        self.reshapable = self._direct and by_default and not by_shape
+
+    def _adopt(self, call: AbstractCall, options: Arguments) -> None:
+        """Take on all that follows from the shapes."""
+        self.call, self.options = call, call.kernel_options
+        constant = _are_constant(options.values()) or _are_constant(call.options.values())
+        self.reusable = self._placed and constant
+        outputs = call.kernel_outputs
+        self._single = outputs if isinstance(outputs, Spec) and None not in outputs.shape else None
+        self._sized = bool(self._single) or all(None not in spec.shape for spec in leaves(outputs))
+
+    def reshaped(self, arrays: Sequence[Any], options: Arguments) -> "Plan":
+        """Return the plan for a call whose form differs from this one's in its shapes alone."""
+        plan = object.__new__(Plan)  # copy.copy would take five times as long.
+        vars(plan).update(vars(self))
+        plan._adopt(self.call.reshaped(arrays, options), options)
+        return plan
 
     def run(self, arrays: Sequence[Any], out: Any = None, varied: Arguments | None = None) -> Any:
         """Run the call on `arrays`, which have the form that the plan was made for.
 
         `varied` holds new values for the op's varying options.
         """
-        options = self._options | varied if varied else self._options
+        options = self.options | varied if varied else self.options
         if self._numbers:
             arrays = list(arrays)
             for position, dtype in self._numbers:
@@ -100,15 +123,15 @@ class Plan:
             named.update(zip(self._definition.arrays, arrays, strict=True))
             self._check_values(named)
         if self._direct and out is None and not (self._hazards and self._may_overlap(arrays)):
-            return self._run_kernel(arrays, None, options)
+            return self.run_kernel(arrays, None, options)
         return self._run_converted(arrays, out, options)
 
-    def _run_kernel(self, arrays: Sequence[Any], out: Any, options: Arguments) -> Any:
+    def run_kernel(self, arrays: Sequence[Any], out: Any, options: Arguments) -> Any:
         """Run the first kernel that does not decline, into `out` or else into new arrays."""
         if out is None and self._single:
-            out = self._module.empty(self._single.shape, self._single.dtype)
+            out = self._empty(self._single.shape, self._single.dtype)
         elif out is None and self._sized:
-            empty = self._module.empty
+            empty = self._empty
             out = map_leaves(lambda spec: empty(spec.shape, spec.dtype), self.call.kernel_outputs)
         refusals = self._passed_over
         for backend, kernel in self._kernels:
@@ -128,7 +151,7 @@ class Plan:
             arrays, target = map_leaves(channels_to_last, (list(arrays), target))
         prepared = self._prepare(arrays)
         fillable = target is not None and self._can_fill(target, prepared)
-        result = self._run_kernel(prepared, target if fillable else None, options)
+        result = self.run_kernel(prepared, target if fillable else None, options)
 
         for name, given, used in zip(self._definition.arrays, arrays, prepared, strict=True):
             if name in self._definition.mutates:
@@ -220,7 +243,7 @@ class Plan:
 _CONSTANTS = (int, float, str, type(None), type, np.number, np.dtype)
 
 
-def _are_constant(options: tuple[Any, ...]) -> bool:
+def _are_constant(options: Iterable[Any]) -> bool:
     for option in options:
         if isinstance(option, tuple):
             if not _are_constant(option):

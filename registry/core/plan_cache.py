@@ -1,7 +1,8 @@
 """The plans of recent calls, by the form of the call."""
 
+import marshal
 import pickle
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias
 
 from numpy import ndarray
@@ -13,6 +14,7 @@ from .definition import Arguments
 from .plan import Plan
 
 Form: TypeAlias = tuple[Any, ...]
+"""All that a plan depends on. It is empty for a call whose plan cannot be kept."""
 
 GENERATION = 512  # Several networks' worth of layers, in about a megabyte.
 
@@ -22,42 +24,79 @@ recent: dict[Form, Plan] = {}
 _older: dict[Form, Plan] = {}
 
 _modes = modes.current.get
+_PLAIN = frozenset({bool, float, int, str, type(None)})
 
 
-def form_of(op: object, arrays: Sequence[Any], options: Arguments) -> Form | None:
-    """Return all that a plan depends on, or None unless the arrays need no intake.
-
-    `op` is anything hashable that stands for the op and its pin.
-    """
+def form_of(op: object, arrays: Sequence[Any], options: Arguments) -> Form:
+    """Return the form of a call, as far as it can be told quickly. `search` completes it."""
     try:
-        # Unlike the values, their pickle tells 2 from 2.0 and 0.0 from -0.0, and is hashable.
-        form: Form = (op, _modes(), pickle.dumps(options))
-    except Exception:
-        return None
+        # Unlike the values, their bytes tell 2 from 2.0 and 0.0 from -0.0, and are hashable.
+        # Later versions of the format depend on reference counts.
+        settings = marshal.dumps(options, 2)
+    except ValueError:
+        settings = None
+    form: Form = (op, _modes(), settings)
     for array in arrays:
         if type(array) is ndarray:
-            form += (array.shape, array.strides, array.dtype, array.flags.num)
+            flags = array.flags
+            form += (array.shape, array.dtype, flags.num, flags.c_contiguous or array.strides)
         elif array is None:
             form += (None,)
         elif is_cupy(array):
-            form += (array.shape, array.strides, array.dtype, array.device.id, "cuda")
+            layout = array.flags.c_contiguous or array.strides
+            form += (array.shape, array.dtype, "cuda", array.device.id, layout)
         elif is_number(array):
             form += (type(array),)
         else:
-            return None
+            return ()
     return form
 
 
-def revive(form: Form) -> Plan | None:
-    """Return the plan for a form that is not in `recent`, if it is still kept."""
-    plan = _older.get(form)
-    if plan:
-        remember(form, plan)
+def search(form: Form, options: Arguments) -> tuple[Form, Plan | None]:
+    """Look further for a form that is not in `recent`. Returns it in full, and any plan for it."""
+    try:
+        # marshal refuses most classes, and drops the type of a NumPy value. So a call with such an
+        # option is kept under a longer form, which `form_of` alone never matches.
+        if form and not _are_plain([*options, *options.values()]):
+            form += (pickle.dumps(options),)
+    except Exception:  # Pickling runs the option's own code.
+        return (), None
+    return form, _recall(form)
+
+
+def similar(form: Form) -> Plan | None:
+    """Return a reshapable plan for a form that differs from this one in its shapes alone."""
+    return _recall(_shapeless(form))
+
+
+def remember(form: Form, plan: Plan, as_model: bool) -> None:
+    """Keep a plan for later calls, if it can serve them, and perhaps for `similar` too."""
+    if form and plan.reusable:
+        _keep(form, plan)
+        if as_model and plan.reshapable:
+            _keep(_shapeless(form), plan)
+
+
+def _shapeless(form: Form) -> Form:
+    # Shapes and strides are a form's only plain tuples.
+    return ("any shape", *[part for part in form if type(part) is not tuple])
+
+
+def _recall(form: Form) -> Plan | None:
+    plan = recent.get(form)
+    if plan is None and (plan := _older.get(form)):
+        _keep(form, plan)
     return plan
 
 
-def remember(form: Form, plan: Plan) -> None:
-    """Keep a plan for later calls."""
+def _are_plain(values: Iterable[Any]) -> bool:
+    for value in values:
+        if type(value) not in _PLAIN and not (type(value) in (tuple, list) and _are_plain(value)):
+            return False
+    return True
+
+
+def _keep(form: Form, plan: Plan) -> None:
     global _older
     if len(recent) >= GENERATION:
         _older = recent.copy()

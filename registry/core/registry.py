@@ -8,7 +8,7 @@ from . import modes
 from .arrays import DEVICES
 from .backend import backends
 from .explanation import Explanation, explain
-from .op import Op, ops
+from .op import Op, ops, pinned_op
 
 
 class Registry:
@@ -31,7 +31,7 @@ class Registry:
         pinned = None if backend is None else backends.find(backend)
         if pinned and device not in (None, pinned.device):
             raise ValueError(f"{name}: device is {device!r}, but {backend} is for {pinned.device}")
-        return Op(found._definition, pinned.device if pinned else device, pinned)
+        return pinned_op(found._definition, pinned.device if pinned else device, pinned)
 
     def names(self) -> list[str]:
         """List every op's name, importing no plugin."""

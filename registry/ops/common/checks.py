@@ -114,6 +114,8 @@ def per_axis(name: str, value: Any, rank: int, read: Callable[[str, Any], T]) ->
 
 def sizes(name: str, value: Any, rank: int, least: int = 1) -> tuple[int, ...]:
     """Return an option as one int for each of `rank` axes."""
+    if type(value) is int:
+        return (integer(name, value, least),) * rank
     return per_axis(name, value, rank, lambda label, item: integer(label, item, least))
 
 
