@@ -133,6 +133,54 @@ def catalogues(monkeypatch):
 
 
 @pytest.fixture
+def built_in(catalogues, monkeypatch):
+    """Give a decorator that makes a reference count as opdeck's, as a later release's would.
+
+    Such ops, their kernels on "cython" and a built-in back end "own" are gone after the test.
+    """
+    monkeypatch.setattr(op_catalogue, "_built_in", dict(op_catalogue._built_in))
+    monkeypatch.setattr(builds.backend, "_kernels", dict(builds.backend._kernels))
+
+    def adopt(function):
+        function.__module__ = "opdeck.ops.later"
+        return function
+
+    yield adopt
+    backends._built_in.pop("own", None)
+
+
+@pytest.fixture
+def later_op(built_in):
+    """A built-in op whose name is not reserved. It triples, where plugins' of its name double."""
+
+    @opdeck.op(outputs=lambda x: x, samples=lambda rng: [{"x": rng.random(5)}], elementwise=True)
+    @built_in
+    def enlarge(x):
+        return 3 * x
+
+    @enlarge.backward(wrt="x")
+    @built_in
+    def enlarge_backward(dy, x):
+        return 3 * dy
+
+    builds.backend.kernel("enlarge")(lambda x, *, out: np.copyto(out, 3 * x))
+    builds.backend.kernel("enlarge_backward")(lambda dy, x, *, out: np.copyto(out, 3 * dy))
+    return enlarge
+
+
+NAMESAKE = """
+@opdeck.op(outputs=lambda x: x, samples=lambda rng: [{"x": rng.random(5)}], elementwise=True)
+def enlarge(x):
+    return 2 * x
+
+@enlarge.backward(wrt="x")
+def enlarge_backward(dy, x):
+    return 2 * dy
+"""
+"""The source of a plugin that has an op with the name of `later_op`."""
+
+
+@pytest.fixture
 def install(catalogues, tmp_path, monkeypatch):
     """Give `install(package, source, ops=, backends=)`, which adds a one-module plugin."""
     site = tmp_path / "site"

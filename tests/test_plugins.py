@@ -106,7 +106,7 @@ def test_entry_points_are_scanned_once_and_not_for_built_ins(install, monkeypatc
 
 def test_importing_opdeck_loads_no_extra():
     loaded = set(python("-c", "import sys, opdeck; print(*sys.modules)").split())
-    assert not loaded & {"cupy", "dask", "matplotlib", "onnx", "torch", "tqdm"}
+    assert not loaded & {"cupy", "dask", "matplotlib", "ml_dtypes", "onnx", "torch", "tqdm"}
 
 
 def test_another_plugins_kernel_serves_an_op_that_has_no_other(install):

@@ -280,6 +280,37 @@ def test_an_option_is_not_let_through_for_equalling_a_good_one(alike):
         first_maximum(size=alike)
 
 
+def test_numpy_options_with_the_same_bytes_are_told_apart():
+    x, outside, one = X[None], np.array([[9.0, 9, 12, 12]]), np.float32(1)
+    fills = (one, one.view(np.int32), one)
+    found = [roi_max_pool(x, outside, output_size=1, fill=fill).item() for fill in fills]
+    assert found == [1, 0x3F800000, 1]
+
+
+def test_a_call_that_differs_only_in_shapes_is_checked_and_sized_anew():
+    x, boxes = np.arange(32.0).reshape(2, 1, 4, 4), np.tile([0.0, 0, 2, 2], (4, 1))
+    images = np.array([1, 0, 1, 2])
+    for count in (2, 3, 0, 1):
+        y = roi_max_pool(x, boxes[:count], images[:count], output_size=1)
+        assert y.ravel().tolist() == [21, 5, 21][:count]
+    with pytest.raises(ValueError, match=r"^roi_max_pool: batch_indices has shape \(2,\)"):
+        roi_max_pool(x, boxes[:3], images[:2], output_size=1)
+    with pytest.raises(IndexError, match=r"^roi_max_pool: batch_indices\[3\] is 2"):
+        roi_max_pool(x, boxes, images, output_size=1)
+
+
+def test_new_shapes_take_neither_the_layout_nor_the_options_of_an_earlier_call():
+    size = [2]
+    max_pool(np.ones((2, 3, 4)), kernel_size=size)
+    size[0] = 1
+    assert max_pool(np.ones((2, 3, 6)), kernel_size=[2]).shape == (2, 3, 3)
+    view = np.arange(48.0).reshape(2, 8, 3).swapaxes(1, 2)
+    assert_array_equal(max_pool(view, kernel_size=[2]), view[..., 1::2])
+    for length, lr in [(2, 1.0), (3, 5.0)]:
+        opdeck.ops.sgd(param := np.zeros(length), np.ones(length), lr=lr)
+        assert param.tolist() == [-lr] * length
+
+
 def test_the_sign_of_a_zero_option_is_kept():
     x, outside = X[None], np.array([[9.0, 9, 12, 12]])
     signs = [

@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+import sys
 
 import numpy as np
 import pytest
@@ -16,7 +17,7 @@ from opdeck.core.tree import leaves, map_leaves
 from opdeck.ops.samples.roi import random_boxes
 from opdeck.testing.cases import samples_of
 
-from ..conftest import BUILT_IN, python
+from ..conftest import BUILT_IN, NAMESAKE, python
 from .conftest import region_arrays
 
 pytestmark = pytest.mark.filterwarnings("ignore:::torch")
@@ -123,6 +124,50 @@ def test_a_plugins_op_is_wrapped_without_copies(catalogues):
     assert (y.tolist(), x.grad.tolist()) == ([2, 16], [6, 24])
 
 
+def test_bfloat16_crosses_in_both_directions_without_copies(catalogues):
+    seen = {}
+
+    @opdeck.Backend("watched", device="cpu", api=2).kernel("relu")
+    def kernel(x, *, out):
+        seen.update(x=x.ctypes.data, out=out.ctypes.data, dtype=x.dtype.name)
+        out[...] = np.maximum(x, 0)
+
+    x = torch.tensor([-1.5, 2.0**100], dtype=torch.bfloat16, requires_grad=True)
+    with registry.prefer("reference"), registry.prefer("watched"):
+        y = compat.wrap("relu")(x)
+        y.backward(torch.full_like(y, 3))
+    assert seen == {"x": x.data_ptr(), "out": y.data_ptr(), "dtype": "bfloat16"}
+    assert (y.dtype, y.tolist(), x.grad.tolist()) == (torch.bfloat16, [0, 2.0**100], [0, 3])
+
+
+def test_bfloat16_is_traced_and_updated_in_place():
+    x = torch.arange(24, dtype=torch.bfloat16).reshape(2, 3, 4).transpose(1, 2)
+    with registry.prefer("reference"):
+        arguments = compat.wrap("average_pool").flatten(x.clone().requires_grad_(), kernel_size=2)
+        report = torch.library.opcheck(torch.ops.opdeck.average_pool, arguments)
+        compat.wrap("sgd")(x, x.clone(), lr=1.0)
+    assert set(report.values()) == {"SUCCESS"}
+    assert not x.any()
+
+
+def test_bfloat16_without_ml_dtypes_names_the_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "ml_dtypes", None)
+    with pytest.raises(ModuleNotFoundError, match=r"ml_dtypes.*install opdeck's extra bfloat16"):
+        compat.wrap("relu")(torch.ones(3, dtype=torch.bfloat16))
+
+
+def test_a_later_built_in_op_leaves_its_plain_name_to_a_plugins(later_op, install):
+    built_in, x = compat.wrap(later_op), torch.ones(1, requires_grad=True)
+    assert not hasattr(torch.ops.opdeck, "enlarge")
+    install("namesake", NAMESAKE, ops=["enlarge"])
+    for wrapped, namespace, factor in [
+        (compat.wrap("enlarge"), torch.ops.opdeck, 2),
+        (built_in, torch.ops.opdeck_ops, 3),
+    ]:
+        (y,) = namespace.enlarge(*wrapped.flatten(x))
+        assert y.item() == wrapped(x).item() == torch.autograd.grad(y, x)[0].item() == factor
+
+
 def test_a_pinned_op_stays_pinned(monkeypatch):
     monkeypatch.setattr("opdeck.cpu.pooling._compiled", None)
     pool = compat.wrap(registry.get("average_pool", backend="reference"))
@@ -141,7 +186,7 @@ def test_a_compiled_model_can_call_it():
     [
         (np.ones((1, 1, 2)), {}, "got a ndarray, but takes tensors"),
         ([[[1.0]]], {}, "got no tensor"),
-        (torch.ones(1, 1, 2, dtype=torch.bfloat16), {}, "a tensor has dtype bfloat16"),
+        (torch.ones(1, 1, 2, dtype=torch.float8_e4m3fn), {}, "a tensor has dtype float8_e4m3fn"),
         (torch.ones(1, 1, 2), {"stride": print}, ".* cannot pass through PyTorch"),
         (torch.ones(1, 1, 2), {"size": 2}, "there is no option size"),
     ],

@@ -1,8 +1,11 @@
 """Dask arrays: on the local scheduler, and on a cluster of processes."""
 
+import pickle
+
 import dask
 import dask.array as da
 import distributed
+import ml_dtypes
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -12,7 +15,7 @@ from opdeck.core.tree import leaves, map_leaves
 from opdeck.ops.samples.roi import random_boxes
 from opdeck.testing.cases import samples_of
 
-from ..conftest import BUILT_IN
+from ..conftest import BUILT_IN, NAMESAKE
 
 PER_SAMPLE = [name for name in BUILT_IN if registry.get(name)._definition.per_sample]
 X = np.random.default_rng(0).standard_normal((7, 40, 8, 9), np.float32)
@@ -105,6 +108,20 @@ def test_each_box_goes_to_the_block_with_its_image(rng, images):
 def test_anything_else_is_refused_without_computing(call, error, message):
     with dask.config.set(scheduler=never), pytest.raises(error, match=message):
         call()
+
+
+def test_bfloat16_stays_bfloat16():
+    x, relu = X.astype(ml_dtypes.bfloat16), registry.get("relu", backend="reference")
+    assert_lazy_and_equal(relu, {"x": da.from_array(x, LAZY.chunks)}, {"x": x})
+
+
+def test_a_graph_keeps_a_later_built_in_op_apart_from_a_plugins(later_op, install):
+    token, graph = dask.base.tokenize(later_op), pickle.dumps(later_op(LAZY))
+    install("namesake", NAMESAKE, ops=["enlarge"])
+    theirs = registry.get("enlarge")
+    assert dask.base.tokenize(later_op) == token != dask.base.tokenize(theirs)
+    tripled, doubled = dask.compute(pickle.loads(graph), theirs(LAZY))
+    assert_array_equal([tripled, doubled], [3 * X, 2 * X])
 
 
 MEMORY_LIMIT = 400 << 20
