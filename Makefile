@@ -4,12 +4,13 @@ PYTHON ?= python3
 BIN := .venv/bin
 PEERS := .venv-peers/bin
 OLDEST := .venv-oldest/bin
-KERNELS := setup.py pyproject.toml $(wildcard pyx/* cuda/*.h)
+KERNELS := setup.py pyproject.toml registry/core/dtypes.py \
+	$(wildcard build_support/*.py pyx/*/* cuda/formulas/*)
 EDITABLE := -W ignore -m pip install --quiet --no-build-isolation --editable
 
 .PHONY: demo test test-peers test-oldest test-nvrtc test-sanitizers test-wheel lint bench gpu-report docs clean
 
-demo: .venv/built
+demo: .venv/built-native
 	$(BIN)/opdeck demo
 
 test: .venv/built .venv/with-test
@@ -63,13 +64,14 @@ test-wheel: .venv/with-lint
 	cd "$$folder"; bin/opdeck doctor; bin/opdeck check; bin/opdeck demo
 
 # cython-lint looks for pycodestyle on the path.
-lint: .venv/built .venv/with-lint
+lint: .venv/built-native .venv/with-lint
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
-	PATH="$(BIN):$$PATH" cython-lint pyx/*.pyx pyx/*.pxd pyx/*.pxi
-	$(BIN)/mypy --strict registry
+	PATH="$(BIN):$$PATH" cython-lint pyx/*/*.pyx pyx/*/*.pxd
+	$(BIN)/mypy --strict registry build_support
+	$(BIN)/lint-imports
 
-docs: .venv/built
+docs: .venv/built-native
 	$(BIN)/python docs/write_reference.py
 
 clean:
@@ -85,10 +87,15 @@ clean:
 	$(BIN)/pip install --quiet --group $*
 	touch $@
 
-.venv/built: .venv/with-build $(KERNELS)
-	@echo "Compiling the kernels; the first time takes a few minutes."
-	$(BIN)/python $(EDITABLE) ".[demo]"
+.venv/built-native: .venv/with-build $(KERNELS)
+	@echo "Compiling the kernels for this machine; the first time takes about a minute."
+	OPDECK_BUILDS=native $(BIN)/python $(EDITABLE) ".[demo]"
 	touch $@
+
+.venv/built: .venv/with-build $(KERNELS)
+	@echo "Compiling the kernels for every instruction set; the first time takes a few minutes."
+	$(BIN)/python $(EDITABLE) ".[demo]"
+	touch $@ .venv/built-native
 
 # Chainer builds only with a setuptools older than PyTorch accepts, so it goes in first.
 .venv-peers/with-chainer: .venv-peers/created

@@ -19,7 +19,8 @@ from opdeck.core.op import ops as op_catalogue
 from opdeck.cpu import builds
 from opdeck.testing.emulator import compiler
 
-EMULATES = compiler.obstacle() is None and "libasan" not in os.environ.get("LD_PRELOAD", "")
+SANITIZED = "libasan" in os.environ.get("LD_PRELOAD", "")
+EMULATES = compiler.obstacle() is None and not SANITIZED
 BACKENDS = ("reference", "cython", *["cuda-emulated"] * EMULATES)
 """The back ends that the fixtures `ops` and `kernels` run a test on. All take NumPy arrays."""
 
@@ -30,7 +31,7 @@ ALIGNS = ("roi_average_align", "roi_max_align")
 ROI_POOLS = ("roi_average_pool", "roi_max_pool")
 REGIONS = ALIGNS + ROI_POOLS
 
-needs_openmp = pytest.mark.skipif(not builds.machine.HAS_OPENMP, reason="built without OpenMP")
+needs_threads = pytest.mark.skipif(not builds.runtime.HAS_THREADS, reason="built without threads")
 
 settings.register_profile(
     "opdeck",

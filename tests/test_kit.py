@@ -11,7 +11,7 @@ from opdeck import DispatchError, MismatchError
 from opdeck.core.tree import leaves
 from opdeck.testing import Report, check
 
-from .conftest import needs_openmp
+from .conftest import needs_threads
 
 pytestmark = pytest.mark.usefixtures("catalogues")
 
@@ -157,7 +157,7 @@ def test_bits_that_change_from_run_to_run_are_caught():
     assert_caught("two runs differ: it is not repeatable")
 
 
-@needs_openmp
+@needs_threads
 @pytest.mark.parametrize("count", [2, 7])
 def test_bits_that_change_with_the_thread_count_are_caught(thread_count, count):
     opdeck.set_num_threads(3)

@@ -1,4 +1,4 @@
-"""The vectorised functions of pyx/maths.h, compiled alone, against NumPy in higher precision."""
+"""The vectorised functions of pyx/simd/maths.h, compiled alone, against NumPy in higher precision."""
 
 import ctypes
 import shutil
@@ -12,10 +12,10 @@ from opdeck.cpu import builds
 
 FUNCTIONS = ["exp", "expm1", "log", "log1p", "tanh"]
 FLAGS = {"baseline": [], "avx2": ["-march=x86-64-v3"], "avx512": ["-march=x86-64-v4"]}
-SOURCE = '#include "maths.h"\n' + "".join(
+SOURCE = '#include "simd/maths.h"\n' + "".join(
     f"void apply_{name}(const real *x, real *y, ptrdiff_t count) {{"
     f"  for (ptrdiff_t i = 0; i < count; i += LANES)"
-    f"    store_some(y + i, vec_{name}(load_some(x + i, count - i)), count - i);"
+    f"    store_reals_some(y + i, vec_{name}(load_reals_some(x + i, count - i)), count - i);"
     f"}}\n"
     for name in FUNCTIONS
 )
@@ -23,7 +23,7 @@ SOURCE = '#include "maths.h"\n' + "".join(
 pytestmark = pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
 
 
-@pytest.fixture(scope="module", params=builds.machine.supported_builds())
+@pytest.fixture(scope="module", params=builds.runtime.supported_builds())
 def build(request):
     return request.param
 
@@ -37,7 +37,11 @@ def dtype(request):
 def apply(build, dtype, tmp_path_factory):
     path = tmp_path_factory.mktemp("maths") / "maths.so"
     command = ["cc", "-O1", "-shared", "-fPIC", "-ffp-contract=off", *FLAGS[build], "-o", path]
-    command += [f"-DOPDECK_BITS={np.finfo(dtype).bits}", "-I", Path(__file__).parents[1] / "pyx"]
+    command += [
+        f"-DOPDECK_REAL_BITS={np.finfo(dtype).bits}",
+        "-I",
+        Path(__file__).parents[1] / "pyx",
+    ]
     subprocess.run([*command, "-xc", "-"], input=SOURCE, text=True, check=True)
     library = ctypes.CDLL(str(path))
 

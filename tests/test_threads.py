@@ -1,4 +1,4 @@
-"""How many threads the CPU kernels use, and calling them from threads and forked children."""
+"""How many threads the CPU kernels use."""
 
 import math
 import os
@@ -6,16 +6,15 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from numpy.testing import assert_array_equal
 from threadpoolctl import threadpool_limits
 
 import opdeck
-from opdeck.cpu import threads
+from opdeck.cpu import cores, threads
 from opdeck.testing import check
 
-from .conftest import needs_openmp, python
+from .conftest import needs_threads, python
 
-pytestmark = [needs_openmp, pytest.mark.usefixtures("thread_count")]
+pytestmark = [needs_threads, pytest.mark.usefixtures("thread_count")]
 
 PRINT_COUNT = "import opdeck; print(opdeck.get_num_threads())"
 on_linux = pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs affinity masks")
@@ -60,7 +59,7 @@ def version_1(quota):
 
 
 @pytest.mark.parametrize(
-    ("membership", "files", "cores"),
+    ("membership", "files", "quota"),
     [
         ("0::/", {"cpu.max": "150000 100000"}, 1.5),
         ("0::/", {"cpu.max": "max 100000"}, math.inf),
@@ -72,11 +71,11 @@ def version_1(quota):
         (None, {}, math.inf),
     ],
 )
-def test_the_tightest_cgroup_quota_counts(tmp_path, membership, files, cores):
+def test_the_tightest_cgroup_quota_counts(tmp_path, membership, files, quota):
     for name, text in (files | ({"cgroup": membership} if membership else {})).items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(f"{text}\n")
-    assert threads._cgroup_quota(tmp_path, tmp_path / "cgroup") == cores
+    assert cores._cgroup_quota(tmp_path, tmp_path / "cgroup") == quota
 
 
 def test_threadpoolctl_limits_the_count_for_a_block():
@@ -95,35 +94,21 @@ def test_the_kit_does_not_make_a_passing_limit_last():
         assert opdeck.get_num_threads() == other.submit(opdeck.get_num_threads).result() == 4
 
 
-FORK_AFTER_A_PARALLEL_CALL = """
-import os, signal, numpy, opdeck
-
-def total():
+def test_a_limit_that_has_ended_does_not_hide_a_later_count():
     opdeck.set_num_threads(4)
-    return int(opdeck.ops.max_pool(numpy.ones((1, 16, 256, 256)), kernel_size=2).sum())
-
-total()
-if os.fork() == 0:
-    signal.alarm(60)
-    print(total(), opdeck.get_num_threads(), flush=True)
-    os._exit(0)
-os.wait()
-print(total(), opdeck.get_num_threads())
-"""
+    with threadpool_limits(2):
+        assert opdeck.get_num_threads() == 2
+    with ThreadPoolExecutor(1) as other:
+        other.submit(opdeck.set_num_threads, 3).result()
+    assert opdeck.get_num_threads() == 3
 
 
-def test_a_forked_child_drops_to_one_thread_and_does_not_hang():
-    total = 16 * 128 * 128
-    assert python("-c", FORK_AFTER_A_PARALLEL_CALL).splitlines() == [f"{total} 1", f"{total} 4"]
+def test_a_limit_on_blas_alone_leaves_the_count():
+    opdeck.set_num_threads(4)
+    with threadpool_limits(1, user_api="blas"):
+        assert opdeck.get_num_threads() == 4
 
 
-def test_python_threads_can_call_at_once():
-    def pool_and_align(value):
-        x = np.full((1, 32, 64, 64 + value % 3), value, np.float32)
-        pooled = opdeck.ops.average_pool(x, kernel_size=2)
-        return opdeck.ops.roi_max_align(pooled, np.tile([1, 1, 30, 30], (20, 1)), output_size=7)
-
-    opdeck.set_num_threads(2)
-    with ThreadPoolExecutor(4) as pool:
-        for value, y in enumerate(pool.map(pool_and_align, range(40))):
-            assert_array_equal(y, value)
+def test_threadpoolctl_is_optional():
+    absent = "import sys; sys.modules['threadpoolctl'] = None"
+    assert python("-c", f"{absent}; {PRINT_COUNT}", OMP_NUM_THREADS=3) == "3"

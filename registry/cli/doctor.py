@@ -66,10 +66,10 @@ def _build() -> Finding:
 
 
 def _threads() -> Finding:
-    if not builds.machine.HAS_OPENMP:
-        remedy = "reinstall with a compiler that has OpenMP, such as CC=gcc"
-        return Finding("threads", "note", "1: built without OpenMP", remedy)
-    return Finding("threads", "ok", f"{get_num_threads()}, through OpenMP")
+    if not builds.runtime.HAS_THREADS:
+        remedy = "reinstall with OPDECK_OPENMP unset"
+        return Finding("threads", "note", "1: built without threads", remedy)
+    return Finding("threads", "ok", str(get_num_threads()))
 
 
 def _gpu() -> Finding:

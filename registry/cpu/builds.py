@@ -3,61 +3,76 @@
 import importlib
 import os
 from importlib.util import find_spec
-from types import ModuleType
+from types import SimpleNamespace
 from typing import Any
 
-from ..core.arrays import DType
+import numpy as np
+
 from ..core.backend import Backend
+from ..core.dtypes import DType
 from ..core.errors import API_VERSION, DispatchError
 
 BUILDS = ("baseline", "avx2", "avx512")
+ANY_DTYPE = np.dtype(np.float32)
+"""Whose library has the kernels that only move bytes, and so serve every dtype."""
+
 _NATIVE = f"{__package__}._native"
 
 backend = Backend("cython", device="cpu", api=API_VERSION)
-machine: Any = importlib.import_module(f"{_NATIVE}.machine")
+runtime: Any = importlib.import_module(f"{_NATIVE}.opdeck_runtime")
 _requested = os.environ.get("OPDECK_CPU") or None
-_families: list["Family"] = []
+
+
+def _installed_builds() -> list[str]:
+    return [name for name in BUILDS if find_spec(f"{_NATIVE}.kernels_{name}_float32")]
 
 
 def runnable_builds() -> list[str]:
     """List the builds that are installed and that this processor can run, the fastest last."""
-    return [
-        name for name in machine.supported_builds() if find_spec(f"{_NATIVE}.roi_{name}_float32")
-    ]
+    return [name for name in _installed_builds() if name in runtime.supported_builds()]
 
 
 def current_build() -> str:
     """Name the build in use.
 
-    A bad OPDECK_CPU fails here and not at import, so that `opdeck doctor` can still explain it.
+    Having none fails here and not at import, so that `opdeck doctor` can still explain it.
     """
     runnable = runnable_builds()
+    if not runnable:
+        raise DispatchError(
+            f"this processor can run the builds {', '.join(runtime.supported_builds())}, but "
+            f"opdeck was installed with {', '.join(_installed_builds()) or 'none'}: reinstall it "
+            "with OPDECK_BUILDS unset"
+        )
     if _requested is None:
         return runnable[-1]
     if _requested not in runnable:
-        fault = "cannot run on this processor" if _requested in BUILDS else "is no build"
         raise DispatchError(
-            f"OPDECK_CPU is {_requested!r}, which {fault}: unset it, or set it to one of "
-            f"{', '.join(runnable)}"
+            f"OPDECK_CPU is {_requested!r}, which {_why_not(_requested)}: unset it, or set it to "
+            f"one of {', '.join(runnable)}"
         )
     return _requested
+
+
+def _why_not(name: str) -> str:
+    if name not in BUILDS:
+        return "is no build"
+    supported = name in runtime.supported_builds()
+    return "is not installed" if supported else "cannot run on this processor"
 
 
 def select_build(name: str | None) -> None:
     """Act from now on as if OPDECK_CPU were `name`, so that one process can test every build."""
     global _requested
     _requested = name
-    for family in _families:
-        family.clear()
+    kernels.clear()
 
 
-class Family(dict[DType, ModuleType]):
-    """A family's compiled module for each dtype, loaded on first use."""
+class _Kernels(dict[DType, SimpleNamespace]):
+    def __missing__(self, dtype: DType) -> SimpleNamespace:
+        library = importlib.import_module(f"{_NATIVE}.kernels_{current_build()}_{dtype.name}")
+        return self.setdefault(dtype, SimpleNamespace(**runtime.kernels_of(library)))
 
-    def __init__(self, name: str) -> None:
-        self._name = name
-        _families.append(self)
 
-    def __missing__(self, dtype: DType) -> ModuleType:
-        self[dtype] = importlib.import_module(f"{_NATIVE}.{self._name}_{current_build()}_{dtype}")
-        return self[dtype]
+kernels = _Kernels()
+"""`kernels[dtype].name` is an entry point in pyx/. A dtype's library is loaded on first use."""

@@ -8,11 +8,10 @@ import numpy as np
 from ..core.arrays import Array
 from ..core.definition import Arguments
 from ..lowering.convolution import Convolution
-from ..ops.common.layout import split_columns, split_shape
-from .builds import Family, backend
+from ..ops.common.layout import split_shape
+from .builds import backend, kernels
 from .threads import threads_for
 
-_compiled = Family("convolution")
 _window = operator.itemgetter("stride", "padding", "dilation")
 _PRODUCTS_PER_ELEMENT = 16  # A thread multiplies about this many times as fast as it copies.
 
@@ -45,35 +44,32 @@ class _Convolution(Convolution):
     def convolve(
         self, x: Array, weight: Array, bias: Array, y: Array, transposed: bool, layer: Arguments
     ) -> None:
-        _compiled[y.dtype].convolve(
-            *(x, weight, bias, y, _window(layer), layer["groups"], transposed),
+        kernels[y.dtype].convolve(
+            *(x, weight, bias, y, *_window(layer), layer["groups"], transposed),
             *(layer["channels_last"], _threads(x if transposed else y, weight)),
         )
 
     def weight_gradient(
         self, elements: Array, windows: Array, dweight: Array, layer: Arguments
     ) -> None:
-        _compiled[dweight.dtype].weight_gradient(
-            *(elements, windows, dweight, _window(layer), layer["groups"]),
+        kernels[dweight.dtype].weight_gradient(
+            *(elements, windows, dweight, *_window(layer), layer["groups"]),
             *(layer["channels_last"], _threads(windows, dweight)),
         )
 
     def bias_gradient(self, dy: Array, dbias: Array, channels_last: bool) -> None:
-        _compiled[dy.dtype].channel_sums(dy, dbias, channels_last, threads_for(dy.size))
+        kernels[dy.dtype].bias_gradient(dy, dbias, channels_last, threads_for(dy.size))
 
     def columns(self, x: Array, col: Array, folds: bool, layer: Arguments) -> None:
-        _, _, kernel, counts = split_columns(col.shape, layer["channels_last"])
-        _compiled[x.dtype].columns(
-            *(x, col, kernel, counts, _window(layer), folds),
-            *(layer["channels_last"], threads_for(x.size + col.size)),
-        )
+        threads = threads_for(x.size + col.size)
+        kernels[x.dtype].im2col(x, col, *_window(layer), folds, layer["channels_last"], threads)
 
     def shift(self, x: Array, y: Array, sign: int, layer: Arguments) -> None:
-        moves = _moves(x.shape, sign, layer)
-        _compiled[x.dtype].shift(x, y, moves, layer["channels_last"], threads_for(2 * y.size))
+        moves, threads = _moves(x.shape, sign, layer), threads_for(2 * y.size)
+        kernels[x.dtype].shift(x, y, moves, len(moves), layer["channels_last"], threads)
 
     def quantize(self, x: Array, y: Array, steps: int) -> None:
-        _compiled[x.dtype].levels(x, y, steps, threads_for(2 * y.size))
+        kernels[x.dtype].quantize(x, y, steps, threads_for(2 * y.size))
 
 
 _Convolution().bind(backend)

@@ -4,10 +4,8 @@ import numpy as np
 
 from ..core.arrays import Array
 from ..lowering.detection import Detection
-from .builds import Family, backend
+from .builds import backend, kernels
 from .threads import threads_for
-
-_compiled = Family("roi")
 
 
 class _Detection(Detection):
@@ -17,9 +15,14 @@ class _Detection(Detection):
         by_group = np.argsort(groups, kind="stable")
         bounds = np.append(np.unique(groups[by_group], return_index=True)[1], len(boxes))
         sizes, kept = np.diff(bounds), np.zeros(len(boxes), bool)
-        _compiled[boxes.dtype].suppress(
-            *(boxes.take(by_group, axis=0), bounds, kept, iou_threshold),
-            *(sizes.max(initial=0), threads_for(int(sizes @ sizes))),
+        kernels[boxes.dtype].nms(
+            boxes=boxes.take(by_group, axis=0),
+            bounds=bounds,
+            groups=len(sizes),
+            largest_group=sizes.max(initial=0),
+            kept=kept,
+            threshold=iou_threshold,
+            threads=threads_for(int(sizes @ sizes)),
         )
         mask = np.empty_like(kept)
         mask[by_group] = kept

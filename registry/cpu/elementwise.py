@@ -2,18 +2,18 @@
 
 from ..core.arrays import Array
 from ..lowering.elementwise import Elementwise, Walk
-from .builds import Family, backend
+from .builds import backend, kernels
 from .threads import threads_for
-
-_compiled = Family("elementwise")
 
 
 class _Elementwise(Elementwise):
     def evaluate(
         self, formula: str, operands: list[tuple[Array, Walk]], option: float, out: Array
     ) -> None:
-        dtype = operands[0][0].dtype
-        _compiled[dtype].evaluate(formula, operands, option, out, threads_for(out.size))
+        arrays, walks = zip(*operands, strict=True)
+        kernels[arrays[0].dtype].elementwise(
+            formula, arrays, tuple(map(len, walks)), walks, option, out, threads_for(out.size)
+        )
 
 
 _Elementwise().bind(backend)

@@ -1,20 +1,15 @@
 """The CPU's primitives for embeddings and sparse products."""
 
-import numpy as np
-
 from ..core.arrays import Array
 from ..core.dtypes import arithmetic_dtype
 from ..lowering.lookups import Lookups, as_tables
-from .builds import Family, backend
+from .builds import ANY_DTYPE, backend, kernels
 from .threads import threads_for
-
-_compiled = Family("lookups")
-_ANY = np.dtype(np.float32)  # Every build has the kernels that only move bytes.
 
 
 class _Lookups(Lookups):
     def pick(self, source: Array, indices: Array, target: Array, ignored: int = -1) -> None:
-        _compiled[_ANY].pick(source, indices, target, ignored, threads_for(target.size))
+        kernels[ANY_DTYPE].gather_rows(source, indices, target, ignored, threads_for(target.size))
 
     def sum_by_key(
         self,
@@ -28,7 +23,7 @@ class _Lookups(Lookups):
         if weights is not None:
             weights = weights.astype(arithmetic_dtype(target.dtype), copy=False)
         threads = threads_for(target.size + keys.size * target.shape[-1])
-        _compiled[target.dtype].sum_by_key(
+        kernels[target.dtype].sum_by_key(
             as_tables(source), keys, picks, weights, as_tables(target), ignored, threads
         )
 
@@ -36,7 +31,7 @@ class _Lookups(Lookups):
         self, keyed: Array, keys: Array, picked: Array, picks: Array, products: Array
     ) -> None:
         threads = threads_for(products.size * picked.shape[-1])
-        _compiled[picked.dtype].dot_rows(
+        kernels[picked.dtype].sddmm(
             as_tables(keyed), keys, as_tables(picked), picks, products, threads
         )
 

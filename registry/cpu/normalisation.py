@@ -1,15 +1,11 @@
 """The CPU's primitives for normalisation."""
 
-import operator
-
 from ..core.arrays import Array
 from ..core.definition import Arguments
 from ..lowering.normalisation import Norm, Normalisation
-from .builds import Family, backend
+from .builds import backend, kernels
 from .threads import threads_for
 
-_compiled = Family("normalisation")
-_lrn_fields = operator.itemgetter("channels", "pixels", "before", "after", "k", "alpha", "beta")
 _MOST_COLUMNS = 2**15  # Tables of 1.5 MB, which stay in the cache.
 _COLUMN_WORK = 16  # A column of the tables costs about as much as this many elements.
 
@@ -20,10 +16,10 @@ class _Normalisation(Normalisation):
     ) -> None:
         x = inputs[0]
         threads = threads_for(x.size + _COLUMN_WORK * norm.images * norm.channels)
-        _compiled[x.dtype].normalise(tuple(norm), inputs, outputs, carried, threads)
+        kernels[x.dtype].normalise(norm, *inputs, *outputs, carried, threads)
 
     def lrn(self, x: Array, dy: Array, out: Array, lrn: Arguments) -> None:
-        _compiled[x.dtype].respond(_lrn_fields(lrn), x, dy, out, threads_for(4 * x.size))
+        kernels[x.dtype].lrn(x, dy, out, **lrn, threads=threads_for(4 * x.size))
 
 
 _Normalisation(_MOST_COLUMNS).bind(backend)

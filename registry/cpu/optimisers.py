@@ -2,10 +2,8 @@
 
 from ..core.arrays import Array
 from ..lowering.optimisers import Optimisers
-from .builds import Family, backend
+from .builds import backend, kernels
 from .threads import threads_for
-
-_compiled = Family("optimisers")
 
 
 class _Optimisers(Optimisers):
@@ -17,8 +15,8 @@ class _Optimisers(Optimisers):
         state: tuple[Array, ...],
         coefficients: tuple[float, ...],
     ) -> None:
-        threads = threads_for(param.size)
-        _compiled[param.dtype].update(rule, param, grad, state, coefficients, threads)
+        states, threads = (*state, None, None, None)[:3], threads_for(param.size)
+        kernels[param.dtype].update_parameter(rule, coefficients, param, grad, *states, threads)
 
 
 _Optimisers().bind(backend)

@@ -6,10 +6,8 @@ import numpy as np
 
 from ..core.arrays import Array
 from ..lowering.roi import Regions, Roi
-from .builds import Family, backend
+from .builds import backend, kernels
 from .threads import threads_for
-
-_compiled = Family("roi")
 
 
 class _Level(NamedTuple):
@@ -27,11 +25,21 @@ def _run(x: Array, y: Array, dx: Array, regions: Regions) -> None:
         corners = corners.take([1, 0, 3, 2], axis=1)
     images = np.zeros(count, np.int64) if images is None else images.astype(np.int64, copy=False)
     chosen, fresh = regions.level or (np.arange(count), True)
-    _compiled[y.dtype].run(
-        *(x, y, dx, corners, images, chosen),
-        *(regions.ratios, regions.adjusted, regions.fill, regions.channels_last),
-        fresh or dx is not None,
-        threads_for(4 * y.size + (0 if dx is None else dx.size)),
+    kernels[y.dtype].roi(
+        x=x,
+        y=y,
+        dx=dx,
+        corners=corners,
+        batch_indices=images,
+        chosen=chosen,
+        box_count=len(chosen),
+        ratios=regions.ratios,
+        adjusted=regions.adjusted,
+        maximum=regions.fill is not None,
+        fill=0.0 if regions.fill is None else regions.fill,
+        channels_last=regions.channels_last,
+        fresh=fresh,
+        threads=threads_for(4 * y.size + (0 if dx is None else dx.size)),
     )
 
 

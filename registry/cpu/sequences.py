@@ -6,17 +6,14 @@ import numpy as np
 
 from ..core.arrays import Array
 from ..lowering.sequences import Sequences
-from .builds import Family, backend
+from .builds import ANY_DTYPE, backend, kernels
 from .lookups import lookups
 from .threads import threads_for
-
-_compiled = Family("sequences")
-_ANY = np.dtype(np.float32)  # Every build has the kernels that only move bytes.
 
 
 class _Sequences(Sequences):
     def invert(self, indices: Array, inverse: Array) -> None:
-        _compiled[_ANY].invert(indices, inverse)
+        kernels[ANY_DTYPE].invert_permutation(indices, inverse)
 
     def permute(self, source: Array, indices: Array, target: Array, inverse: bool) -> None:
         rows = indices
@@ -26,19 +23,19 @@ class _Sequences(Sequences):
         lookups.pick(source, rows, target)
 
     def pad(self, sequences: list[Array], padded: Array, fill: Array) -> None:
-        _compiled[_ANY].pad(sequences, padded, fill, threads_for(padded.size))
+        kernels[ANY_DTYPE].pad_sequences(sequences, padded, fill, threads_for(padded.size))
 
     def unpad(self, padded: Array, sequences: list[Array]) -> None:
-        _compiled[_ANY].pad(sequences, padded, None, threads_for(padded.size))
+        kernels[ANY_DTYPE].pad_sequences(sequences, padded, None, threads_for(padded.size))
 
     def transpose(self, sources: list[Array], targets: list[Array]) -> None:
         threads = threads_for(sum(target.size for target in targets))
-        _compiled[_ANY].transpose(sources, targets, threads)
+        kernels[ANY_DTYPE].transpose_sequences(sources, targets, threads)
 
     def lstm_cell(self, c_prev: Array, gates: Array, out: Any, interleaved: bool) -> None:
         if gates.size:
             threads = threads_for(2 * gates.size)
-            _compiled[gates.dtype].cell(c_prev, gates, None, None, *out, interleaved, threads)
+            kernels[gates.dtype].lstm_cell(c_prev, gates, None, None, *out, interleaved, threads)
         out[0][len(gates) :] = c_prev[len(gates) :]
 
     def lstm_cell_backward(
@@ -46,7 +43,7 @@ class _Sequences(Sequences):
     ) -> None:
         if gates.size:
             threads = threads_for(2 * gates.size)
-            _compiled[gates.dtype].cell(c_prev, gates, dc, dh, *out, interleaved, threads)
+            kernels[gates.dtype].lstm_cell(c_prev, gates, dc, dh, *out, interleaved, threads)
         if out[0] is not None:
             out[0][len(gates) :] = dc[len(gates) :]
 

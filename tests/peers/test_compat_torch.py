@@ -169,7 +169,7 @@ def test_a_later_built_in_op_leaves_its_plain_name_to_a_plugins(later_op, instal
 
 
 def test_a_pinned_op_stays_pinned(monkeypatch):
-    monkeypatch.setattr("opdeck.cpu.pooling._compiled", None)
+    monkeypatch.setattr("opdeck.cpu.pooling.kernels", None)
     pool = compat.wrap(registry.get("average_pool", backend="reference"))
     assert pool(torch.arange(4.0)[None, None], kernel_size=2).tolist() == [[[0.5, 2.5]]]
 

@@ -1,1 +1,1 @@
-"""The compiled modules: `machine`, and `<family>_<build>_<dtype>` for each family in pyx/."""
+"""The compiled modules: `opdeck_runtime`, and a library `kernels_<build>_<dtype>` of each kind."""

@@ -1,0 +1,33 @@
+"""Packing the weights into the GEMM's panels, and unpacking their gradient."""
+
+from common.pack cimport Steps, pack, unpack
+from simd.storage cimport stored
+from simd.vector cimport prefetch, real
+
+
+cdef void copy_filters(
+    const Filters* filters, Py_ssize_t panel, Py_ssize_t first, Py_ssize_t count, real* packed,
+    Py_ssize_t tap_pitch, bint to_packed,
+) noexcept nogil:
+    """Copy `count` depths of a panel from `first` on. `packed` is the first one's first tap."""
+    cdef stored* start = filters.data + (
+        panel // panel_count(filters) * filters.group_step + first * filters.depth_step
+        + panel % panel_count(filters) * filters.width * filters.column_step
+    )
+    # A run goes along whichever of the taps and the depth is contiguous.
+    cdef bint by_taps = filters.tap_step == 1 and filters.taps > 1
+    cdef Steps steps = Steps(filters.column_step, 1 if by_taps else filters.depth_step)
+    cdef Py_ssize_t columns = panel_columns(filters, panel), column, _
+    cdef Py_ssize_t length = filters.taps if by_taps else count
+    cdef Py_ssize_t pitch = tap_pitch if by_taps else filters.width
+    cdef size_t ahead = count * filters.depth_step * sizeof(stored)
+    for _ in range(count if by_taps else filters.taps):
+        # Runs are too short and far apart for the processor to see the next depths coming.
+        for column in range(columns if steps.channel > 1 else 0):
+            prefetch(<size_t>(start + column * steps.channel) + ahead)
+        if to_packed:
+            pack(start, steps, columns, length, packed, pitch)
+        else:
+            unpack(packed, pitch, columns, length, start, steps)
+        start += filters.depth_step if by_taps else filters.tap_step
+        packed += filters.width if by_taps else tap_pitch

@@ -1,0 +1,133 @@
+"""The gradient of a convolution's weights.
+
+It is summed in parts, each for a fixed share of the tiles, and the parts are added in order.
+"""
+
+from common.parallel cimport allocate, run_tasks, should_stop
+from convolution.filters cimport FILTER_BATCH, panel_columns, panel_count
+from convolution.geometry cimport AXES, Slice
+from convolution.job cimport (
+    Grids, Job, Share, Workspace, copy_panels, grids_of, lay_out_workspace, share_at, share_count,
+    size_tasks, slice_over, start_job
+)
+from convolution.tiling cimport Tile, copy_tile, list_offsets, pack_source, tile_at
+from gemm.blocking cimport gemm
+from gemm.operands cimport ZERO_ROW, Gemm
+from runtime.abi cimport Array, Call, Integers
+from simd.vector cimport ceil_divide, real
+
+cdef enum:
+    MOST_PARTS = 32
+    PARTS_BYTES = 4 << 20
+    GRADIENT_CHANNELS = 128  # On each side of one task's share.
+
+
+cdef void add_tile_gradient(
+    const Job* job, const Workspace* work, const Tile* tile, const Share* share, real* sums,
+    Py_ssize_t first_depth, bint starts,
+) noexcept nogil:
+    """The rows are now the filters' taps and depths, and the sum runs over the tile's pixels."""
+    cdef Py_ssize_t depths = min(job.depths, job.filters.depth - first_depth)
+    cdef Py_ssize_t width = job.filters.width, panel, column, row, tap, depth
+    cdef Slice[AXES] slices
+    cdef int axis
+    for axis in range(AXES):
+        slices[axis] = slice_over(job, axis, tile.first[axis], tile.count[axis])
+    pack_source(
+        &job.source, slices, share.first_source + first_depth,
+        share.sources if job.depthwise else depths, work.buffer, job.pitch,
+    )
+    copy_tile(
+        &job.result, tile, share.first_result, share.results, work.result, job.result_pitch, True
+    )
+
+    cdef const real* initial = ZERO_ROW if starts else NULL
+    cdef Grids grids = grids_of(job, slices)
+    list_offsets(grids.taps, grids.tap_steps, 0, work.a_rows, depths)
+    for tap in range(job.filters.taps):
+        for depth in range(depths):
+            work.a_rows[tap * depths + depth] = work.a_rows[tap * depths] + depth
+            row = tap * job.filters.depth + first_depth + depth
+            work.c_rows[tap * depths + depth] = row * width
+    cdef Gemm product = Gemm(
+        NULL, work.a_rows, grids.result_steps[3], job.depthwise, NULL, job.result_pitch, NULL,
+        work.c_rows, initial, job.filters.taps * depths, 0, work.segments,
+        0, tile.count[3],
+    )
+    grids.results[3] = 1
+    product.segment_count = list_offsets(grids.results, grids.result_steps, 0, &work.segments.a, 2)
+    for row in range(product.segment_count):
+        work.segments[row].b = row * tile.count[3] * job.result_pitch
+    for panel in range(share.first_panel, share.stop_panel):
+        column = (panel - share.first_panel) * width
+        product.a = work.buffer + (column if job.depthwise else 0)
+        product.b = work.result + column
+        product.c = sums + panel * job.panel_length
+        product.columns = panel_columns(&job.filters, panel)
+        gemm(job.call, &product)
+
+
+cdef void gradient_task(
+    const void* shared, Py_ssize_t first, Py_ssize_t last, char* scratch
+) noexcept nogil:
+    """An item is one part's tiles, for one share of the channels and one range of depths."""
+    cdef const Job* job = <const Job*>shared
+    cdef Py_ssize_t ranges = ceil_divide(job.filters.depth, job.depths), item, part, start, number
+    cdef Py_ssize_t part_length = job.filters.groups * panel_count(&job.filters) * job.panel_length
+    cdef Tile tile
+    cdef Share share
+    cdef Workspace work
+    lay_out_workspace(job, scratch, &work)
+    for item in range(first, last):
+        share = share_at(job, item // ranges % share_count(job))
+        part = item // ranges // share_count(job)
+        start = part * job.tiles // job.parts
+        for number in range(start, (part + 1) * job.tiles // job.parts):
+            if should_stop(job.call):
+                return
+            tile = tile_at(&job.result, job.extents, number)
+            add_tile_gradient(
+                job, &work, &tile, &share, job.packed + part * part_length,
+                item % ranges * job.depths, number == start,
+            )
+
+
+cdef void unpack_filters_task(
+    const void* shared, Py_ssize_t first, Py_ssize_t last, char* scratch
+) noexcept nogil:
+    copy_panels(<const Job*>shared, first, last, False)
+
+
+cdef public void weight_gradient(
+    Call* call,
+    Array x,  # in: not empty
+    Array dy,  # in: not empty
+    Array dweight,  # out
+    Integers stride,
+    Integers padding,
+    Integers dilation,
+    Py_ssize_t groups,
+    bint channels_last,
+    int threads,
+) noexcept nogil:
+    """Nothing that decides the order of the sums depends on `threads`."""
+    cdef Job job = start_job(
+        call, x, dweight, dy, stride, padding, dilation, groups, False, channels_last
+    )
+    cdef Py_ssize_t panels = job.filters.groups * panel_count(&job.filters)
+    cdef double length = <double>panels * job.panel_length
+    size_tasks(&job, GRADIENT_CHANNELS // job.filters.width, GRADIENT_CHANNELS, 1)
+    job.parts = 1
+    while 2 * job.parts <= min(job.tiles, MOST_PARTS, PARTS_BYTES / (length * sizeof(real))):
+        job.parts *= 2
+    job.packed = <real*>allocate(call, job.parts * length * sizeof(real))
+    cdef Workspace unused
+    run_tasks(
+        call, gradient_task, &job,
+        job.parts * share_count(&job) * ceil_divide(job.filters.depth, job.depths), threads,
+        lay_out_workspace(&job, NULL, &unused),
+    )
+    run_tasks(
+        call, unpack_filters_task, &job, panels * ceil_divide(job.filters.depth, FILTER_BATCH),
+        threads, 0,
+    )

@@ -1,0 +1,106 @@
+# The transforms of Winograd's F(4x4, 3x3). Patches and filters are evaluated as polynomials at 0,
+# +-NEAR, +-FAR and infinity on each axis, multiplied there, and interpolated back. These points
+# lose fewer bits than 1 and 2 do.
+
+from convolution.job cimport BLOCK, POINTS
+from simd.vector cimport load_reals, multiply_add, real, splat, store_reals, vec
+
+
+cdef extern from *:
+    """
+    #define NEAR 0.75
+    #define FAR 1.5
+    """
+    const double NEAR, FAR
+
+
+cdef inline vec scaled_plus(vec value, double factor, vec rest) noexcept nogil:
+    return multiply_add(value, splat(<real>factor), rest)
+
+
+cdef inline void evaluate_pair(const vec* d, double at, double other, vec* out) noexcept nogil:
+    cdef vec even = scaled_plus(d[2], -other * other, d[4])
+    cdef vec odd = scaled_plus(d[1], -other * other, d[3])
+    out[0], out[1] = scaled_plus(odd, at, even), scaled_plus(odd, -at, even)
+
+
+cdef inline void input_transform(const vec* d, vec* out) noexcept nogil:
+    cdef double product = NEAR * NEAR * FAR * FAR, total = NEAR * NEAR + FAR * FAR
+    out[0] = scaled_plus(d[0], product, scaled_plus(d[2], -total, d[4]))
+    evaluate_pair(d, NEAR, FAR, out + 1)
+    evaluate_pair(d, FAR, NEAR, out + 3)
+    out[5] = scaled_plus(d[1], product, scaled_plus(d[3], -total, d[5]))
+
+
+cdef inline void weigh_pair(const vec* g, double at, double other, vec* out) noexcept nogil:
+    cdef double scale = 1 / (2 * at * at * (at * at - other * other))
+    cdef vec even = scaled_plus(g[2], at * at * scale, g[0] * splat(<real>scale))
+    out[0], out[1] = scaled_plus(g[1], at * scale, even), scaled_plus(g[1], -at * scale, even)
+
+
+cdef inline void filter_transform(const vec* g, vec* out) noexcept nogil:
+    out[0] = g[0] * splat(<real>(1 / (NEAR * NEAR * FAR * FAR)))
+    weigh_pair(g, NEAR, FAR, out + 1)
+    weigh_pair(g, FAR, NEAR, out + 3)
+    out[5] = g[2]
+
+
+cdef inline void output_transform(const vec* m, vec* out) noexcept nogil:
+    cdef vec near_sum = m[1] + m[2], near_gap = (m[1] - m[2]) * splat(<real>NEAR)
+    cdef vec far_sum = m[3] + m[4], far_gap = (m[3] - m[4]) * splat(<real>FAR)
+    out[0] = m[0] + near_sum + far_sum
+    out[1] = near_gap + far_gap
+    out[2] = scaled_plus(near_sum, NEAR * NEAR, far_sum * splat(<real>(FAR * FAR)))
+    out[3] = scaled_plus(near_gap, NEAR * NEAR, scaled_plus(far_gap, FAR * FAR, m[5]))
+
+
+cdef inline void transform(const vec* line, vec* out, int length) noexcept nogil:
+    if length == 3:
+        filter_transform(line, out)
+    else:
+        input_transform(line, out)
+
+
+cdef inline void to_winograd_domain(
+    const real* patch, Py_ssize_t row_step, Py_ssize_t step, int length, real* transformed,
+    Py_ssize_t point_step,
+) noexcept nogil:
+    """Transform a filter, of `length` 3, or a patch of the source, of `length` 6."""
+    cdef vec[POINTS][POINTS] across
+    cdef vec[POINTS] line, out
+    cdef int i, j
+    for i in range(length):
+        for j in range(length):
+            line[j] = load_reals(patch + i * row_step + j * step)
+        transform(line, across[i], length)
+    for j in range(POINTS):
+        for i in range(length):
+            line[i] = across[i][j]
+        transform(line, out, length)
+        for i in range(POINTS):
+            store_reals(transformed + (i * POINTS + j) * point_step, out[i])
+
+
+cdef inline vec from_winograd_domain(
+    const real* transformed, Py_ssize_t point_step, vec bias, real* block, Py_ssize_t row_step,
+    Py_ssize_t step, Py_ssize_t rows, Py_ssize_t columns,
+) noexcept nogil:
+    """Write the part of a block that is in its tile. Returns the sum of all the block."""
+    cdef vec[POINTS][BLOCK] across
+    cdef vec[POINTS] line
+    cdef vec[BLOCK] out
+    cdef vec total = splat(0)
+    cdef int i, j
+    for i in range(POINTS):
+        for j in range(POINTS):
+            line[j] = load_reals(transformed + (i * POINTS + j) * point_step)
+        output_transform(line, across[i])
+    for j in range(BLOCK):
+        for i in range(POINTS):
+            line[i] = across[i][j]
+        output_transform(line, out)
+        total += (out[0] + out[1]) + (out[2] + out[3])
+        for i in range(BLOCK):
+            if i < rows and j < columns:
+                store_reals(block + i * row_step + j * step, out[i] + bias)
+    return total

@@ -1,0 +1,74 @@
+/* Probabilities too small for a double, as `mantissa * 2^exponent` with both parts doubles.
+ *
+ * They have the range of logarithms, but adding them takes a few bit operations where adding
+ * logarithms takes two exponentials and a logarithm. Zero has the exponent -inf.
+ * extended_float.pxd says what each function does.
+ */
+#ifndef OPDECK_EXTENDED_FLOAT_H
+#define OPDECK_EXTENDED_FLOAT_H
+
+#include "simd/maths.h"
+
+#define DOUBLE_ROUNDER 0x1.8p52
+
+typedef double loose_wide __attribute__((vector_size(LANES * 8), aligned(8), may_alias));
+typedef struct { doubles mantissa, exponent; } ExtendedFloat;
+typedef struct { double *mantissas, *exponents; } ExtendedRow;
+
+PRIMITIVE doubles double_splat(double value) { return (doubles){0} + value; }
+
+/* For whole n up to 1023. It is 0 where it would be subnormal, and for NaN. */
+PRIMITIVE doubles two_to(doubles n) {
+    doubles bounded = greater_or_second_doubles(n, double_splat(-1023));
+    return (doubles)((double_bits)(bounded + (DOUBLE_ROUNDER + 1023)) << 52);
+}
+
+PRIMITIVE ExtendedFloat load_extended(ExtendedRow row, ptrdiff_t at) {
+    return (ExtendedFloat){*(doubles *)(row.mantissas + at), *(doubles *)(row.exponents + at)};
+}
+
+PRIMITIVE void store_extended(ExtendedRow row, ptrdiff_t at, ExtendedFloat x) {
+    *(doubles *)(row.mantissas + at) = x.mantissa;
+    *(doubles *)(row.exponents + at) = x.exponent;
+}
+
+PRIMITIVE ExtendedFloat masked(ExtendedFloat x, const double *log_mask) {
+    return (ExtendedFloat){x.mantissa, x.exponent + *(const doubles *)log_mask};
+}
+
+PRIMITIVE ExtendedFloat extended_sum(ExtendedFloat a, ExtendedFloat b, ExtendedFloat c) {
+    doubles top =
+        greater_or_second_doubles(a.exponent, greater_or_second_doubles(b.exponent, c.exponent));
+    doubles sum = a.mantissa * two_to(a.exponent - top) + b.mantissa * two_to(b.exponent - top);
+    return (ExtendedFloat){sum + c.mantissa * two_to(c.exponent - top), top};
+}
+
+PRIMITIVE ExtendedFloat extended_product(ExtendedFloat a, ExtendedFloat b) {
+    double_bits product = (double_bits)(a.mantissa * b.mantissa);
+    double_bits rounder = (double_bits)double_splat(DOUBLE_ROUNDER);
+    doubles carry = (doubles)(rounder + (product >> 52)) - (DOUBLE_ROUNDER + 1023);
+    doubles fraction = (doubles)((product << 12 >> 12) | (double_bits)double_splat(1));
+    return (ExtendedFloat){fraction, a.exponent + b.exponent + carry};
+}
+
+PRIMITIVE void store_ratios(double *to, ExtendedFloat x, double inverse_mantissa, double exponent) {
+    /* No ratio is above 1, but exponents past 2^53 are rounded and could make it seem so. */
+    doubles excess = -greater_or_second_doubles(double_splat(-1), exponent - x.exponent);
+    *(doubles *)to = x.mantissa * inverse_mantissa * two_to(excess);
+}
+
+PRIMITIVE void exponentiate(ExtendedRow row, ptrdiff_t count) {
+    for (ptrdiff_t at = 0; at < count; at += DOUBLES) {
+        /* Past 2^51 there is no fraction worth keeping, and the rounder could not find it. */
+        doubles power = *(doubles *)(row.mantissas + at) * 1.4426950408889634;
+        doubles near = greater_or_second_doubles(power, double_splat(-0x1p51));
+        doubles fraction = near - ((near + DOUBLE_ROUNDER) - DOUBLE_ROUNDER);
+        store_extended(row, at, (ExtendedFloat){fraction * 0.6931471805599453, power - fraction});
+    }
+    for (ptrdiff_t at = 0; at < count; at += LANES) {
+        loose_wide *mantissas = (loose_wide *)(row.mantissas + at);
+        *mantissas = to_wide(vec_exp(from_wide(*mantissas)));
+    }
+}
+
+#endif

@@ -1,0 +1,108 @@
+"""Softmax cross entropy."""
+
+from common.indices cimport index_below, indices_of
+from common.reduce cimport Normaliser, Strip, exponential, for_each_line, put, strip_at
+from losses.job cimport Job, normalise_strip, run_strips
+from runtime.abi cimport Call, IndexArray, Integers, Task
+from simd.maths cimport vec_exp, vec_log1p
+from simd.storage cimport stored, to_real, to_stored
+from simd.vector cimport LANES, choose, equal, load_reals, mask, real, splat, store_reals, vec
+
+
+cdef struct Labelled:  # A strip's lines, each in the place of its lane
+    Py_ssize_t offsets[LANES]  # of the labels' logits; -1 for a line that is ignored
+    real logits[LANES]
+    real weights[LANES]
+    real counted[LANES]  # 1 or 0
+
+
+cdef bint read_labels(const Job* job, const Strip* strip, Labelled* lines) noexcept nogil:
+    """Fill `lines`, and return whether any of them counts."""
+    cdef Py_ssize_t k, label
+    cdef bint found = False
+    store_reals(lines.logits, splat(0))
+    store_reals(lines.weights, splat(0))
+    store_reals(lines.counted, splat(0))
+    for k in range(strip.lines):
+        label = index_below(job.labels, strip.first_line + k, job.length, job.ignored)
+        lines.offsets[k] = -1 if label < 0 else strip.start + label * job.inner + k
+        if label >= 0:
+            found, lines.counted[k] = True, 1
+            lines.logits[k] = to_real(job.x[lines.offsets[k]])
+            lines.weights[k] = to_real(job.class_weight[label]) if job.class_weight else 1
+    return found
+
+
+cdef void cross_entropy_task(
+    const void* shared, Py_ssize_t first, Py_ssize_t last, char* scratch
+) noexcept nogil:
+    cdef Job job = (<const Job*>shared)[0]
+    cdef Py_ssize_t number, k
+    cdef Strip strip
+    cdef Normaliser norm
+    cdef real* kept = <real*>scratch if job.keeps else NULL
+    cdef Labelled lines
+    cdef real surprise[LANES]
+    for number in range(first, last):
+        strip = strip_at(number, job.length, job.inner)
+        if read_labels(&job, &strip, &lines):
+            norm = normalise_strip(job.x, &strip, kept)
+            store_reals(surprise, vec_log1p(norm.rest) - (load_reals(lines.logits) - norm.peak))
+        for k in range(strip.lines):
+            job.losses[strip.first_line + k] = (
+                <double>lines.weights[k] * surprise[k] if lines.counted[k] else 0
+            )
+
+
+cdef void cross_entropy_backward_task(
+    const void* shared, Py_ssize_t first, Py_ssize_t last, char* scratch
+) noexcept nogil:
+    cdef Job job = (<const Job*>shared)[0]
+    cdef Py_ssize_t number, i, k
+    cdef Strip strip
+    cdef Normaliser norm
+    cdef real* kept = <real*>scratch if job.keeps else NULL
+    cdef Labelled lines
+    cdef real at_label[LANES]
+    cdef vec zero = splat(0), scale, factor, values
+    cdef mask ignored
+    for number in range(first, last):
+        strip = strip_at(number, job.length, job.inner)
+        if not read_labels(&job, &strip, &lines):
+            for i in range(strip.vectors):
+                put(job.out, strip, i, zero)
+            continue
+        for k in range(strip.lines):
+            lines.weights[k] *= job.shares[(strip.first_line + k) * job.share_step]
+        norm = normalise_strip(job.x, &strip, kept)
+        scale = for_each_line(load_reals(lines.weights), strip)
+        ignored = equal(for_each_line(load_reals(lines.counted), strip), zero)
+        factor = scale / norm.total
+        for i in range(strip.vectors):
+            values = exponential(job.x, strip, i, norm.peak, kept) * factor
+            put(job.out, strip, i, choose(ignored, zero, values))
+        values = vec_exp(load_reals(lines.logits) - norm.peak)
+        store_reals(at_label, (values - splat(1) - norm.rest) * factor)
+        for k in range(strip.lines):
+            if lines.counted[k]:
+                job.out[lines.offsets[k]] = to_stored(at_label[k])
+
+
+cdef public void cross_entropy(
+    Call* call,
+    const stored* logits,  # in
+    IndexArray labels,  # in: (outer, inner)
+    const stored* class_weight,  # in: (length,), or None
+    Py_ssize_t ignored,  # a label that does not count
+    double* per_item,  # out: the losses; or, given dlogits, in: their gradients,
+    Py_ssize_t share_step,  # which is 0 if one holds for all
+    stored* dlogits,  # out: or None
+    Integers shape,  # the logits', as (outer, length, inner)
+    int threads,
+) noexcept nogil:
+    cdef Job job
+    cdef Task task = cross_entropy_task if dlogits == NULL else cross_entropy_backward_task
+    job.x, job.dy, job.out = logits, NULL, dlogits
+    job.labels, job.ignored, job.class_weight = indices_of(labels), ignored, class_weight
+    job.losses, job.shares, job.share_step = per_item, per_item, share_step
+    run_strips(call, task, &job, shape, threads)

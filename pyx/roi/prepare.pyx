@@ -1,0 +1,86 @@
+"""What the region ops learn of their boxes before any task starts.
+
+That is each one's rows and columns, and the order in which to visit them.
+"""
+
+# dtypes: arithmetic
+
+from libc.math cimport fabs
+from libc.stdint cimport int64_t
+from libc.stdlib cimport qsort
+from libc.string cimport memset
+
+from common.parallel cimport allocate, refuse, should_stop
+from roi.boxes cimport Tap, Taps, side_of, trace
+from roi.job cimport Box, Job, Span, place_taps, taps_size
+
+
+cdef inline void cover(Span* span, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
+    cdef bint empty = span.start == span.stop
+    span.start = start if empty else min(span.start, start)
+    span.stop = max(span.stop, stop)
+
+
+cdef void prepare_box(Job* job, Box* box, Taps* taps) noexcept nogil:
+    """Find the rows that a box reads, and mark its columns as needed in each."""
+    cdef Py_ssize_t row_count = trace(&job.grids[0], &box.sides[0], &taps[0])
+    cdef Py_ssize_t column_count = trace(&job.grids[1], &box.sides[1], &taps[1])
+    cdef Span* needed = job.needed + box.image * job.grids[0].size
+    cdef Tap* tap
+    box.reach = box.breadth = Span(0, 0)
+    for tap in taps[1].taps[:column_count]:
+        cover(&box.breadth, tap.low, tap.high + 1)
+    for tap in taps[0].taps[:row_count if column_count else 0]:
+        cover(&box.reach, tap.low, tap.high + 1)
+        cover(&needed[tap.low], box.breadth.start, box.breadth.stop)
+        cover(&needed[tap.high], box.breadth.start, box.breadth.stop)
+    job.ring_rows = max(job.ring_rows, box.reach.stop - box.reach.start)
+
+
+cdef int walking_order(const void* first, const void* second) noexcept nogil:
+    cdef const Box* a = <const Box*>first
+    cdef const Box* b = <const Box*>second
+    cdef Py_ssize_t difference = (
+        a.image - b.image or a.reach.start - b.reach.start or a.number - b.number
+    )
+    return (difference > 0) - (difference < 0)
+
+
+cdef bint prepare_boxes(
+    Job* job, const double* ends, const int64_t* images, const Py_ssize_t* numbers
+) noexcept nogil:
+    """Fill in the job's boxes, in walking order. Returns False if the call has stopped."""
+    cdef Py_ssize_t rows = job.images * job.grids[0].size, number, axis
+    cdef char* memory = <char*>allocate(
+        job.call,
+        <double>job.box_count * sizeof(Box) + (job.images + 1.0) * sizeof(Py_ssize_t)
+        + <double>rows * sizeof(Span) + taps_size(&job.grids[0]) + taps_size(&job.grids[1]),
+    )
+    if memory == NULL:
+        return False
+    cdef Taps[2] taps
+    cdef Box* box
+    job.boxes = <Box*>place_taps(job, taps, memory)
+    job.first_box = <Py_ssize_t*>(job.boxes + job.box_count)
+    job.needed = <Span*>(job.first_box + job.images + 1)
+    memset(job.first_box, 0, (job.images + 1) * sizeof(Py_ssize_t) + rows * sizeof(Span))
+    job.ring_rows = 1
+    for box in job.boxes[:job.box_count]:
+        number = numbers[box - job.boxes]
+        box.number, box.image = number, images[number]
+        # The op has checked both, but another thread can have changed them since.
+        for axis in range(4):
+            if not (fabs(ends[4 * number + axis]) <= 1 << 24 and 0 <= box.image < job.images):
+                refuse(job.call, "a box was changed during the call")
+        if should_stop(job.call):
+            return False
+        for axis in range(2):
+            box.sides[axis] = side_of(
+                &job.grids[axis], ends[4 * number + axis], ends[4 * number + axis + 2]
+            )
+        prepare_box(job, box, taps)
+        job.first_box[box.image + 1] += 1
+    for number in range(job.images):
+        job.first_box[number + 1] += job.first_box[number]
+    qsort(job.boxes, job.box_count, sizeof(Box), walking_order)
+    return True

@@ -1,0 +1,53 @@
+/* Stopping a call early. Any thread may ask `is_stopped`, and when it is the main thread that asks,
+ * Python's signal handlers get their turn. */
+#ifndef OPDECK_INTERRUPTION_H
+#define OPDECK_INTERRUPTION_H
+
+#include <Python.h>
+#include <stdatomic.h>
+#include <time.h>
+
+#define MICROSECOND 1000ll
+#define MILLISECOND 1000000ll
+/* A look needs the GIL, which a busy Python thread can withhold for 5 ms. */
+#define BETWEEN_LOOKS (100 * MILLISECOND)
+
+typedef struct Interruption Interruption;
+struct Interruption {
+    atomic_int stopped;
+    void (*handle_signals)(Interruption *); /* may call `stop`; NULL if signals must wait */
+    unsigned long main_thread;
+    long long next_look; /* 0 until the first question */
+};
+
+static long long now(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return time.tv_sec * 1000 * MILLISECOND + time.tv_nsec;
+}
+
+static void start_watching(Interruption *call, void (*handle_signals)(Interruption *),
+                           unsigned long main_thread) {
+    atomic_init(&call->stopped, 0);
+    call->handle_signals = handle_signals;
+    call->main_thread = main_thread;
+    call->next_look = 0;
+}
+
+static void stop(Interruption *call) { atomic_store(&call->stopped, 1); }
+
+static int was_stopped(Interruption *call) {
+    return atomic_load_explicit(&call->stopped, memory_order_relaxed);
+}
+
+static int is_stopped(Interruption *call) {
+    if (was_stopped(call)) return 1;
+    if (!call->handle_signals || PyThread_get_thread_ident() != call->main_thread) return 0;
+    const long long time = now();
+    if (time < call->next_look) return 0;
+    if (call->next_look) call->handle_signals(call);
+    call->next_look = time + BETWEEN_LOOKS;
+    return was_stopped(call);
+}
+
+#endif

@@ -1,0 +1,293 @@
+"""All of the CPU back end that faces Python: it calls the kernels, and serves them while they run.
+
+A kernel is entered with the GIL held, and the GIL is released for each of its parallel loops.
+"""
+
+cimport numpy as cnp
+from cpython.exc cimport PyErr_CheckSignals
+from cpython.pycapsule cimport PyCapsule_GetPointer
+from cpython.pythread cimport PyThread_get_thread_ident
+from cpython.ref cimport PyObject
+from libc.stdint cimport int64_t
+
+from runtime.abi cimport (
+    ARRAY_ARGUMENT, ARRAYS_ARGUMENT, CACHE_LINE, ENTRY_POINTS_CAPSULE, FIELDS_ARGUMENT,
+    INDEX_ARRAY_ARGUMENT, INTEGER_ARGUMENT, INTEGERS_ARGUMENT, NUMBER_ARGUMENT, NUMBERS_ARGUMENT,
+    TEXT_ARGUMENT, Argument, ArgumentKind, Array, Arrays, Call, EntryPoint, Integers, Numbers,
+    Parameter, Task
+)
+
+import os
+import sys
+import threading
+
+
+cdef extern from "runtime/cpu_features.h":
+    bint runs_avx2()
+    bint runs_avx512()
+
+cdef extern from "runtime/interruption.h" nogil:
+    ctypedef struct Interruption:
+        void (*handle_signals)(Interruption*) noexcept nogil
+    void start_watching(Interruption*, void (*)(Interruption*) noexcept nogil, unsigned long)
+    void stop(Interruption*)
+    bint was_stopped(Interruption*)
+    bint is_stopped(Interruption*)
+
+cdef extern from "runtime/thread_pool.h" nogil:
+    ctypedef struct Loop:
+        Task task
+        const void* job
+        Py_ssize_t items
+        int threads
+        char* scratch
+        size_t scratch_step
+        Interruption* interruption
+    int create_pool()
+    void run_loop(Loop*)
+
+cdef extern from *:
+    const bint OPDECK_THREADS
+    const char* PyUnicode_AsUTF8AndSize(object text, Py_ssize_t* size) except NULL
+
+cdef enum:
+    MOST_PARAMETERS = 24
+    MOST_WORDS = 1024  # In one call's tuples: a dozen for each of NumPy's 64 axes, and more.
+
+HAS_THREADS = OPDECK_THREADS
+cdef unsigned long main_thread = threading.main_thread().ident
+
+
+def _become_main_thread():
+    global main_thread
+    main_thread = PyThread_get_thread_ident()
+
+
+cnp.import_array()
+os.register_at_fork(after_in_child=_become_main_thread)
+if create_pool():
+    raise MemoryError("there is no memory for the thread pool")
+
+
+def supported_builds():
+    """List the builds that this processor can run, the fastest last."""
+    return ["baseline"] + ["avx2"] * runs_avx2() + ["avx512"] * runs_avx512()
+
+
+# A call in progress
+
+
+cdef union Word:
+    int64_t integer
+    double number
+
+
+cdef struct Frame:  # A pointer to either of the first two fields leads back to it.
+    Call call
+    Interruption interruption
+    PyObject* scratch  # a list of arrays
+    PyObject* errors  # a list, of which the first is raised
+    Py_ssize_t words_used
+    Word[MOST_WORDS] words
+
+
+cdef void fail(Frame* frame, error) noexcept:
+    (<list>frame.errors).append(error)
+    stop(&frame.interruption)
+
+
+cdef void handle_signals(Interruption* interruption) noexcept with gil:
+    try:
+        process = os.getpid()
+        PyErr_CheckSignals()
+        if os.getpid() != process:  # The ranges that workers hold would never be done here.
+            raise RuntimeError("a signal's handler forked during a kernel: call it again")
+    except BaseException as error:
+        fail(<Frame*>(<char*>interruption - sizeof(Call)), error)
+
+
+cdef cnp.ndarray new_memory(double size):
+    """It comes from NumPy, which asks for huge pages and reports to tracemalloc."""
+    if size > 2.0 ** 52:
+        raise MemoryError(f"it needs {size:.3g} bytes of scratch memory")
+    cdef cnp.npy_intp length = <cnp.npy_intp>size + CACHE_LINE
+    return cnp.PyArray_EMPTY(1, &length, cnp.NPY_UINT8, 0)
+
+
+cdef inline size_t whole_lines(size_t size) noexcept:
+    return (size + CACHE_LINE - 1) // CACHE_LINE * CACHE_LINE
+
+
+cdef inline char* start_of(cnp.ndarray memory) noexcept:
+    return <char*>whole_lines(<size_t>cnp.PyArray_DATA(memory))
+
+
+cdef void* reserve(Frame* frame, double size) except NULL:
+    cdef cnp.ndarray memory = new_memory(size)
+    (<list>frame.scratch).append(memory)
+    return start_of(memory)
+
+
+# The services of common/parallel.pxd
+
+
+cdef void* allocate(Call* call, double size) noexcept with gil:
+    try:
+        return reserve(<Frame*>call, size)
+    except MemoryError as error:
+        fail(<Frame*>call, error)
+        return NULL
+
+
+cdef void free_scratch(Call* call) noexcept with gil:
+    (<list>(<Frame*>call).scratch).clear()
+
+
+cdef void run_tasks(
+    Call* call, Task task, const void* job, Py_ssize_t items, int threads, double scratch
+) noexcept with gil:
+    cdef Frame* frame = <Frame*>call
+    cdef cnp.ndarray memory
+    cdef Loop loop
+    if items == 0 or was_stopped(&frame.interruption):
+        return
+    loop.task, loop.job, loop.items, loop.interruption = task, job, items, &frame.interruption
+    loop.threads = <int>min(threads, items) if OPDECK_THREADS else 1
+    try:
+        memory = new_memory(loop.threads * (scratch + CACHE_LINE))
+    except MemoryError as error:
+        fail(frame, error)
+        return
+    loop.scratch, loop.scratch_step = start_of(memory), whole_lines(<size_t>scratch)
+    with nogil:
+        run_loop(&loop)
+
+
+cdef bint should_stop(Call* call) noexcept nogil:
+    return is_stopped(&(<Frame*>call).interruption)
+
+
+cdef void defer_signals(Call* call) noexcept nogil:
+    (<Frame*>call).interruption.handle_signals = NULL
+
+
+cdef void refuse(Call* call, const char* message) noexcept with gil:
+    fail(<Frame*>call, ValueError(message.decode()))
+
+
+# Arguments
+
+
+cdef Array as_array(value, const Parameter* parameter) except *:
+    if value is None:
+        return Array(NULL, NULL, 0, 0, 0)
+    cdef cnp.ndarray array = value
+    cdef Py_ssize_t size = cnp.PyArray_ITEMSIZE(array)
+    cdef bint fits = (
+        size in (4, 8) if parameter.kind == INDEX_ARRAY_ARGUMENT else parameter.size in (0, size)
+    )
+    if not (fits and cnp.PyArray_ISCARRAY_RO(array)):
+        raise TypeError(f"a kernel's {parameter.name.decode()} has not been prepared for it")
+    return Array(
+        cnp.PyArray_DATA(array), <const Py_ssize_t*>cnp.PyArray_DIMS(array),
+        cnp.PyArray_NDIM(array), cnp.PyArray_SIZE(array), size,
+    )
+
+
+cdef Arrays as_arrays(Frame* frame, values, const Parameter* parameter) except *:
+    cdef Py_ssize_t count = len(values), i
+    cdef Array* arrays = <Array*>reserve(frame, <double>count * sizeof(Array))
+    for i in range(count):
+        arrays[i] = as_array(values[i], parameter)
+    return Arrays(arrays, count)
+
+
+cdef int append_words(Frame* frame, values, ArgumentKind kind) except -1:
+    """Flatten a nested tuple into the frame."""
+    cdef Word* word
+    for value in values:
+        if isinstance(value, tuple):
+            append_words(frame, value, kind)
+            continue
+        if frame.words_used == MOST_WORDS:
+            raise TypeError(f"a kernel's tuples hold more than {MOST_WORDS} numbers")
+        word = &frame.words[frame.words_used]
+        frame.words_used += 1
+        if kind == NUMBERS_ARGUMENT or (kind == FIELDS_ARGUMENT and isinstance(value, float)):
+            word.number = value
+        else:
+            word.integer = value
+    return 0
+
+
+cdef int convert(Frame* frame, value, const Parameter* parameter, Argument* argument) except -1:
+    cdef ArgumentKind kind = parameter.kind
+    cdef Py_ssize_t first = frame.words_used
+    if kind in (INTEGERS_ARGUMENT, NUMBERS_ARGUMENT, FIELDS_ARGUMENT) and value is not None:
+        append_words(frame, value, kind)
+    cdef const Word* words = frame.words + first
+    cdef Py_ssize_t count = frame.words_used - first
+    if kind in (ARRAY_ARGUMENT, INDEX_ARRAY_ARGUMENT):
+        argument.array = as_array(value, parameter)
+    elif kind == ARRAYS_ARGUMENT:
+        argument.arrays = as_arrays(frame, value, parameter)
+    elif kind == INTEGER_ARGUMENT:
+        argument.integer = value
+    elif kind == NUMBER_ARGUMENT:
+        argument.number = value
+    elif kind == TEXT_ARGUMENT:
+        argument.text = PyUnicode_AsUTF8AndSize(value, NULL)
+    elif kind == INTEGERS_ARGUMENT:
+        argument.integers = Integers(<const int64_t*>words, count)
+    elif kind == NUMBERS_ARGUMENT:
+        argument.numbers = Numbers(<const double*>words, count)
+    elif count * <Py_ssize_t>sizeof(Word) == parameter.size:
+        argument.fields = words
+    else:
+        raise TypeError(f"a kernel's {parameter.name.decode()} is no struct of {count} fields")
+    return 0
+
+
+cdef class Kernel:
+    """An entry point of a library, called as a function of the parameters after its `Call*`."""
+
+    cdef const EntryPoint* entry
+    cdef tuple names
+
+    def __call__(self, *positional, **keywords):
+        cdef Py_ssize_t given = len(positional), count = self.entry.parameter_count, i
+        cdef Argument[MOST_PARAMETERS] arguments
+        cdef list scratch = [], errors = []
+        cdef Frame frame
+        if given + len(keywords) != count:
+            raise TypeError(f"the kernel {self.entry.name.decode()} takes {', '.join(self.names)}")
+        frame.call = Call(allocate, free_scratch, run_tasks, should_stop, defer_signals, refuse)
+        frame.scratch, frame.errors, frame.words_used = <PyObject*>scratch, <PyObject*>errors, 0
+        start_watching(&frame.interruption, handle_signals, main_thread)
+        for i in range(count):
+            value = positional[i] if i < given else keywords[self.names[i]]
+            convert(&frame, value, &self.entry.parameters[i], &arguments[i])
+        self.entry.run(&frame.call, arguments)
+        scratch.clear()
+        if errors:
+            raise errors.pop(0)
+
+
+def kernels_of(library):
+    """Return a library's kernels by name."""
+    cdef const EntryPoint** entries = <const EntryPoint**>PyCapsule_GetPointer(
+        library.entry_points, ENTRY_POINTS_CAPSULE
+    )
+    cdef Kernel kernel
+    kernels = {}
+    while entries[0] != NULL:
+        kernel = Kernel.__new__(Kernel)
+        kernel.entry = entries[0]
+        assert kernel.entry.parameter_count <= MOST_PARAMETERS
+        kernel.names = tuple([
+            sys.intern(kernel.entry.parameters[i].name.decode())
+            for i in range(kernel.entry.parameter_count)
+        ])
+        kernels[kernel.entry.name.decode()] = kernel
+        entries += 1
+    return kernels

@@ -1,0 +1,247 @@
+/* The thread pool behind `run_tasks`, which is the only parallel loop.
+ *
+ * A loop's items are cut into ranges. The caller posts the loop and takes ranges from its counter,
+ * and so does any worker that turns up in time. The caller then waits only for the ranges that are
+ * in progress. So a worker that is asleep, has lost its core or never started costs nothing but its
+ * help, and any number of callers can share the pool.
+ */
+#ifndef OPDECK_THREAD_POOL_H
+#define OPDECK_THREAD_POOL_H
+
+#include <fenv.h>
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+
+#include "abi.h"
+#include "interruption.h"
+
+enum {
+    RANGES_PER_THREAD = 8, /* Enough that a thread which is held up leaves its share to others. */
+    FIRST_PIECES = 1024,   /* A thread times this part of the items, to size its later pieces. */
+    STACK_BYTES = 1 << 20, /* Ten times what any task needs. */
+    LOCK_ATTEMPTS = 200,
+};
+#define PIECE_TIME (50 * MILLISECOND)   /* How long a thread goes without asking whether to stop. */
+#define WORKER_SPIN (200 * MICROSECOND) /* Covers the Python between one call and the next. */
+#define LEAST_CALLER_SPIN (20 * MICROSECOND)
+#define MOST_CALLER_SPIN (2 * MILLISECOND)
+
+typedef struct Loop {
+    Task task;
+    const void *job;
+    Py_ssize_t items;
+    int threads;   /* at most, the caller included */
+    char *scratch; /* `scratch_step` bytes for each of them */
+    size_t scratch_step;
+    Interruption *interruption;
+
+    Py_ssize_t ranges;
+    fenv_t rounding;        /* The caller's, which flushing subnormals to zero is part of. */
+    int joined;             /* Threads so far. The pool's lock guards this, */
+    struct Loop *next;      /* and this. */
+    atomic_llong taken;     /* ranges */
+    atomic_int in_progress; /* Workers that are in a range. The loop must outlive them. */
+} Loop;
+
+static struct {
+    pthread_mutex_t lock;
+    pthread_cond_t loop_posted, worker_left;
+    Loop *loops;
+    int workers, spinning;
+    atomic_uint posts;
+    atomic_int sleeping_callers;
+    unsigned generation; /* Each forked child has a new one. */
+} pool;
+
+/* Also in a forked child, which has none of its parent's workers and starts its own. */
+static void reset_pool(void) {
+    pthread_mutex_init(&pool.lock, NULL);
+    pthread_cond_init(&pool.loop_posted, NULL);
+    pthread_cond_init(&pool.worker_left, NULL);
+    pool.loops = NULL;
+    pool.workers = pool.spinning = 0;
+    atomic_store(&pool.sleeping_callers, 0);
+    pool.generation++;
+}
+
+/* Returns 0, or an error number. */
+static int create_pool(void) {
+    reset_pool();
+    return pthread_atfork(NULL, NULL, reset_pool);
+}
+
+static inline void relax(void) {
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("yield");
+#endif
+}
+
+/* The lock is held for far less time than it takes to sleep and wake. */
+static void lock_pool(void) {
+    for (int attempt = 0; attempt < LOCK_ATTEMPTS; attempt++, relax())
+        if (pthread_mutex_trylock(&pool.lock) == 0) return;
+    pthread_mutex_lock(&pool.lock);
+}
+
+static void unlock_pool(void) { pthread_mutex_unlock(&pool.lock); }
+
+/* Ranges */
+
+static Py_ssize_t range_start(const Loop *loop, Py_ssize_t range) {
+    const Py_ssize_t longer = loop->items % loop->ranges;
+    return range * (loop->items / loop->ranges) + (range < longer ? range : longer);
+}
+
+/* Runs `range`, and then any others that are left, in pieces short enough to stop soon. Returns the
+ * time that the last range took. */
+static long long run_ranges(Loop *loop, Py_ssize_t range, int thread) {
+    char *scratch = loop->scratch + thread * loop->scratch_step;
+    double piece = 1 + loop->items / FIRST_PIECES;
+    long long time = now(), range_time = 0;
+    for (; range < loop->ranges; range = atomic_fetch_add(&loop->taken, 1)) {
+        const Py_ssize_t end = range_start(loop, range + 1);
+        range_time = 0;
+        for (Py_ssize_t first = range_start(loop, range), last; first < end; first = last) {
+            if (is_stopped(loop->interruption)) return 0;
+            last = piece < end - first ? first + (Py_ssize_t)piece : end;
+            loop->task(loop->job, first, last, scratch);
+            const long long elapsed = now() - time;
+            piece = 1 + (double)(last - first) * PIECE_TIME / (elapsed + 1);
+            time += elapsed, range_time += elapsed;
+        }
+    }
+    return range_time;
+}
+
+/* Workers */
+
+/* With the lock held. Takes a range of a loop that can use another thread, if there is one. */
+static Loop *join_loop(Py_ssize_t *range, int *thread) {
+    for (Loop *loop = pool.loops; loop; loop = loop->next) {
+        if (loop->joined == loop->threads) continue;
+        if ((*range = atomic_fetch_add(&loop->taken, 1)) >= loop->ranges) continue;
+        *thread = loop->joined++;
+        atomic_fetch_add(&loop->in_progress, 1);
+        return loop;
+    }
+    return NULL;
+}
+
+static void leave_loop(Loop *loop) {
+    if (atomic_fetch_sub(&loop->in_progress, 1) > 1 || !atomic_load(&pool.sleeping_callers)) return;
+    lock_pool();
+    pthread_cond_broadcast(&pool.worker_left);
+    unlock_pool();
+}
+
+/* With the lock held, which it gives up meanwhile. A worker spins by yielding: if its core is
+ * wanted, it then loses it here, where nobody waits for it, and not in the middle of a range. */
+static void await_post(void) {
+    const unsigned seen = atomic_load(&pool.posts);
+    pool.spinning++;
+    unlock_pool();
+    const long long deadline = now() + WORKER_SPIN;
+    while (atomic_load(&pool.posts) == seen && now() < deadline) sched_yield();
+    lock_pool();
+    pool.spinning--;
+    if (atomic_load(&pool.posts) == seen) pthread_cond_wait(&pool.loop_posted, &pool.lock);
+}
+
+static void *work(void *unused) {
+    for (;;) {
+        Py_ssize_t range;
+        int thread;
+        Loop *loop;
+        lock_pool();
+        while (!(loop = join_loop(&range, &thread))) await_post();
+        unlock_pool();
+        fesetenv(&loop->rounding);
+        run_ranges(loop, range, thread);
+        leave_loop(loop);
+    }
+    return NULL;
+}
+
+/* With the lock held. A thread that cannot start only means fewer threads. */
+static void start_workers(int wanted) {
+    pthread_attr_t attributes;
+    pthread_t worker;
+    sigset_t all, before;
+    if (pool.workers >= wanted || pthread_attr_init(&attributes)) return;
+    pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
+    pthread_attr_setstacksize(&attributes, STACK_BYTES);
+    /* Workers inherit the mask, and so leave signals to the threads that can handle them. */
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    while (pool.workers < wanted && !pthread_create(&worker, &attributes, work, NULL))
+        pool.workers++;
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    pthread_attr_destroy(&attributes);
+}
+
+/* Callers */
+
+static void post(Loop *loop) {
+    const int wanted = loop->threads - 1;
+    fegetenv(&loop->rounding);
+    lock_pool();
+    start_workers(wanted);
+    loop->next = pool.loops;
+    pool.loops = loop;
+    atomic_fetch_add(&pool.posts, 1);
+    const int missing = wanted - pool.spinning, wants_all = wanted >= pool.workers;
+    unlock_pool();
+    if (missing > 0 && wants_all) pthread_cond_broadcast(&pool.loop_posted);
+    else for (int i = 0; i < missing; i++) pthread_cond_signal(&pool.loop_posted);
+}
+
+static void withdraw(Loop *loop) {
+    lock_pool();
+    Loop **link = &pool.loops;
+    while (*link != loop) link = &(*link)->next;
+    *link = loop->next;
+    unlock_pool();
+}
+
+static void sleep_until_a_worker_leaves(Loop *loop) {
+    struct timespec until;
+    clock_gettime(CLOCK_REALTIME, &until);
+    until.tv_nsec += PIECE_TIME;
+    until.tv_sec += until.tv_nsec / (1000 * MILLISECOND), until.tv_nsec %= 1000 * MILLISECOND;
+    lock_pool();
+    atomic_fetch_add(&pool.sleeping_callers, 1);
+    if (atomic_load(&loop->in_progress))
+        pthread_cond_timedwait(&pool.worker_left, &pool.lock, &until);
+    atomic_fetch_sub(&pool.sleeping_callers, 1);
+    unlock_pool();
+}
+
+/* Runs a loop whose first seven fields are set. If a signal's handler forks meanwhile, the child
+ * must stop the call, and then has no workers to wait for. */
+static void run_loop(Loop *loop) {
+    const Py_ssize_t most = loop->threads == 1 ? 1 : loop->threads * RANGES_PER_THREAD;
+    const unsigned generation = pool.generation;
+    loop->ranges = loop->items < most ? loop->items : most;
+    loop->joined = 1;
+    atomic_init(&loop->taken, 1);
+    atomic_init(&loop->in_progress, 0);
+    if (loop->threads > 1) post(loop);
+    const long long range_time = run_ranges(loop, 0, 0);
+    if (loop->threads == 1 || pool.generation != generation) return;
+    withdraw(loop);
+
+    /* A worker that is running needs about as long as a range takes. One that takes longer has
+     * probably lost its core, and can have the caller's. */
+    const long long spin = LEAST_CALLER_SPIN + 2 * range_time;
+    const long long deadline = now() + (spin < MOST_CALLER_SPIN ? spin : MOST_CALLER_SPIN);
+    while (atomic_load(&loop->in_progress) && now() < deadline) relax();
+    while (atomic_load(&loop->in_progress) && pool.generation == generation) {
+        sleep_until_a_worker_leaves(loop);
+        is_stopped(loop->interruption);
+    }
+}
+
+#endif

@@ -1,0 +1,246 @@
+"""The thread pool: forks, several callers, threads that cannot start, and Ctrl-C."""
+
+import ctypes
+import platform
+import sys
+import textwrap
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import opdeck
+from opdeck.cpu import threads
+
+from .conftest import SANITIZED, needs_threads, python
+
+pytestmark = [needs_threads, pytest.mark.kernels, pytest.mark.usefixtures("thread_count")]
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="counts threads in /proc")
+
+PRELUDE = """
+import os, signal, sys, warnings
+import numpy as np
+import opdeck
+from opdeck import ops, registry
+
+warnings.simplefilter("ignore", DeprecationWarning)  # of a fork beside threads
+
+def started_by_relu(count):
+    opdeck.set_num_threads(count)
+    before = len(os.listdir("/proc/self/task"))
+    assert ops.relu(np.ones(2**20, np.float32)).sum() == 2**20
+    return len(os.listdir("/proc/self/task")) - before
+
+def interrupted(call, after=0.2):
+    signal.signal(signal.SIGALRM, signal.default_int_handler)
+    signal.setitimer(signal.ITIMER_REAL, after)
+    try:
+        call()
+    except KeyboardInterrupt:
+        return True
+
+def ones(*shape):
+    return np.ones(shape, np.float32)
+"""
+
+
+def run(source, **variables):
+    return python("-c", PRELUDE + textwrap.dedent(source), **variables).split()
+
+
+@on_linux
+def test_workers_start_when_first_needed_and_are_kept():
+    assert run("print(*map(started_by_relu, [1, 3, 3, 2, 5]))") == ["0", "2", "0", "0", "2"]
+
+
+@on_linux
+def test_a_forked_child_starts_workers_of_its_own():
+    source = """
+    started_by_relu(4)
+    if os.fork() == 0:
+        signal.alarm(60)
+        print(opdeck.get_num_threads(), started_by_relu(3), opdeck.get_num_threads(), flush=True)
+        os._exit(0)
+    os.wait()
+    print(started_by_relu(4))
+    """
+    assert run(source) == ["4", "2", "3", "0"]
+
+
+@on_linux
+def test_a_child_of_a_forkserver_that_has_loaded_opdeck_has_threads(tmp_path):
+    script = tmp_path / "script.py"
+    script.write_text(f"""{PRELUDE}
+if __name__ == "__main__":
+    import multiprocessing
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["opdeck"])
+    with context.Pool(1) as pool:
+        print(pool.apply(opdeck.get_num_threads), pool.apply(started_by_relu, [3]))
+""")
+    assert python(script, OMP_NUM_THREADS=5) == "5 2"
+
+
+@pytest.mark.skipif(SANITIZED, reason="the sanitizer's allocator is not safe across such a fork")
+def test_a_fork_while_another_thread_is_in_a_kernel_does_not_hang():
+    source = """
+    import threading
+    opdeck.set_num_threads(3)
+    x, done = ones(2**18), threading.Event()
+    def keep_calling():
+        while not done.is_set():
+            ops.relu(x)
+    other = threading.Thread(target=keep_calling)
+    other.start()
+    statuses = []
+    for _ in range(30):
+        if os.fork() == 0:
+            signal.alarm(60)
+            os._exit(int(ops.relu(x).sum() != x.size))
+        statuses.append(os.wait()[1])
+    done.set()
+    print(*set(statuses))
+    """
+    assert run(source) == ["0"]
+
+
+@on_linux
+@pytest.mark.skipif(SANITIZED, reason="the sanitizer needs terabytes of addresses")
+@pytest.mark.parametrize(("spare", "all_start"), [(8 << 30, True), (300 << 20, False)])
+def test_threads_that_cannot_start_only_mean_fewer_threads(spare, all_start):
+    source = f"""
+    import resource
+    x = ones(2**25)
+    y = np.empty_like(x)
+    ops.relu(x[:1])
+    used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+    resource.setrlimit(resource.RLIMIT_AS, (used + {spare}, resource.RLIM_INFINITY))
+    opdeck.set_num_threads(1024)
+    ops.relu(x, out=y)
+    resource.setrlimit(resource.RLIMIT_AS, (resource.RLIM_INFINITY,) * 2)
+    print((y == 1).all(), len(os.listdir("/proc/self/task")) >= 1024)
+    """
+    assert run(source) == ["True", str(all_start)]
+
+
+def test_python_threads_can_call_at_once():
+    def pool_and_align(value):
+        x = np.full((1, 32, 64, 64 + value % 3), value, np.float32)
+        pooled = opdeck.ops.average_pool(x, kernel_size=2)
+        return opdeck.ops.roi_max_align(pooled, np.tile([1, 1, 30, 30], (20, 1)), output_size=7)
+
+    opdeck.set_num_threads(3)
+    with ThreadPoolExecutor(4) as pool:
+        for value, y in enumerate(pool.map(pool_and_align, range(400))):
+            assert_array_equal(y, value)
+
+
+@on_linux
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="needs x86's number for the mode")
+def test_workers_round_as_the_caller_does():
+    upward, libm = 0x800, ctypes.CDLL("libm.so.6")
+    a, b = np.ones(2**22, np.float32), np.float32(25)
+    nearest = np.float32(1) / b
+    assert float(nearest) < 1 / 25
+    with threads.forcing(4):
+        opdeck.ops.divide(a, b)
+        libm.fesetround(upward)
+        try:
+            results = [opdeck.ops.divide(a, b) for _ in range(5)]
+        finally:
+            libm.fesetround(0)
+    assert_array_equal(results, np.nextafter(nearest, np.float32(1)))
+
+
+# Each of these would run for far longer than `python` waits.
+ENDLESS = {
+    "conv": "ops.conv(ones(1, 1, 4 * 10**6), ones(1, 1, 2 * 10**6))",
+    "conv_transpose": "ops.conv_transpose(ones(1, 1, 2 * 10**6), ones(1, 1, 2 * 10**6))",
+    "conv's weights": """registry.get("conv_backward")(
+        ones(1, 1, 2000, 2000), ones(1, 1, 2999, 2999), ones(1, 1, 1000, 1000), wrt="weight")""",
+    "max_pool": "ops.max_pool(ones(1, 1, 10**7), kernel_size=5 * 10**6, stride=1)",
+    "unpool": "ops.unpool(ones(1, 1, 5 * 10**6), kernel_size=5 * 10**6, stride=1)",
+    "align": """ops.roi_max_align(
+        ones(1, 8, 9, 9), [[0, 0, 8, 8]], output_size=1000, sampling_ratio=1024)""",
+    "align's gradient": """registry.get("roi_average_align_backward")(
+        ones(10**4, 8, 7, 7), ones(1, 8, 9, 9), ones(10**4, 4), output_size=7, sampling_ratio=1024)""",
+    "nms": """ops.nms(
+        np.arange(3 * 10**6)[:, None] + [0.0, 0, 1, 1], ones(3 * 10**6), iou_threshold=0.5)""",
+    "ctc_loss": "ops.ctc_loss(ones(2 * 10**6, 1, 2), np.ones((1, 3 * 10**5), int))",
+    "lrn": "ops.local_response_norm(ones(1, 4 * 10**6, 1), size=4 * 10**6)",
+}
+
+
+@pytest.mark.parametrize("call", ENDLESS.values(), ids=ENDLESS)
+def test_ctrl_c_stops_a_kernel_and_the_next_call_works(call):
+    source = f"""
+    from opdeck.cpu import builds
+    def arming(kernel):
+        def armed(*arguments, **keywords):
+            signal.setitimer(signal.ITIMER_REAL, 0.2)
+            return kernel(*arguments, **keywords)
+        return armed
+    for library in (builds.kernels[np.dtype(dtype)] for dtype in "fd"):
+        vars(library).update({{name: arming(kernel) for name, kernel in vars(library).items()}})
+    for count in (1, 3):
+        opdeck.set_num_threads(count)
+        print(interrupted(lambda: {call}, after=0))
+    builds.kernels.clear()
+    print(ops.relu(ones(2**20)).sum())
+    """
+    assert run(source) == ["True", "True", "1048576.0"]
+
+
+def test_a_handler_that_does_not_raise_can_call_an_op_and_the_kernel_goes_on():
+    source = """
+    opdeck.set_num_threads(3)
+    sums = []
+    def handle(*_):
+        sums.append(ops.relu(ones(2**18)).sum())
+        if len(sums) == 3:
+            raise KeyboardInterrupt
+        signal.setitimer(signal.ITIMER_REAL, 0.05)
+    x = ones(1, 1, 10**7)
+    signal.signal(signal.SIGALRM, handle)
+    signal.setitimer(signal.ITIMER_REAL, 0.2)
+    try:
+        ops.max_pool(x, kernel_size=5 * 10**6, stride=1)
+    except KeyboardInterrupt:
+        print(*sums)
+    """
+    assert run(source) == ["262144.0"] * 3
+
+
+def test_a_child_that_a_handler_forks_in_a_kernel_gets_an_error_and_does_not_hang():
+    source = """
+    opdeck.set_num_threads(3)
+    def handle(*_):
+        if os.fork():
+            os.wait()
+            sys.exit()
+    x = ones(1, 1, 10**7)
+    signal.signal(signal.SIGALRM, handle)
+    signal.setitimer(signal.ITIMER_REAL, 1)
+    try:
+        ops.max_pool(x, kernel_size=5 * 10**6, stride=1)
+    except RuntimeError as error:
+        print(error)
+    """
+    assert "handler forked" in " ".join(run(source))
+
+
+@pytest.mark.skipif(SANITIZED, reason="too large to be quick there")
+def test_an_op_that_updates_its_arguments_finishes_before_ctrl_c():
+    source = """
+    opdeck.set_num_threads(1)
+    size = 6 * 10**7
+    param, grad = np.zeros(size, np.float16), np.ones(size, np.float16)
+    m, v = np.zeros((2, size), np.float32)
+    def train():
+        while True:
+            ops.adam(param, grad, m, v, step=1)
+    ops.adam(param[:1].copy(), grad[:1], m[:1].copy(), v[:1].copy(), step=1)
+    print(interrupted(train, after=0.02), m.min() == m.max())
+    """
+    assert run(source) == ["True", "True"]
