@@ -1,4 +1,4 @@
-"""The vectorised functions of pyx/simd/maths.h, compiled alone, against NumPy in higher precision."""
+"""The functions of pyx/simd/maths.h, compiled alone, against NumPy in higher precision."""
 
 import ctypes
 import shutil

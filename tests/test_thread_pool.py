@@ -164,7 +164,8 @@ ENDLESS = {
     "align": """ops.roi_max_align(
         ones(1, 8, 9, 9), [[0, 0, 8, 8]], output_size=1000, sampling_ratio=1024)""",
     "align's gradient": """registry.get("roi_average_align_backward")(
-        ones(10**4, 8, 7, 7), ones(1, 8, 9, 9), ones(10**4, 4), output_size=7, sampling_ratio=1024)""",
+        ones(10**4, 8, 7, 7), ones(1, 8, 9, 9), ones(10**4, 4),
+        output_size=7, sampling_ratio=1024)""",
     "nms": """ops.nms(
         np.arange(3 * 10**6)[:, None] + [0.0, 0, 1, 1], ones(3 * 10**6), iou_threshold=0.5)""",
     "ctc_loss": "ops.ctc_loss(ones(2 * 10**6, 1, 2), np.ones((1, 3 * 10**5), int))",
@@ -176,6 +177,7 @@ ENDLESS = {
 def test_ctrl_c_stops_a_kernel_and_the_next_call_works(call):
     source = f"""
     from opdeck.cpu import builds
+    # The signal must come in the kernel, however long the Python before that takes.
     def arming(kernel):
         def armed(*arguments, **keywords):
             signal.setitimer(signal.ITIMER_REAL, 0.2)
@@ -187,9 +189,9 @@ def test_ctrl_c_stops_a_kernel_and_the_next_call_works(call):
         opdeck.set_num_threads(count)
         print(interrupted(lambda: {call}, after=0))
     builds.kernels.clear()
-    print(ops.relu(ones(2**20)).sum())
+    print(int(ops.relu(ones(2**20)).sum()))
     """
-    assert run(source) == ["True", "True", "1048576.0"]
+    assert run(source) == ["True", "True", "1048576"]
 
 
 def test_a_handler_that_does_not_raise_can_call_an_op_and_the_kernel_goes_on():
@@ -197,7 +199,7 @@ def test_a_handler_that_does_not_raise_can_call_an_op_and_the_kernel_goes_on():
     opdeck.set_num_threads(3)
     sums = []
     def handle(*_):
-        sums.append(ops.relu(ones(2**18)).sum())
+        sums.append(int(ops.relu(ones(2**18)).sum()))
         if len(sums) == 3:
             raise KeyboardInterrupt
         signal.setitimer(signal.ITIMER_REAL, 0.05)
@@ -209,7 +211,7 @@ def test_a_handler_that_does_not_raise_can_call_an_op_and_the_kernel_goes_on():
     except KeyboardInterrupt:
         print(*sums)
     """
-    assert run(source) == ["262144.0"] * 3
+    assert run(source) == ["262144"] * 3
 
 
 def test_a_child_that_a_handler_forks_in_a_kernel_gets_an_error_and_does_not_hang():
