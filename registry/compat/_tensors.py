@@ -18,7 +18,7 @@ from ..core.arrays import Array, DType, Spec, array_module, as_array
 from ..core.autodiff import floating_outputs, run_forward
 from ..core.backend import Backend
 from ..core.definition import Arguments, Definition
-from ..core.dtypes import dtype_named, float_type
+from ..core.dtypes import FLOAT_TYPES, dtype_named, float_type
 from ..core.errors import INPUT_ERRORS, raise_named
 from ..core.names import BUILT_IN
 from ..core.op import Op
@@ -65,10 +65,10 @@ def _owners(call: str) -> list[str]:
 
 def _numpy_dtype(dtype: Any) -> DType:
     name = str(dtype).removeprefix("torch.")
-    if dtype == torch.bfloat16:
-        with needing("bfloat16"):
+    if name in FLOAT_TYPES:
+        with needing("bfloat16"):  # The others are NumPy's own.
             return dtype_named(name)
-    if name not in np.sctypeDict:
+    if dtype.is_floating_point or name not in np.sctypeDict:
         raise TypeError(f"a tensor has dtype {name}, which NumPy lacks: use .float()")
     return np.dtype(name)
 

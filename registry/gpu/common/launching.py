@@ -6,16 +6,15 @@ from typing import Any
 import numpy as np
 
 from ...core.arrays import Array
-from ...core.backend import Backend
+from ...core.backend import BuiltInBackend
 from ...core.dtypes import DType
-from ...core.errors import API_VERSION
 from ...lowering.common.declarations import Enum
 
 BLOCK, WARP = 256, 32  # As in opdeck.cuh.
 _LARGEST_NARROW = 2**30 - 1
 _FLOAT_TYPES = Enum("common/floats.cuh", "FloatType")
 
-backend = Backend("cupy", device="cuda", api=API_VERSION)
+backend = BuiltInBackend("cupy", device="cuda")
 
 
 def blocks_for(count: int, per_block: int = BLOCK) -> int:
