@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from . import report
-from .costs import measure_costs
+from .costs import COSTS
 from .families import FAMILIES
 from .harness import measure
 
@@ -14,7 +14,9 @@ DOCS = Path(__file__).parent.parent / "docs"
 def main() -> None:
     """Run what the command line asks for."""
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("only", nargs="*", help="families, 'costs', or parts of rows' titles")
+    parser.add_argument(
+        "only", nargs="*", help="families, 'costs', kinds of cost, or parts of titles"
+    )
     parser.add_argument("--write", action="store_true", help="update docs/performance.md")
     arguments = parser.parse_args()
     if arguments.write and arguments.only:
@@ -38,10 +40,11 @@ def main() -> None:
             timings = [measure(case) for case in group.cases()]
             results.append((group, timings))
             show(*report.timing_rows(group, timings))
-    if wanted("costs"):
+    costs = [m for kind, some in COSTS.items() for m in some if wanted("costs") or wanted(kind)]
+    if costs:
         show("", report.COST_HEADER)
-        for cost in measure_costs():
-            show(report.cost_row(cost))
+    for measure_costs in costs:
+        show(*map(report.cost_row, measure_costs()))
     if arguments.write:
         report.splice(DOCS / "performance.md", "results", lines)
         report.draw_chart(results, DOCS / "performance.png")

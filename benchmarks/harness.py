@@ -4,7 +4,7 @@ import statistics
 import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -15,11 +15,13 @@ from . import device
 
 Call = Callable[[], Any]
 
+MEGABYTE = 1e6
+
 _ROUNDS = 5
 _BURST_SECONDS = 0.05
 # Up to here a turn has three calls, so that its median is not the first, whose memory is cold.
 _LONGEST_BURST = 0.4
-# Longer than OpenMP's and ONNX Runtime's threads spin after a call.
+# Longer than PyTorch's and ONNX Runtime's threads spin after a call.
 _IDLE_SECONDS = 0.1
 
 
@@ -67,6 +69,15 @@ class Timing:
     def ratio(self) -> float:
         """The fastest peer's time over ours."""
         return min(self.peers.values()) / self.ours
+
+
+class Cost(NamedTuple):
+    """A figure, and the most that it should be."""
+
+    what: str
+    value: float
+    limit: float
+    unit: str
 
 
 def as_arrays(result: Any) -> list[Any]:

@@ -10,8 +10,7 @@ from pathlib import Path
 import opdeck
 from opdeck.cpu.builds import current_build
 
-from .costs import Cost
-from .harness import Group, Timing
+from .harness import Cost, Group, Timing
 
 Results = list[tuple[Group, list[Timing]]]
 

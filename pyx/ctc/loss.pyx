@@ -24,7 +24,9 @@ cdef enum:
     MARGIN = 8  # Impossible states on each side of a row, for its neighbours' loads. A cache line.
     TABLE_BYTES = 8 << 20  # Of alphas; a longer input is taken in stretches.
     FORWARD_STRETCH = 8  # Steps. The loss alone needs no history, and this stays in the L1 cache.
-    STEPS_BETWEEN_QUESTIONS = 64  # Enough that asking whether to stop costs nothing.
+    # Asking whether to stop costs nothing beside so many steps, or a step of so many states.
+    MANY_STEPS = 64
+    MANY_STATES = 4096
     SCRATCH_BYTES = 64 << 20  # For all threads together, unless the logits are larger.
 
 
@@ -157,8 +159,8 @@ cdef inline ExtendedFloat arriving(
     )
 
 
-cdef inline bint stops_at(const Job* job, Py_ssize_t step) noexcept nogil:
-    return (step + 1) % STEPS_BETWEEN_QUESTIONS == 0 and should_stop(job.call)
+cdef inline bint stops_at(const Job* job, const Lattice* at, Py_ssize_t step) noexcept nogil:
+    return ((step + 1) % MANY_STEPS == 0 or at.states > MANY_STATES) and should_stop(job.call)
 
 
 cdef bint alpha_pass(
@@ -171,7 +173,7 @@ cdef bint alpha_pass(
     cdef ExtendedRow before, after, emissions
     cdef ExtendedFloat ways
     for step in range(first, last):
-        if stops_at(job, step):
+        if stops_at(job, at, step):
             return False
         before = row_of(at, FIRST_OF_TABLE + step - first)
         after = row_of(at, FIRST_OF_TABLE + step - first + 1)
@@ -236,7 +238,7 @@ cdef void beta_pass(
     start_at(at, BETAS, at.states - 1)
     start_at(at, BETAS + 1, at.states - 1)
     for step in range(at.steps - 1, -1, -1):
-        if stops_at(job, step):
+        if stops_at(job, at, step):
             return
         if step % stretch == stretch - 1 and step != at.steps - 1:
             copy_row(at, FIRST_OF_TABLE, FIRST_OF_TABLE + stretch + 1 + step // stretch)

@@ -9,7 +9,7 @@ from runtime.abi cimport Call
 from simd.vector cimport LANES
 
 cdef enum:
-    BLOCKS_BETWEEN_QUESTIONS = 64  # Enough that asking whether to stop costs nothing.
+    ROWS_BETWEEN_QUESTIONS = 1 << 14  # Of blocks: enough that asking whether to stop costs nothing.
 
 
 cdef inline void macrokernel(const Gemm* product, KBlock block, bint lanewise) noexcept nogil:
@@ -27,14 +27,15 @@ cdef inline void macrokernel(const Gemm* product, KBlock block, bint lanewise) n
 
 cdef void gemm(Call* call, const Gemm* product) noexcept nogil:
     """Take k in blocks of about KC: parts of long segments, or several short ones together."""
-    cdef Py_ssize_t together = max(KC // product.length, 1), blocks = 0, first, skip, stop
+    cdef Py_ssize_t together = max(KC // product.length, 1), rows = 0, first, skip, stop
     cdef KBlock block
     for first from 0 <= first < max(product.segment_count, 1) by together:
         stop = min(first + together, product.segment_count)
         for skip from 0 <= skip < product.length by KC:
-            blocks += 1
-            if blocks % BLOCKS_BETWEEN_QUESTIONS == 0 and should_stop(call):
+            rows += product.rows
+            if rows >= ROWS_BETWEEN_QUESTIONS and should_stop(call):
                 return
+            rows %= ROWS_BETWEEN_QUESTIONS
             block = KBlock(first, stop, skip, min(product.length - skip, KC))
             if product.lanewise:
                 macrokernel(product, block, True)

@@ -39,7 +39,7 @@ cdef enum Loop:
 
 
 cdef struct Job:
-    Call* slow_call  # NULL unless windows are large
+    Call* call
     Py_ssize_t together  # columns
     Kind kind
     Loop loop
@@ -157,8 +157,10 @@ cdef inline void make_line(const Job* job, const Line* line) noexcept nogil:
         spread_along_row(line, line.row_count, line.longest_run)
 
 
-cdef inline Line start_segment(const Job* job, Py_ssize_t segment, Tables* tables) noexcept nogil:
-    """Set up what all the lines over one range of columns have in common."""
+cdef inline Line start_segment(
+    const Job* job, Py_ssize_t segment, Py_ssize_t skipped, Tables* tables
+) noexcept nogil:
+    """Set up what all the lines over a segment's columns, from `skipped` on, have in common."""
     cdef int last = job.rank - 1
     cdef Py_ssize_t column
     cdef Line line
@@ -168,7 +170,8 @@ cdef inline Line start_segment(const Job* job, Py_ssize_t segment, Tables* table
     line.first = segment * SEGMENT
     line.length = min(target_length(job, last) - line.first, SEGMENT)
     line.rows = <Row*>(tables + 1)
-    line.runs, line.firsts, line.counts = tables.runs, tables.firsts, tables.counts
+    line.runs, line.firsts = tables.runs + skipped, tables.firsts + skipped
+    line.counts = tables.counts + skipped
     line.longest_run = 0
     for column in range(line.length):
         tables.runs[column] = sources(job, last, line.first + column)
@@ -177,15 +180,8 @@ cdef inline Line start_segment(const Job* job, Py_ssize_t segment, Tables* table
         tables.counts[column] = <int32_t>tables.runs[column].count
     for column in range(line.length, ceil_divide(line.length, LANES) * LANES):
         tables.firsts[column] = tables.counts[column] = 0
-    return line
-
-
-cdef inline Line some_columns(Line line, Py_ssize_t skipped, Py_ssize_t count) noexcept nogil:
     line.first += skipped
-    line.length = min(line.length - skipped, count)
-    line.runs += skipped
-    line.firsts += skipped
-    line.counts += skipped
+    line.length = min(line.length - skipped, job.together)
     return line
 
 
@@ -194,7 +190,7 @@ cdef void make_lines(
     Tables* tables,
 ) noexcept nogil:
     """Make one range of columns of the lines from `first` to `last`, counted over all planes."""
-    cdef Line line = some_columns(start_segment(job, segment, tables), skipped, job.together)
+    cdef Line line = start_segment(job, segment, skipped, tables)
     cdef Py_ssize_t plane_length = job.source_size * job.channels
     cdef Py_ssize_t width = target_length(job, job.rank - 1), plane = first, number, offset
     cdef Py_ssize_t[MOST_AXES] places
@@ -203,8 +199,6 @@ cdef void make_lines(
         places[axis] = plane % target_length(job, axis)
         plane //= target_length(job, axis)
     for number in range(first, last):
-        if job.slow_call != NULL and should_stop(job.slow_call):
-            return
         offset = (number * width + line.first) * job.channels
         line.room_before = plane * plane_length
         line.room_after = (job.planes - plane) * plane_length
@@ -234,6 +228,8 @@ cdef void window_task(
     for segment in range(first // lines, ceil_divide(last, lines)):
         length = min(target_length(job, job.rank - 1) - segment * SEGMENT, SEGMENT)
         for column from 0 <= column < length by job.together:
+            if job.together < SEGMENT and should_stop(job.call):
+                return
             make_lines(
                 job, segment, column, max(first - segment * lines, 0),
                 min(last - segment * lines, lines), <Tables*>scratch,
@@ -285,13 +281,13 @@ cdef Loop choose_loop(const Job* job, double most_rows) noexcept nogil:
     return ALONG_ROW if fits_lanes and axis.kernel <= widest else WITHIN_WINDOWS
 
 
-cdef void tabulate_factors(Call* call, Job* job, bint count_include_pad) noexcept nogil:
+cdef void tabulate_factors(Job* job, bint count_include_pad) noexcept nogil:
     """Fill in an average's divisors."""
     cdef double total = 0
     cdef int number
     for number in range(job.rank):
         total += job.axes[number].count + LANES
-    cdef real* factors = <real*>allocate(call, total * sizeof(real))
+    cdef real* factors = <real*>allocate(job.call, total * sizeof(real))
     if factors == NULL:
         return
     cdef const Axis* axis
@@ -337,11 +333,11 @@ cdef void run_windows(
         job.lines *= target_length(&job, axis)
         most_rows *= min(most_sources(&job, axis), source_length(&job, axis))
     job.loop = choose_loop(&job, most_rows)
-    job.slow_call, job.together = NULL, SEGMENT
+    job.call, job.together = call, SEGMENT
     if most_rows * most_sources(&job, job.rank - 1) * job.channels > LARGE_WINDOW:
-        job.slow_call, job.together = call, FEW_COLUMNS
+        job.together = FEW_COLUMNS
     if divisor != NO_DIVISOR:
-        tabulate_factors(call, &job, divisor == WITH_PADDING)
+        tabulate_factors(&job, divisor == WITH_PADDING)
     run_tasks(
         call, window_task, &job,
         job.planes * job.lines * ceil_divide(target_length(&job, job.rank - 1), SEGMENT),

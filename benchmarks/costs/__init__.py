@@ -1,0 +1,10 @@
+"""What opdeck costs apart from its kernels' time."""
+
+from . import building, calls, scaling, threads
+
+COSTS = {
+    "calls": (calls.tiny_call, calls.new_shapes, calls.start_up),
+    "scaling": (scaling.scratch, scaling.time),
+    "threads": (threads.busy_cores, threads.taking_turns, threads.interruption),
+    "building": (building.build,),
+}
