@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, TypeAlias, get_args
+from typing import Any, NamedTuple, TypeAlias, get_args
 
 import numpy as np
 
@@ -25,20 +25,25 @@ class ByName:
     """A function that is given, out of a call's arguments, only those that it names."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
-        parameters = inspect.signature(function).parameters.values()
+        if not callable(function):
+            raise TypeError(f"{function!r} is not a callable object")
         self._function = function
-        self._takes_all = any(p.kind is p.VAR_KEYWORD for p in parameters)
-        self._names = [p.name for p in parameters]
+
+    @cached_property
+    def _names(self) -> list[str] | None:
+        """Its parameters, or None if it takes any. Not read sooner, as that slows the import."""
+        parameters = inspect.signature(self._function).parameters
+        takes_all = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+        return None if takes_all else list(parameters)
 
     def __call__(self, arguments: Mapping[str, Any]) -> Any:
         """Call the function."""
-        if self._takes_all:
+        if self._names is None:
             return self._function(**arguments)
         return self._function(**{n: arguments[n] for n in self._names if n in arguments})
 
 
-@dataclass(frozen=True)
-class Addition:
+class Addition(NamedTuple):
     """What one version of the API added to an op. `additions.added` describes the fields."""
 
     api: int
@@ -198,8 +203,7 @@ class Definition:
         return normalised | self.read_varying(options) if self.varying else normalised
 
 
-@dataclass(frozen=True)
-class Gradient:
+class Gradient(NamedTuple):
     """How an op is differentiated. `Op.backward` describes the fields."""
 
     backward: Definition
