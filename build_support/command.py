@@ -6,9 +6,9 @@ import subprocess
 import sys
 import sysconfig
 import tempfile
+from importlib.metadata import version
 from pathlib import Path
 
-import Cython
 import numpy
 from setuptools import Extension
 from setuptools.command.build_ext import build_ext
@@ -76,7 +76,7 @@ def _translation(path: Path) -> Step:
     module = ".".join(relative.with_suffix("").parts)
     command = [sys.executable, "-m", "cython", "-3", "-Ipyx", "-X", DIRECTIVES, "--depfile"]
     command += ["--module-name", f"{PACKAGE}.{path.stem}" if path == RUNTIME else module]
-    return Step(output, [*command, str(path), "-o", str(output)], f"Cython {Cython.__version__}")
+    return Step(output, [*command, str(path), "-o", str(output)], f"Cython {version('Cython')}")
 
 
 class Library(Extension):

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from ..core.backend import Backend
+from ..core.backend import BuiltInBackend
 from ..core.dtypes import DType
-from ..core.errors import API_VERSION, DispatchError
+from ..core.errors import DispatchError
 
 BUILDS = ("baseline", "avx2", "avx512")
 ANY_DTYPE = np.dtype(np.float32)
@@ -18,7 +18,7 @@ ANY_DTYPE = np.dtype(np.float32)
 
 _NATIVE = f"{__package__}._native"
 
-backend = Backend("cython", device="cpu", api=API_VERSION)
+backend = BuiltInBackend("cython", device="cpu")
 runtime: Any = importlib.import_module(f"{_NATIVE}.opdeck_runtime")
 _requested = os.environ.get("OPDECK_CPU") or None
 
