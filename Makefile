@@ -69,7 +69,7 @@ lint: .venv/built-native .venv/with-lint
 	$(BIN)/ruff format --check
 	PATH="$(BIN):$$PATH" cython-lint pyx/*/*.pyx pyx/*/*.pxd
 	$(BIN)/mypy --strict registry build_support
-	$(BIN)/lint-imports
+	$(BIN)/lint-imports --no-logo
 
 docs: .venv/built-native
 	$(BIN)/python docs/write_reference.py

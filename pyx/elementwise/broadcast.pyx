@@ -9,7 +9,7 @@ from libc.string cimport memcpy
 
 from common.parallel cimport refuse, run_tasks
 from elementwise.formulas cimport Loop, formula_named
-from runtime.abi cimport AnyArray, Arrays, Call, Integers
+from runtime.abi cimport AnyArray, Call, Integers
 from simd.storage cimport STORES_REALS, load_some, store_some, stored, to_real
 from simd.vector cimport LANES, ceil_divide, load_reals, real, splat, store_reals, vec
 
@@ -115,7 +115,10 @@ cdef void evaluate_task(
 cdef public void elementwise(
     Call* call,
     const char* formula,
-    Arrays operands,  # in
+    const stored* a,  # in: the operands, and None for those that the formula does not have
+    const stored* b,
+    const stored* c,
+    const stored* d,
     Integers ranks,  # of each operand, once its axes are merged
     Integers axes,  # a size and a step for each axis of each operand, as in Operand
     double option,
@@ -123,17 +126,19 @@ cdef public void elementwise(
     int threads,
 ) noexcept nogil:
     cdef Job job
+    cdef const stored* operands[MOST_OPERANDS]
     cdef Operand* operand
     cdef const int64_t* pair = axes.items
     cdef int k, axis
-    job.loop, job.option, job.operand_count = formula_named(formula), option, operands.count
+    operands[:] = [a, b, c, d]
+    job.loop, job.option, job.operand_count = formula_named(formula), option, ranks.count
     job.out, job.size, job.out_is_real = out.data, out.size, out.item_size == sizeof(real)
     if job.loop == NULL or not (job.out_is_real or out.item_size == sizeof(stored)):
         refuse(call, "there is no such formula for this dtype")
         return
     for k in range(job.operand_count):
         operand = &job.operands[k]
-        operand.elements, operand.rank = <const stored*>operands.items[k].data, ranks.items[k]
+        operand.elements, operand.rank = operands[k], ranks.items[k]
         for axis in range(operand.rank):
             operand.sizes[axis], operand.steps[axis] = pair[0], pair[1]
             pair += 2

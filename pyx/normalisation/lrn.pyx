@@ -47,7 +47,9 @@ cdef inline vec window_sum(
     return total
 
 
-cdef inline void normalise_channels(const Job* job, Strip strip, real* scratch) noexcept nogil:
+cdef inline void normalise_channels(
+    const Job* job, Strip strip, real* scratch, bint is_slow
+) noexcept nogil:
     # A line's last vector hangs over the next line, which is written later, or over the margin,
     # where it must leave zeros.
     cdef real* squares = scratch + job.margin
@@ -64,7 +66,7 @@ cdef inline void normalise_channels(const Job* job, Strip strip, real* scratch) 
         for i from 0 <= i < strip.length by LANES:
             at, place = strip.start + line * job.pixels + i, line * job.width + i
             count = strip.length - i
-            if job.after > LONG_WINDOW and should_stop(job.call):
+            if is_slow and should_stop(job.call):
                 return
             base = window_sum(squares + place, job.before, job.after, job.width)
             base = multiply_add(base, splat(job.alpha), splat(job.k))
@@ -79,7 +81,7 @@ cdef inline void normalise_channels(const Job* job, Strip strip, real* scratch) 
     for line in range(strip.lines if job.dy != NULL else 0):
         for i from 0 <= i < strip.length by LANES:
             at, place = strip.start + line * job.pixels + i, line * job.width + i
-            if job.after > LONG_WINDOW and should_stop(job.call):
+            if is_slow and should_stop(job.call):
                 return
             x = pull * load_some(job.x + at, strip.length - i)
             x *= window_sum(shares + place, job.after, job.before, job.width)
@@ -98,7 +100,10 @@ cdef void lrn_task(
         strip.start = item // strips * job.channels * job.pixels + pixel
         if job.pixels > 1:
             strip.lines, strip.length = job.channels, min(job.width, job.pixels - pixel)
-        normalise_channels(&job, strip, <real*>scratch)
+        if job.after > LONG_WINDOW:  # The usual case gets a copy of its own, with no call in it.
+            normalise_channels(&job, strip, <real*>scratch, True)
+        else:
+            normalise_channels(&job, strip, <real*>scratch, False)
 
 
 cdef public void lrn(

@@ -1,7 +1,13 @@
-from libc.stdint cimport int64_t
-
+from common.indices cimport Indices
 from roi.job cimport Job
 
-cdef extern bint prepare_boxes(
-    Job* job, const double* ends, const int64_t* images, const Py_ssize_t* numbers
-) noexcept nogil
+
+cdef struct GivenBoxes:  # As the op has them.
+    const double* corners  # (K, 4); not shared
+    double scale
+    bint x_first
+    Indices images  # (K,); left out if there is one image
+    const Py_ssize_t* chosen  # The rows that take part, or NULL for all; not shared.
+
+
+cdef extern bint prepare_boxes(Job* job, GivenBoxes given) noexcept nogil

@@ -6,10 +6,10 @@ That is each one's rows and columns, and the order in which to visit them.
 # dtypes: arithmetic
 
 from libc.math cimport fabs
-from libc.stdint cimport int64_t
 from libc.stdlib cimport qsort
 from libc.string cimport memset
 
+from common.indices cimport index_at
 from common.parallel cimport allocate, refuse, should_stop
 from roi.boxes cimport Tap, Taps, side_of, trace
 from roi.job cimport Box, Job, Span, place_taps, taps_size
@@ -46,9 +46,7 @@ cdef int walking_order(const void* first, const void* second) noexcept nogil:
     return (difference > 0) - (difference < 0)
 
 
-cdef bint prepare_boxes(
-    Job* job, const double* ends, const int64_t* images, const Py_ssize_t* numbers
-) noexcept nogil:
+cdef bint prepare_boxes(Job* job, GivenBoxes given) noexcept nogil:
     """Fill in the job's boxes, in walking order. Returns False if the call has stopped."""
     cdef Py_ssize_t rows = job.images * job.grids[0].size, number, axis
     cdef char* memory = <char*>allocate(
@@ -59,6 +57,7 @@ cdef bint prepare_boxes(
     if memory == NULL:
         return False
     cdef Taps[2] taps
+    cdef double[4] ends  # top, left, bottom, right
     cdef Box* box
     job.boxes = <Box*>place_taps(job, taps, memory)
     job.first_box = <Py_ssize_t*>(job.boxes + job.box_count)
@@ -66,18 +65,17 @@ cdef bint prepare_boxes(
     memset(job.first_box, 0, (job.images + 1) * sizeof(Py_ssize_t) + rows * sizeof(Span))
     job.ring_rows = 1
     for box in job.boxes[:job.box_count]:
-        number = numbers[box - job.boxes]
-        box.number, box.image = number, images[number]
+        box.number = given.chosen[box - job.boxes] if given.chosen else box - job.boxes
+        box.image = index_at(given.images, box.number) if given.images.data else 0
         # The op has checked both, but another thread can have changed them since.
         for axis in range(4):
-            if not (fabs(ends[4 * number + axis]) <= 1 << 24 and 0 <= box.image < job.images):
+            ends[axis] = given.corners[4 * box.number + (axis ^ given.x_first)] * given.scale
+            if not (fabs(ends[axis]) <= 1 << 24 and 0 <= box.image < job.images):
                 refuse(job.call, "a box was changed during the call")
         if should_stop(job.call):
             return False
         for axis in range(2):
-            box.sides[axis] = side_of(
-                &job.grids[axis], ends[4 * number + axis], ends[4 * number + axis + 2]
-            )
+            box.sides[axis] = side_of(&job.grids[axis], ends[axis], ends[axis + 2])
         prepare_box(job, box, taps)
         job.first_box[box.image + 1] += 1
     for number in range(job.images):

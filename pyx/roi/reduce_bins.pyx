@@ -2,7 +2,6 @@
 
 # dtypes: arithmetic
 
-from common.parallel cimport should_stop
 from roi.align_row cimport LONGEST_ROW, BinRow, align_row
 from roi.bin cimport Bin, bin_maximum, bin_maximum_backward, bin_sum, bin_sum_backward, mean
 from roi.boxes cimport Taps
@@ -10,9 +9,6 @@ from roi.job cimport Box, Job, Span, Walk
 from roi.ring cimport prefetch_rows
 from runtime.abi cimport CACHE_LINE
 from simd.vector cimport LANES, ceil_divide, load_reals, prefetch, real, splat, store_reals, vec
-
-cdef enum:
-    LARGE_BIN = 1024  # Samples, beside which it costs little to ask whether to stop.
 
 
 cdef inline void visit_bin(
@@ -90,8 +86,6 @@ cdef inline void visit_batch(
             elif interpolates and bin.row_count == 1 and bin.column_count == 1:
                 visit_bin(walk, Bin(bin.rows, bin.columns, 1, 1), slot, share, 1, maximum, backward)
             elif bin.row_count and bin.column_count:
-                if bin.row_count * bin.column_count > LARGE_BIN and should_stop(job.call):
-                    return
                 visit_bin(walk, bin, slot, share, interpolates, maximum, backward)
             elif not backward:
                 for c from 0 <= c < block by LANES:

@@ -1,16 +1,15 @@
 """ROI align and ROI pool, forward and backward: the entry point, and its tasks' walk."""
 
-from libc.stdint cimport int64_t
-
+from common.indices cimport indices_of
 from common.pack cimport pack, steps_of, unpack
 from common.parallel cimport run_tasks, should_stop, touch_pages
 from roi.align_row cimport LINE_PITCH, MOST_LINES
 from roi.boxes cimport Grid, Tap, trace
 from roi.job cimport BIN_BATCH, Box, Job, Span, Walk, place_taps, ring_count, taps_size
-from roi.prepare cimport prepare_boxes
+from roi.prepare cimport GivenBoxes, prepare_boxes
 from roi.reduce_bins cimport reduce_bins
 from roi.ring cimport close_rows, open_rows
-from runtime.abi cimport Array, Call, Integers
+from runtime.abi cimport Array, Call, IndexArray, Integers
 from simd.storage cimport stored
 from simd.vector cimport LANES, ceil_divide, real, whole_vectors
 
@@ -19,6 +18,7 @@ cdef enum:
     LEAST_BLOCK = 16
     MOST_BLOCK = 64
     RING_BYTES = 600 << 10
+    BATCH_SAMPLES = 1 << 22  # Few enough that a call which is told to stop soon does.
     SPARE_BYTES = 64 << 20  # Scratch that a call may use, however small its arrays.
 
 
@@ -65,16 +65,26 @@ cdef inline stored* in_y(const Job* job, const Walk* walk, const Box* box) noexc
     return job.y + box.number * job.channels * bins + walk.first_channel * job.y_steps.channel
 
 
+cdef inline Py_ssize_t batch_size(const Job* job, const Walk* walk) noexcept nogil:
+    """Return how many bins of the box that has been traced are visited at once."""
+    cdef double samples = 1
+    cdef int axis
+    for axis in range(2):
+        samples *= 1 + <double>walk.taps[axis].starts[job.grids[axis].bins] / job.grids[axis].bins
+    return <Py_ssize_t>min(1 + BATCH_SAMPLES / samples, <double>BIN_BATCH)
+
+
 cdef void visit_box(const Job* job, Walk* walk, const Box* box) noexcept nogil:
     cdef Py_ssize_t total = job.grids[0].bins * job.grids[1].bins, first, count
     cdef stored* y = in_y(job, walk, box)
     cdef size_t next_y = <size_t>in_y(job, walk, box + (box + 1 < job.boxes + job.box_count))
     open_rows(job, walk, box.reach)
     aim_taps(job, walk, box)
-    for first from 0 <= first < total by BIN_BATCH:
+    cdef Py_ssize_t batch = batch_size(job, walk)
+    for first from 0 <= first < total by batch:
         if first and should_stop(job.call):
             return
-        count = min(total - first, BIN_BATCH)
+        count = min(total - first, batch)
         if job.dx == NULL:
             reduce_bins(job, walk, box, Span(first, first + count), next_y)
             unpack(
@@ -143,10 +153,12 @@ cdef public void roi(
     Array x,  # in: the map; None for the backward pass of an average
     Array y,  # out: the result; in the backward pass, in: its gradient
     Array dx,  # out: the map's gradient; None for the forward pass
-    const double* corners,  # in: (K, 4), scaled, as top, left, bottom, right; not shared
-    const int64_t* batch_indices,  # in: (K,)
-    const Py_ssize_t* chosen,  # in: the rows of those two and of y that take part; not shared
-    Py_ssize_t box_count,  # in `chosen`
+    const double* boxes,  # in: (K, 4); not shared
+    double scale,
+    bint x_first,
+    IndexArray batch_indices,  # in: (K,), or None for one image
+    const Py_ssize_t* chosen,  # in: the rows of those and of y that take part, or None for all
+    Py_ssize_t box_count,  # that take part
     Integers ratios,  # align's samples per bin on each axis, 0 for adaptive; None for pool
     bint adjusted,  # align's `aligned`, or pool's `inclusive`
     bint maximum,  # as against an average
@@ -171,7 +183,8 @@ cdef public void roi(
     job.map_steps = steps_of(job.channels, job.grids[0].size * job.grids[1].size, channels_last)
     job.y_steps = steps_of(job.channels, job.grids[0].bins * job.grids[1].bins, channels_last)
 
-    if not prepare_boxes(&job, corners, batch_indices, chosen):
+    cdef GivenBoxes given = GivenBoxes(boxes, scale, x_first, indices_of(batch_indices), chosen)
+    if not prepare_boxes(&job, given):
         return
     size_rings(&job, threads)
     cdef double scratch = walk_size(&job), held = <double>(whole.size + y.size) * sizeof(stored)

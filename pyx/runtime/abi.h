@@ -12,7 +12,7 @@ typedef struct {
     Py_ssize_t ndim, size, item_size;
 } Array, IndexArray, AnyArray;
 
-typedef struct { const Array *items; Py_ssize_t count; } Arrays, AnyArrays;
+typedef struct { const Array *items; Py_ssize_t count; } Arrays;
 typedef struct { const int64_t *items; Py_ssize_t count; } Integers;
 typedef struct { const double *items; Py_ssize_t count; } Numbers;
 

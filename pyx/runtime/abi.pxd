@@ -20,10 +20,9 @@ cdef extern from "runtime/abi.h" nogil:
     ctypedef Array IndexArray  # of int32 or int64
     ctypedef Array AnyArray  # of any dtype
 
-    ctypedef struct Arrays:  # A list
+    ctypedef struct Arrays:  # A list of arrays of any dtype
         const Array* items
         Py_ssize_t count
-    ctypedef Arrays AnyArrays
 
     ctypedef struct Integers:  # A tuple, whose nested tuples are flattened. None is an empty one.
         const int64_t* items

@@ -40,14 +40,21 @@ static int was_stopped(Interruption *call) {
     return atomic_load_explicit(&call->stopped, memory_order_relaxed);
 }
 
-static int is_stopped(Interruption *call) {
-    if (was_stopped(call)) return 1;
-    if (!call->handle_signals || PyThread_get_thread_ident() != call->main_thread) return 0;
-    const long long time = now();
-    if (time < call->next_look) return 0;
-    if (call->next_look) call->handle_signals(call);
-    call->next_look = time + BETWEEN_LOOKS;
+static int takes_signals(Interruption *call) {
+    return call->handle_signals && PyThread_get_thread_ident() == call->main_thread;
+}
+
+/* For a thread that has just read the clock. */
+static int is_stopped_at(Interruption *call, long long time) {
+    if (takes_signals(call) && time >= call->next_look && !was_stopped(call)) {
+        if (call->next_look) call->handle_signals(call);
+        call->next_look = time + BETWEEN_LOOKS;
+    }
     return was_stopped(call);
+}
+
+static int is_stopped(Interruption *call) {
+    return takes_signals(call) ? is_stopped_at(call, now()) : was_stopped(call);
 }
 
 #endif

@@ -3,7 +3,9 @@
 A kernel is entered with the GIL held, and the GIL is released for each of its parallel loops.
 """
 
+cimport cython
 cimport numpy as cnp
+from cpython.contextvars cimport get_value
 from cpython.exc cimport PyErr_CheckSignals
 from cpython.pycapsule cimport PyCapsule_GetPointer
 from cpython.pythread cimport PyThread_get_thread_ident
@@ -17,6 +19,8 @@ from runtime.abi cimport (
     Parameter, Task
 )
 
+import contextlib
+import contextvars
 import os
 import sys
 import threading
@@ -51,6 +55,7 @@ cdef extern from *:
     const char* PyUnicode_AsUTF8AndSize(object text, Py_ssize_t* size) except NULL
 
 cdef enum:
+    SMALL_SCRATCH = 32 << 10  # Bytes that lie on the stack, which spares a tiny call an array.
     MOST_PARAMETERS = 24
     MOST_WORDS = 1024  # In one call's tuples: a dozen for each of NumPy's 64 axes, and more.
 
@@ -148,17 +153,21 @@ cdef void run_tasks(
 ) noexcept with gil:
     cdef Frame* frame = <Frame*>call
     cdef cnp.ndarray memory
+    cdef char[SMALL_SCRATCH + CACHE_LINE] small
     cdef Loop loop
     if items == 0 or was_stopped(&frame.interruption):
         return
     loop.task, loop.job, loop.items, loop.interruption = task, job, items, &frame.interruption
     loop.threads = <int>min(threads, items) if OPDECK_THREADS else 1
-    try:
-        memory = new_memory(loop.threads * (scratch + CACHE_LINE))
-    except MemoryError as error:
-        fail(frame, error)
-        return
-    loop.scratch, loop.scratch_step = start_of(memory), whole_lines(<size_t>scratch)
+    loop.scratch = <char*>whole_lines(<size_t>small)
+    if loop.threads * (scratch + CACHE_LINE) > SMALL_SCRATCH:
+        try:
+            memory = new_memory(loop.threads * (scratch + CACHE_LINE))
+        except MemoryError as error:
+            fail(frame, error)
+            return
+        loop.scratch = start_of(memory)
+    loop.scratch_step = whole_lines(<size_t>scratch)
     with nogil:
         run_loop(&loop)
 
@@ -248,6 +257,21 @@ cdef int convert(Frame* frame, value, const Parameter* parameter, Argument* argu
     return 0
 
 
+cdef object trace = contextvars.ContextVar("opdeck.trace", default=None)
+
+
+@contextlib.contextmanager
+def tracing():
+    """In the block, a kernel only adds itself and its arguments by name to the list it yields."""
+    entered = []
+    token = trace.set(entered)
+    try:
+        yield entered
+    finally:
+        trace.reset(token)
+
+
+@cython.final
 cdef class Kernel:
     """An entry point of a library, called as a function of the parameters after its `Call*`."""
 
@@ -261,6 +285,10 @@ cdef class Kernel:
         cdef Frame frame
         if given + len(keywords) != count:
             raise TypeError(f"the kernel {self.entry.name.decode()} takes {', '.join(self.names)}")
+        if (entered := get_value(trace)) is not None:
+            named = dict(zip(self.names, positional)) | keywords
+            entered.append((self, {name: named[name] for name in self.names}))
+            return
         frame.call = Call(allocate, free_scratch, run_tasks, should_stop, defer_signals, refuse)
         frame.scratch, frame.errors, frame.words_used = <PyObject*>scratch, <PyObject*>errors, 0
         start_watching(&frame.interruption, handle_signals, main_thread)
@@ -268,8 +296,8 @@ cdef class Kernel:
             value = positional[i] if i < given else keywords[self.names[i]]
             convert(&frame, value, &self.entry.parameters[i], &arguments[i])
         self.entry.run(&frame.call, arguments)
-        scratch.clear()
         if errors:
+            scratch.clear()  # The traceback would keep it.
             raise errors.pop(0)
 
 

@@ -105,7 +105,7 @@ static long long run_ranges(Loop *loop, Py_ssize_t range, int thread) {
         const Py_ssize_t end = range_start(loop, range + 1);
         range_time = 0;
         for (Py_ssize_t first = range_start(loop, range), last; first < end; first = last) {
-            if (is_stopped(loop->interruption)) return 0;
+            if (is_stopped_at(loop->interruption, time)) return 0;
             last = piece < end - first ? first + (Py_ssize_t)piece : end;
             loop->task(loop->job, first, last, scratch);
             const long long elapsed = now() - time;

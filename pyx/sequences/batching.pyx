@@ -5,7 +5,7 @@
 from libc.string cimport memcpy
 
 from common.parallel cimport run_tasks
-from runtime.abi cimport AnyArray, AnyArrays, Array, Call
+from runtime.abi cimport AnyArray, Array, Arrays, Call
 
 
 cdef struct Job:
@@ -54,7 +54,7 @@ cdef void transpose_task(
 
 cdef public void pad_sequences(
     Call* call,
-    AnyArrays sequences,  # in; with no fill, out
+    Arrays sequences,  # in; with no fill, out
     AnyArray padded,  # out; with no fill, in. It is not empty.
     AnyArray fill,  # in: one element, or None
     int threads,
@@ -68,7 +68,7 @@ cdef public void pad_sequences(
 
 
 cdef public void transpose_sequences(
-    Call* call, AnyArrays sequences, AnyArrays steps, int threads
+    Call* call, Arrays sequences, Arrays steps, int threads
 ) noexcept nogil:
     """Fill `steps[t][i]` from `sequences[i][t]`. All have one dtype; `steps[0]` is not empty."""
     cdef Array first = steps.items[0]

@@ -1,9 +1,10 @@
 """Back ends: named sets of kernels for one device."""
 
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
+from .abstract_eval import AbstractCall
 from .arrays import DEVICES, Array
 from .catalogue import Catalogue, is_built_in
 from .definition import Definition
@@ -12,11 +13,14 @@ from .names import BUILT_IN, PLUGIN, qualify
 
 Kernel: TypeAlias = Callable[..., Any]
 Strided: TypeAlias = Mapping[str, Callable[[Array], bool]]
+Repeat: TypeAlias = Callable[[Sequence[Any]], Array]
+"""Takes a call's arrays, and returns its result."""
+
 K = TypeVar("K", bound=Kernel)
 
 
 class Offer(NamedTuple):
-    """A kernel, and the terms on which it runs. `BuiltInBackend.kernel` describes the last two.
+    """A kernel, and the terms on which it runs. `BuiltInBackend.kernel` describes the last three.
 
     Attributes:
         kernel: The function.
@@ -27,6 +31,7 @@ class Offer(NamedTuple):
     api: int
     strided: Strided = {}  # noqa: RUF012 (never changed)
     in_place: bool = False
+    specialise: Callable[[Kernel, AbstractCall], Repeat | None] | None = None
 
 
 class Backend:
@@ -98,9 +103,14 @@ class BuiltInBackend(Backend):
         super().__init__(name, device=device, api=API_VERSION)
 
     def kernel(
-        self, op_name: str, *, strided: Strided | None = None, in_place: bool = False
+        self,
+        op_name: str,
+        *,
+        strided: Strided | None = None,
+        in_place: bool = False,
+        specialise: Callable[[Kernel, AbstractCall], Repeat | None] | None = None,
     ) -> Callable[[K], K]:
-        """Register a kernel, which may ask for fewer copies than `Backend.kernel` describes.
+        """Register a kernel, which may ask for less work than `Backend.kernel` describes.
 
         The copies are still made where another kernel, such as a preferred plugin's, may get the
         call.
@@ -112,8 +122,13 @@ class BuiltInBackend(Backend):
                 is still aligned and of its final dtype.
             in_place: Whether `out` may be one of the inputs, element for element. It never
                 overlaps one in any other way.
+            specialise: Given the kernel and a call that has been made again, may return a quicker
+                function for later ones. It is asked only where the arrays need no check and no
+                conversion, and the result is one array.
         """
-        return self._registrar(op_name, strided=strided or {}, in_place=in_place)
+        return self._registrar(
+            op_name, strided=strided or {}, in_place=in_place, specialise=specialise
+        )
 
 
 backends: Catalogue[Backend] = Catalogue("back end", "opdeck.backends")

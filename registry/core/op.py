@@ -65,7 +65,7 @@ class Op(Generic[P, R]):
             if plan is None:
                 return self._plan_and_run(form, bound, out, options)
             if plan.bare and out is None:
-                return plan.run_kernel(bound, None, plan.options)
+                return (plan.shortcut or plan.repeat)(bound)
             if plan.place == "cpu":
                 return plan.run(bound, out, varied)
             with entering(plan.place):

@@ -22,7 +22,7 @@ from .arrays import (
     is_dense,
     is_readable,
 )
-from .backend import Backend, Kernel
+from .backend import Backend, Kernel, Repeat
 from .definition import Arguments
 from .dispatch import DEFAULTS, choose
 from .errors import Decline, DispatchError
@@ -44,7 +44,8 @@ class Plan:
         place: "cpu" or "cuda:N". That card must be the current one while the plan runs.
         offers: The kernels to try in turn, by their back ends' names.
         options: What the kernels get, but for new values of the varying ones.
-        bare: Whether it is for the CPU and, unless given `out`, `run` only calls `run_kernel`.
+        bare: Whether it is for the CPU and, unless given `out`, `run` only calls the kernel.
+        shortcut: What `repeat` has found to do its work more quickly, if anything.
         reusable: Whether it can serve later calls: not if its caller can still change an option.
         reshapable: Whether `reshaped` may be used, which saves choosing the kernel and the
             conversions again when only shapes change, as the number of boxes does.
@@ -95,6 +96,8 @@ class Plan:
     def _adopt(self, call: AbstractCall, options: Arguments) -> None:
         """Take on all that follows from the shapes."""
         self.call, self.options = call, call.kernel_options
+        self.shortcut: Repeat | None = None
+        self._repeated = False
         constant = _are_constant(options.values()) or _are_constant(call.options.values())
         self.reusable = self._placed and constant
         outputs = call.kernel_outputs
@@ -123,10 +126,18 @@ class Plan:
             named.update(zip(self._definition.arrays, arrays, strict=True))
             self._check_values(named)
         if self._direct and out is None and not (self._hazards and self._may_overlap(arrays)):
-            return self.run_kernel(arrays, None, options)
+            return self._run_kernel(arrays, None, options)
         return self._run_converted(arrays, out, options)
 
-    def run_kernel(self, arrays: Sequence[Any], out: Any, options: Arguments) -> Any:
+    def repeat(self, arrays: Sequence[Any]) -> Any:
+        """Run a later call of a bare plan, which has no `out`. The first looks for a shortcut."""
+        if not self._repeated and self._single and len(self.offers) == 1 and not self._verifying:
+            self._repeated = True
+            (offer,) = self.offers.values()
+            self.shortcut = offer.specialise(offer.kernel, self.call) if offer.specialise else None
+        return self._run_kernel(arrays, None, self.options)
+
+    def _run_kernel(self, arrays: Sequence[Any], out: Any, options: Arguments) -> Any:
         """Run the first kernel that does not decline, into `out` or else into new arrays."""
         if out is None and self._single:
             out = self._empty(self._single.shape, self._single.dtype)
@@ -151,7 +162,7 @@ class Plan:
             arrays, target = map_leaves(channels_to_last, (list(arrays), target))
         prepared = self._prepare(arrays)
         fillable = target is not None and self._can_fill(target, prepared)
-        result = self.run_kernel(prepared, target if fillable else None, options)
+        result = self._run_kernel(prepared, target if fillable else None, options)
 
         for name, given, used in zip(self._definition.arrays, arrays, prepared, strict=True):
             if name in self._definition.mutates:

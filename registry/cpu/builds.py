@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..core.backend import BuiltInBackend
+from ..core.backend import BuiltInBackend, backends
 from ..core.dtypes import DType
 from ..core.errors import DispatchError
 
@@ -66,6 +66,7 @@ def select_build(name: str | None) -> None:
     global _requested
     _requested = name
     kernels.clear()
+    backends.changed()  # A plan can hold an entry point.
 
 
 class _Kernels(dict[DType, SimpleNamespace]):

@@ -10,6 +10,7 @@ from ..core.definition import Arguments
 from ..lowering.convolution import Convolution
 from ..ops.common.layout import split_shape
 from .builds import backend, kernels
+from .replay import replayed
 from .threads import threads_for
 
 _window = operator.itemgetter("stride", "padding", "dilation")
@@ -17,7 +18,7 @@ _PRODUCTS_PER_ELEMENT = 16  # A thread multiplies about this many times as fast 
 
 
 def _threads(windows: Array, weight: Array) -> int:
-    products = windows.size * (weight.size // len(weight))
+    products = windows.size * (weight.size // weight.shape[0])
     return threads_for(windows.size + weight.size + products // _PRODUCTS_PER_ELEMENT)
 
 
@@ -72,4 +73,4 @@ class _Convolution(Convolution):
         kernels[x.dtype].quantize(x, y, steps, threads_for(2 * y.size))
 
 
-_Convolution().bind(backend)
+_Convolution().bind(backend, **replayed("conv", "conv_transpose"))

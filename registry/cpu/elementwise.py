@@ -2,7 +2,9 @@
 
 from ..core.arrays import Array
 from ..lowering.elementwise import Elementwise, Walk
+from ..ops.common.pointwise import ARGUMENTS
 from .builds import backend, kernels
+from .replay import replayed
 from .threads import threads_for
 
 
@@ -11,9 +13,10 @@ class _Elementwise(Elementwise):
         self, formula: str, operands: list[tuple[Array, Walk]], option: float, out: Array
     ) -> None:
         arrays, walks = zip(*operands, strict=True)
+        four, ranks = (*arrays, None, None, None)[:4], tuple(map(len, walks))
         kernels[arrays[0].dtype].elementwise(
-            formula, arrays, tuple(map(len, walks)), walks, option, out, threads_for(out.size)
+            formula, *four, ranks, walks, option, out, threads_for(out.size)
         )
 
 
-_Elementwise().bind(backend)
+_Elementwise().bind(backend, **replayed(*ARGUMENTS))

@@ -5,6 +5,7 @@ from ..lowering.losses import Inputs, Losses
 from ..ops.common.layout import around_axis
 from .builds import backend, kernels
 from .common.reductions import reductions
+from .replay import replayed
 from .threads import threads_for
 
 
@@ -31,4 +32,4 @@ class _Losses(Losses):
         _cross_entropy(inputs, ignored, shares, dlogits)
 
 
-_Losses(reductions).bind(backend)
+_Losses(reductions).bind(backend, **replayed("softmax", "log_softmax", "entropy"))

@@ -3,6 +3,7 @@
 from ..core.arrays import Array
 from ..lowering.pooling import Mean, Pooling, Window
 from .builds import backend, kernels
+from .replay import replayed
 from .threads import threads_for
 
 
@@ -34,4 +35,4 @@ class _Pooling(Pooling):
         kernels[planes.dtype].gather_by_index(planes, indices, values, last, threads)
 
 
-_Pooling().bind(backend)
+_Pooling().bind(backend, **replayed("max_pool", "average_pool", "unpool"))

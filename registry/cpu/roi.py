@@ -19,20 +19,17 @@ class _Level(NamedTuple):
 
 def _run(x: Array, y: Array, dx: Array, regions: Regions) -> None:
     """Fill `y`; or, given `dx`, fill that with the gradient, taking `y` for the result's."""
-    count, images = len(regions.boxes), regions.batch_indices
-    corners = regions.boxes.astype(np.float64) * regions.scale
-    if regions.x_first:
-        corners = corners.take([1, 0, 3, 2], axis=1)
-    images = np.zeros(count, np.int64) if images is None else images.astype(np.int64, copy=False)
-    chosen, fresh = regions.level or (np.arange(count), True)
+    chosen, fresh = regions.level or (None, True)
     kernels[y.dtype].roi(
         x=x,
         y=y,
         dx=dx,
-        corners=corners,
-        batch_indices=images,
+        boxes=regions.boxes.astype(np.float64),
+        scale=regions.scale,
+        x_first=regions.x_first,
+        batch_indices=regions.batch_indices,
         chosen=chosen,
-        box_count=len(chosen),
+        box_count=len(regions.boxes if chosen is None else chosen),
         ratios=regions.ratios,
         adjusted=regions.adjusted,
         maximum=regions.fill is not None,

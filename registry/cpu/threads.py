@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
+from ..core.backend import backends
 from .builds import runtime
 from .cores import usable_cores
 
@@ -61,14 +62,26 @@ def threads_for(work: int) -> int:
 
 
 @contextmanager
+def unlimited() -> Iterator[None]:
+    """Let `threads_for` give, for a block, as many threads as the work could use."""
+    before, _this_thread.limit = _this_thread.limit, _MOST_THREADS
+    try:
+        yield
+    finally:
+        _this_thread.limit = before
+
+
+@contextmanager
 def forcing(count: int) -> Iterator[None]:
     """Set the count for a block, and make built-in kernels use it however small their inputs."""
     global _count
     before = _count, _this_thread.limit
     set_num_threads(count)
     token = _forced.set(count)
+    backends.changed()  # A plan for a small call can have one thread built in.
     try:
         yield
     finally:
         _forced.reset(token)
         _count, _this_thread.limit = before
+        backends.changed()

@@ -1,10 +1,10 @@
 """Turning a family's methods into a back end's kernels."""
 
 from abc import ABC
-from collections.abc import Callable, Iterator
-from typing import TypeVar
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, TypeVar
 
-from ...core.backend import Backend, Kernel
+from ...core.backend import BuiltInBackend, Kernel
 
 K = TypeVar("K", bound=Kernel)
 
@@ -35,7 +35,7 @@ class Lowering(ABC):  # noqa: B024 - Each family declares its own primitives.
                 if callable(member):
                     yield from ((op, getattr(self, name)) for op in _SERVED.get(member, ()))
 
-    def bind(self, backend: Backend) -> None:
-        """Give `backend` the family's kernels."""
+    def bind(self, backend: BuiltInBackend, **terms: Mapping[str, Any]) -> None:
+        """Give `backend` the family's kernels. `terms` has, for some ops, their registration's."""
         for op, kernel in self.kernels():
-            backend.kernel(op)(kernel)
+            backend.kernel(op, **terms.get(op, {}))(kernel)

@@ -103,7 +103,7 @@ def is_sequence(value: Any) -> bool:
 
 def per_axis(name: str, value: Any, rank: int, read: Callable[[str, Any], T]) -> tuple[T, ...]:
     """Return an option that is given once, or once for each of `rank` axes, as a tuple."""
-    if not is_sequence(value):
+    if type(value) is int or not is_sequence(value):
         return (read(name, value),) * rank
     if len(value) != rank:
         raise ValueError(

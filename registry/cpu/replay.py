@@ -1,0 +1,54 @@
+"""Repeats a small call without the Python between its plan and its entry point.
+
+That Python takes longer than a small kernel does. For some ops, all that it does is to work out the
+arguments of one entry point from shapes and options. Such a kernel is run once on Specs in place of
+arrays, and the arguments that it gives are kept.
+"""
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ..core.abstract_eval import AbstractCall
+from ..core.arrays import Array, Spec
+from ..core.backend import Kernel, Repeat
+from ..lowering.elementwise import MOST_AXES
+from .builds import runtime
+from .threads import unlimited
+
+
+def replay(kernel: Kernel, call: AbstractCall) -> Repeat | None:
+    """Return a function from a call's arrays to its result, or None if the kernel must run in full.
+
+    The kernel may look only at its arrays' shapes and dtypes, and must pass them to one entry point
+    as they are. It is excused from that for an empty array, or one with very many axes.
+    """
+    shape, dtype, empty = call.outputs.shape, call.outputs.dtype, np.empty
+    *arrays, out = specs = [*call.specs.values(), Spec(shape, dtype)]
+    if any(spec and not (spec.size and spec.ndim <= MOST_AXES) for spec in specs):
+        return None
+    with runtime.tracing() as entered, unlimited():
+        kernel(*arrays, out=out, **call.kernel_options)
+    ((entry, named),) = entered
+    if named["threads"] > 1:  # Their number can change from one call to the next.
+        return None
+
+    arguments = tuple(named.values())
+    places = {id(spec): place for place, spec in enumerate(specs) if spec}
+    pick = operator.itemgetter(
+        *(places.get(id(a), len(specs) + i) for i, a in enumerate(arguments))
+    )
+
+    def repeat(given: Sequence[Array]) -> Array:
+        result = empty(shape, dtype)
+        entry(*pick((*given, result, *arguments)))
+        return result
+
+    return repeat
+
+
+def replayed(*ops: str) -> dict[str, dict[str, Any]]:
+    """Return the terms with which `Lowering.bind` has these ops replayed."""
+    return {op: {"specialise": replay} for op in ops}
