@@ -77,8 +77,8 @@ struct Labelling {
 
 template <typename T>
 __global__ void __launch_bounds__(LARGEST_BLOCK, 1)
-    cross_entropy(const T* __restrict__ logits, const void* labels, const T* class_weight,
-                  double* losses, Labelling labelling, Lines lines) {
+    cross_entropy(const T* __restrict__ logits, double* losses, const void* labels,
+                  const T* class_weight, Labelling labelling, Lines lines) {
     for (index_t group : lines.groups()) {
         const Line line(lines, group);
         const index_t label = labelling.of(line, labels, lines.length);
@@ -97,7 +97,7 @@ __global__ void __launch_bounds__(LARGEST_BLOCK, 1)
 template <typename T>
 __global__ void __launch_bounds__(LARGEST_BLOCK, 1)
     cross_entropy_backward(const double* shares, index_t share_step, const T* __restrict__ logits,
-                           const void* labels, const T* class_weight, T* __restrict__ dlogits,
+                           T* __restrict__ dlogits, const void* labels, const T* class_weight,
                            Labelling labelling, Lines lines) {
     using R = real_t<T>;
     for (index_t group : lines.groups()) {
@@ -113,6 +113,80 @@ __global__ void __launch_bounds__(LARGEST_BLOCK, 1)
         const R scale = R(weight * shares[line.number * share_step]);
         line.write(dlogits, [&](index_t at) {
             return norm.error(load(logits + at), at == labelled) * scale;
+        });
+    }
+}
+
+// What one line is scored against: its label or its probabilities, smoothed and weighted.
+template <typename T> struct SoftTargets {
+    using R = real_t<T>;
+    const R* probabilities;  // Null where there are labels.
+    const T* class_weight;
+    index_t start, inner, labelled;  // The last is the offset of the label's logit.
+    R confidence, floor;
+    bool ignored;
+
+    __device__ SoftTargets(const Line& line, const Lines& lines, const void* labels,
+                           const T* class_weight, Labelling labelling, const R* probabilities,
+                           double smoothing)
+        : probabilities(probabilities), class_weight(class_weight), start(line.start),
+          inner(lines.inner), confidence(R(1 - smoothing)),
+          floor(lines.length ? R(smoothing / lines.length) : R(0)) {
+        const index_t label = labels ? labelling.of(line, labels, lines.length) : 0;
+        labelled = start + label * inner;
+        ignored = label < 0 || !line.exists;
+    }
+
+    __device__ R operator()(index_t at) const {
+        const R wanted = probabilities ? probabilities[at] : R(at == labelled);
+        const R target = confidence * wanted + floor;
+        if (!class_weight) return target;
+        return target * load(class_weight + (inner == 1 ? at - start : (at - start) / inner));
+    }
+};
+
+template <typename T>
+__global__ void __launch_bounds__(LARGEST_BLOCK, 1)
+    soft_cross_entropy(const T* __restrict__ logits, double* losses, const void* labels,
+                       const T* class_weight, Labelling labelling, const real_t<T>* probabilities,
+                       double smoothing, Lines lines) {
+    using R = real_t<T>;
+    for (index_t group : lines.groups()) {
+        const Line line(lines, group);
+        const SoftTargets<T> targets(line, lines, labels, class_weight, labelling, probabilities,
+                                     smoothing);
+        const Line counted = line.skipped(targets.ignored);
+        const auto norm = online_softmax(logits, counted);
+        const R excess = log1p(norm.rest);
+        const R loss = counted.sum<R>([&](index_t at) {
+            const R target = targets(at), surprise = excess - (load(logits + at) - norm.peak);
+            return target == 0 ? R(0) : target * surprise;
+        });
+        if (line.leads()) losses[line.number] = loss;
+    }
+}
+
+template <typename T>
+__global__ void __launch_bounds__(LARGEST_BLOCK, 1)
+    soft_cross_entropy_backward(const double* shares, index_t share_step,
+                                const T* __restrict__ logits, T* __restrict__ dlogits,
+                                const void* labels, const T* class_weight, Labelling labelling,
+                                const real_t<T>* probabilities, double smoothing, Lines lines) {
+    using R = real_t<T>;
+    for (index_t group : lines.groups()) {
+        const Line line(lines, group);
+        const SoftTargets<T> targets(line, lines, labels, class_weight, labelling, probabilities,
+                                     smoothing);
+        const Line counted = line.skipped(targets.ignored);
+        const auto norm = online_softmax(logits, counted);
+        const R mass = counted.sum<R>(targets);
+        if (targets.ignored) {
+            line.write(dlogits, [](index_t) { return R(0); });
+            continue;
+        }
+        const R share = R(shares[line.number * share_step]);
+        line.write(dlogits, [&](index_t at) {
+            return (norm.probability(load(logits + at)) * mass - targets(at)) * share;
         });
     }
 }

@@ -115,6 +115,36 @@ def test_weights_and_reductions_leave_out_an_ignored_nan(ops, reduction, divisor
     assert_allclose(got, dlogits, rtol=1e-14)
 
 
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize(
+    ("labels", "smoothing"), [([[0.75, 0.25]], 0), ([0], 0.5), (np.float16([[1, 0]]), 0.5)]
+)
+def test_soft_labels_score_a_class_whose_probability_underflows(ops, dtype, labels, smoothing):
+    logits = np.array([[900, 0]], dtype)
+    loss, pullback = ops.softmax_cross_entropy.vjp(logits, labels, label_smoothing=smoothing)
+    assert_array_equal(loss, dtype(225), strict=True)
+    assert_array_equal(pullback(1), [[[0.25, -0.25]]])
+
+
+def test_a_masked_class_with_no_probability_costs_nothing(ops):
+    loss, pullback = ops.softmax_cross_entropy.vjp([[0, -np.inf, 0]], [[0.25, 0, 0.75]])
+    assert_allclose(loss, math.log(2), rtol=1e-15)
+    assert_allclose(pullback(1)[0], [[0.25, 0, -0.25]], rtol=1e-15)
+
+
+def test_ignore_index_has_no_effect_on_probabilities(ops):
+    loss = ops.softmax_cross_entropy(np.zeros((2, 2)), [[1.0, 0], [0, 0]], ignore_index=0)
+    assert_allclose(loss, math.log(2) / 2, rtol=1e-15)
+
+
+@pytest.mark.parametrize("shape", [(0, 4), (3, 0), (2, 4, 0)])
+def test_no_probabilities_give_a_loss_of_zero(ops, shape):
+    empty = np.zeros(shape)
+    assert ops.softmax_cross_entropy(empty, empty, label_smoothing=0.1) == 0
+    losses = ops.softmax_cross_entropy(empty, empty, reduction="none")
+    assert_array_equal(losses, empty.sum(1), strict=True)
+
+
 @pytest.mark.parametrize(
     ("changes", "error", "message"),
     [
@@ -124,6 +154,10 @@ def test_weights_and_reductions_leave_out_an_ignored_nan(ops, reduction, divisor
         ({"labels": [0]}, ValueError, r"labels has shape \(1,\), but must be \(2,\)"),
         ({"logits": np.ones(2)}, ValueError, r"logits has shape \(2,\), but must be \(N, C"),
         ({"class_weight": [1.0]}, ValueError, r"class_weight has shape \(1,\), but must be \(4,\)"),
+        ({"labels": [0.0, 1.0]}, TypeError, "labels has dtype float64 .* or probabilities of"),
+        ({"labels": np.eye(2, 4, dtype=int)}, ValueError, r"labels has shape \(2, 4\), but"),
+        ({"labels": np.eye(2, 4), "reduction": "weighted_mean"}, ValueError, ".*use 'mean'"),
+        ({"label_smoothing": 1.5}, ValueError, "label_smoothing is 1.5, but must be from 0 to 1"),
         ({"reduction": "max"}, ValueError, "reduction is 'max', but must be 'none' or"),
     ],
 )

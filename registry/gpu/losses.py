@@ -4,7 +4,7 @@ from typing import Any
 
 from ..core.arrays import Array
 from ..lowering.common.declarations import SOURCES, Struct
-from ..lowering.losses import Inputs, Losses
+from ..lowering.losses import Losses, Targets
 from ..ops.common.layout import around_axis
 from .common.launching import backend, is_wide
 from .common.reduce import launch_lines
@@ -17,6 +17,14 @@ _LABELLING = Struct("losses.cu", "Labelling")
 
 def _along(kernel: str, x: Array, axis: int, *arguments: Any) -> None:
     launch_lines(_module, kernel, *arguments, dtype=x.dtype, shape=around_axis(x.shape, axis))
+
+
+def _arguments_of(targets: Targets) -> tuple[Any, ...]:
+    """Return the kernels' last parameters, of which those for soft targets have two more."""
+    labels, probabilities, class_weight, ignored, smoothing = targets
+    labelling = _LABELLING(wide=labels is not None and is_wide(labels), ignored=ignored)
+    hard = labels, class_weight, labelling
+    return (*hard, probabilities, smoothing) if targets.are_soft else hard
 
 
 class _Losses(Losses):
@@ -32,14 +40,14 @@ class _Losses(Losses):
         else:
             _along("entropy_backward", p, axis, dy, p, out)
 
-    def item_losses(self, inputs: Inputs, ignored: int, losses: Array) -> None:
-        labelling = _LABELLING(wide=is_wide(inputs[1]), ignored=ignored)
-        _along("cross_entropy", inputs[0], 1, *inputs, losses, labelling)
+    def item_losses(self, logits: Array, targets: Targets, losses: Array) -> None:
+        kernel = "soft_cross_entropy" if targets.are_soft else "cross_entropy"
+        _along(kernel, logits, 1, logits, losses, *_arguments_of(targets))
 
-    def gradient(self, inputs: Inputs, ignored: int, shares: Array, dlogits: Array) -> None:
-        labelling = _LABELLING(wide=is_wide(inputs[1]), ignored=ignored)
-        arguments = shares, share_step(shares), *inputs, dlogits, labelling
-        _along("cross_entropy_backward", dlogits, 1, *arguments)
+    def gradient(self, logits: Array, targets: Targets, shares: Array, dlogits: Array) -> None:
+        kernel = "soft_cross_entropy_backward" if targets.are_soft else "cross_entropy_backward"
+        arguments = shares, share_step(shares), logits, dlogits, *_arguments_of(targets)
+        _along(kernel, logits, 1, *arguments)
 
 
 _Losses(reductions).bind(backend)

@@ -1,17 +1,51 @@
 """Softmax, entropy and cross entropy."""
 
+import math
 from abc import abstractmethod
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..core.arrays import Array
+from ..core.dtypes import arithmetic_dtype
+from ..ops.losses import are_probabilities, items_of
 from .common.arrays import scratch, skipped_index
 from .common.binding import Lowering, serves
-from .common.reductions import Reductions, divisor_of
+from .common.reductions import Divisor, Reductions, divisor_of
 
-Inputs: TypeAlias = tuple[Array, ...]
-"""`(logits, labels, class_weight)`. The last may be None, and the others may be empty."""
+
+class Targets(NamedTuple):
+    """What logits are scored against. It has either `labels` or `probabilities`."""
+
+    labels: Array
+    probabilities: Array
+    """In the dtype of the logits' arithmetic."""
+    class_weight: Array
+    ignored: int
+    smoothing: float
+
+    @property
+    def are_soft(self) -> bool:
+        """Whether an item's loss can have a term for every class."""
+        return self.labels is None or self.smoothing > 0
+
+
+def _targets_and_divisor(
+    logits: Array,
+    labels: Array,
+    class_weight: Array,
+    ignore_index: int | None,
+    reduction: str,
+    label_smoothing: float,
+) -> tuple[Targets, Divisor]:
+    if are_probabilities(logits, labels):
+        with np.errstate(over="ignore"):
+            wanted = None, labels.astype(arithmetic_dtype(logits.dtype), copy=False)
+        divisor = math.prod(items_of(logits)) if reduction == "mean" else 1
+    else:
+        wanted = labels, None
+        divisor = divisor_of(labels, class_weight, ignore_index, reduction)
+    return Targets(*wanted, class_weight, skipped_index(ignore_index), label_smoothing), divisor
 
 
 class Losses(Lowering):
@@ -29,11 +63,11 @@ class Losses(Lowering):
         """Fill `out` with the entropy or, given `dy`, with its gradient."""
 
     @abstractmethod
-    def item_losses(self, inputs: Inputs, ignored: int, losses: Array) -> None:
-        """Fill `losses`, which may be empty, with each label's cross entropy as a float64."""
+    def item_losses(self, logits: Array, targets: Targets, losses: Array) -> None:
+        """Fill `losses`, which may be empty, with each item's cross entropy as a float64."""
 
     @abstractmethod
-    def gradient(self, inputs: Inputs, ignored: int, shares: Array, dlogits: Array) -> None:
+    def gradient(self, logits: Array, targets: Targets, shares: Array, dlogits: Array) -> None:
         """Fill `dlogits`, given the gradients of the items' losses."""
 
     @serves("softmax")
@@ -67,21 +101,16 @@ class Losses(Lowering):
             self.entropy(p, dy, out, axis)
 
     @serves("softmax_cross_entropy")
-    def _cross_entropy(
-        self, *inputs: Array, out: Array, ignore_index: int | None, reduction: str
-    ) -> None:
-        _, labels, class_weight = inputs
-        losses = scratch(out, labels.shape, np.float64)
-        self.item_losses(inputs, skipped_index(ignore_index), losses)
-        divisor = divisor_of(labels, class_weight, ignore_index, reduction)
+    def _cross_entropy(self, logits: Array, *labelling: Array, out: Array, **options: Any) -> None:
+        targets, divisor = _targets_and_divisor(logits, *labelling, **options)
+        losses = scratch(out, items_of(logits), np.float64)
+        self.item_losses(logits, targets, losses)
         self._reductions.write_loss(losses, out, divisor)
 
     @serves("softmax_cross_entropy_backward")
     def _cross_entropy_backward(
-        self, dy: Array, *inputs: Array, out: Any, ignore_index: int | None, reduction: str
+        self, dy: Array, logits: Array, *labelling: Array, out: Array, **options: Any
     ) -> None:
         if out.size:
-            _, labels, class_weight = inputs
-            divisor = divisor_of(labels, class_weight, ignore_index, reduction)
-            shares = self._reductions.shares_of(dy, divisor)
-            self.gradient(inputs, skipped_index(ignore_index), shares, out)
+            targets, divisor = _targets_and_divisor(logits, *labelling, **options)
+            self.gradient(logits, targets, self._reductions.shares_of(dy, divisor), out)

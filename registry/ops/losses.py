@@ -1,13 +1,16 @@
 """Softmax, entropy and cross entropy."""
 
+import math
 from typing import Any
 
 import numpy as np
 
+from ..core.additions import added
 from ..core.arrays import Array, Spec
 from ..core.definition import Arguments
+from ..core.dtypes import is_float
 from ..core.op import op
-from .common.checks import axis_of, check_shape
+from .common.checks import axis_of, check_shape, proportion
 from .common.index_checks import Fault, ignored_index, other_than, outside, refuse
 from .common.reductions import check_reduction, reduce, reduced_spec, share_out
 from .samples import losses as samples
@@ -19,20 +22,55 @@ def _check_softmax(x: Spec, axis: Any) -> Arguments:
     return {"axis": axis_of("x", x, axis)}
 
 
+def are_probabilities(logits: Array, labels: Array) -> bool:
+    """Tell probabilities from classes. The dtype cannot, as an empty array counts as indices."""
+    return bool(labels.ndim == logits.ndim)
+
+
+def items_of(logits: Array) -> tuple[int, ...]:
+    """Return the shape of the items that logits classify."""
+    return (logits.shape[0], *logits.shape[2:])
+
+
 def _check_cross_entropy(
-    logits: Spec, labels: Spec, class_weight: Spec | None, ignore_index: Any, reduction: Any
+    logits: Spec,
+    labels: Spec,
+    class_weight: Spec | None,
+    ignore_index: Any,
+    reduction: Any,
+    label_smoothing: Any,
 ) -> Arguments:
     if logits.ndim < 2:
         raise ValueError(f"logits has shape {logits.shape}, but must be (N, C, *rest)")
-    check_shape("labels", labels, logits.shape[0], *logits.shape[2:])
+    reduction = check_reduction(reduction, "weighted_mean")
+    if is_float(labels.dtype) or (labels.shape == logits.shape and not math.prod(labels.shape)):
+        _check_probabilities(logits, labels, reduction)
+    else:
+        check_shape("labels", labels, *items_of(logits))
     check_shape("class_weight", class_weight, logits.shape[1])
     return {
         "ignore_index": ignored_index(ignore_index),
-        "reduction": check_reduction(reduction, "weighted_mean"),
+        "reduction": reduction,
+        "label_smoothing": proportion("label_smoothing", label_smoothing),
     }
 
 
+def _check_probabilities(logits: Spec, labels: Spec, reduction: str) -> None:
+    if labels.shape != logits.shape:
+        raise TypeError(
+            f"labels has dtype {labels.dtype} and shape {labels.shape}, but must be integers of "
+            f"shape {items_of(logits)}, or probabilities of shape {logits.shape}"
+        )
+    if reduction == "weighted_mean":
+        raise ValueError(
+            "reduction is 'weighted_mean', but labels holds probabilities, so an item has no "
+            "weight of its own: use 'mean'"
+        )
+
+
 def _check_labels(logits: Array, labels: Array, ignore_index: int | None) -> None:
+    if are_probabilities(logits, labels):
+        return
     classes = logits.shape[1]
     wrong = outside(labels, classes) & other_than(labels, ignore_index)
     because = f"must be a class below {classes}, or ignore_index ({ignore_index})"
@@ -58,6 +96,27 @@ def _labelled(
     logs = log_probabilities(np.moveaxis(logits, 1, -1)[kept], axis=1)
     weights = np.ones(len(logs)) if class_weight is None else class_weight[labels[kept]]
     return kept, logs, weights, weights.sum() if reduction == "weighted_mean" else len(logs)
+
+
+def _soft_labelled(
+    logits: Array,
+    labels: Array,
+    class_weight: Array,
+    ignore_index: int | None,
+    reduction: str,
+    smoothing: float,
+) -> tuple[Array, Array, Array, Any]:
+    """As `_labelled`, but with a weight for each class of each item: its smoothed target."""
+    classes = logits.shape[1]
+    if are_probabilities(logits, labels):
+        kept = np.ones(items_of(logits), bool)
+        logs = log_probabilities(np.moveaxis(logits, 1, -1)[kept], axis=1)
+        wanted, divisor = np.moveaxis(labels, 1, -1)[kept].astype(np.float64), kept.size
+    else:
+        kept, logs, _, divisor = _labelled(logits, labels, class_weight, ignore_index, reduction)
+        wanted = np.arange(classes) == labels[kept][:, None]
+    targets = (1 - smoothing) * wanted + smoothing / max(classes, 1)
+    return kept, logs, targets if class_weight is None else targets * class_weight, divisor
 
 
 # The ops
@@ -148,10 +207,17 @@ def entropy_backward(dy: Array, p: Array, *, axis: int) -> Array:
 @op(
     check=_check_cross_entropy,
     check_values=_check_labels,
-    outputs=lambda logits, labels, reduction: reduced_spec(labels.shape, logits.dtype, reduction),
+    outputs=lambda logits, reduction: reduced_spec(items_of(logits), logits.dtype, reduction),
     roles={"labels": "index"},
     samples=samples.cross_entropy,
     workload=samples.next_token,
+)
+@added(
+    api=2,
+    arguments="label_smoothing",
+    cases={"labels shaped like logits": are_probabilities},
+    floats="labels",
+    samples=samples.soft_cross_entropy,
 )
 def softmax_cross_entropy(
     logits: Array,
@@ -160,27 +226,43 @@ def softmax_cross_entropy(
     *,
     ignore_index: int | None = -1,
     reduction: str = "mean",
+    label_smoothing: float = 0.0,
 ) -> Array:
     """Score classifications: an item's loss is `-class_weight[label] * log_softmax(logits)[label]`.
 
+    With probabilities `p` as labels, it is `-sum(class_weight * p * log_softmax(logits))`. A class
+    for which `class_weight * p` is 0 adds nothing, even if its logit is -inf.
+
     Args:
         logits: `(N, C, *rest)`.
-        labels: `(N, *rest)`, from 0 to `C - 1`.
+        labels: `(N, *rest)`, integers from 0 to `C - 1`. Or floating-point probabilities shaped
+            like `logits`, which are not normalised and have no gradient.
         class_weight: `(C,)`; by default all ones.
         ignore_index: A label whose items have a loss and a gradient of exactly 0, whatever their
-            logits hold.
+            logits hold. It has no effect on probabilities.
         reduction: "none", "sum", "mean" over the items not ignored, or "weighted_mean", which
             divides by the sum of their weights as PyTorch's mean does. A mean of nothing is 0.
+            Probabilities cannot have "weighted_mean": for them, PyTorch's mean is "mean".
+        label_smoothing: The share of each label, from 0 to 1, that is spread evenly over all the
+            classes.
 
     Returns:
-        A scalar array, or for "none" one shaped like `labels`.
+        A scalar array, or for "none" one of shape `(N, *rest)`.
 
     Example:
         >>> softmax_cross_entropy([[0.0, 0.0], [5.0, 9.0]], [1, -1])
         array(0.69314718)
+        >>> softmax_cross_entropy([[900.0, 0.0]], [[0.75, 0.25]])
+        array(225.)
     """
+    losses = np.zeros(items_of(logits))
+    if label_smoothing or are_probabilities(logits, labels):
+        kept, logs, targets, divisor = _soft_labelled(
+            logits, labels, class_weight, ignore_index, reduction, label_smoothing
+        )
+        losses[kept] = np.sum(targets * -logs, axis=1, where=targets != 0)
+        return reduce(losses, reduction, divisor)
     kept, logs, weights, divisor = _labelled(logits, labels, class_weight, ignore_index, reduction)
-    losses = np.zeros(labels.shape)
     losses[kept] = -weights * logs[np.arange(len(logs)), labels[kept]]
     return reduce(losses, reduction, divisor)
 
@@ -194,12 +276,24 @@ def softmax_cross_entropy_backward(
     *,
     ignore_index: int | None,
     reduction: str,
+    label_smoothing: float,
 ) -> Array:
-    """Scale `softmax(logits) - one_hot(labels)` by each item's weight and share of `dy`."""
+    """Scale `softmax(logits) * sum(targets) - targets` by each item's share of `dy`.
+
+    The targets are the labels as probabilities, smoothed, and times `class_weight`.
+    """
+    dlogits = np.zeros_like(logits)
+    if label_smoothing or are_probabilities(logits, labels):
+        kept, logs, targets, divisor = _soft_labelled(
+            logits, labels, class_weight, ignore_index, reduction, label_smoothing
+        )
+        errors = np.exp(logs) * targets.sum(axis=1, keepdims=True) - targets
+        shares = share_out(dy, kept.shape, reduction, divisor)[kept]
+        np.moveaxis(dlogits, 1, -1)[kept] = shares[:, None] * errors
+        return dlogits
     kept, logs, weights, divisor = _labelled(logits, labels, class_weight, ignore_index, reduction)
     labelled = np.arange(logs.shape[1]) == labels[kept][:, None]
     errors = np.where(labelled, np.expm1(logs), np.exp(logs))
     scales = weights * share_out(dy, labels.shape, reduction, divisor)[kept]
-    dlogits = np.zeros_like(logits)
     np.moveaxis(dlogits, 1, -1)[kept] = scales[:, None] * errors
     return dlogits

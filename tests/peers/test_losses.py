@@ -53,6 +53,21 @@ def test_cross_entropy(ops, rng, library, ours, theirs, rest):
     assert_parity(ops.softmax_cross_entropy, peer, logits, labels, weight, reduction=ours)
 
 
+@pytest.mark.parametrize("rest", [(), (3, 5)])
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize("reduction", ["none", "sum", "mean"])
+@pytest.mark.parametrize(("soft", "smoothing"), [(False, 0.1), (False, 1), (True, 0), (True, 0.3)])
+def test_cross_entropy_with_soft_targets(ops, rng, soft, smoothing, reduction, weighted, rest):
+    logits = rng.standard_normal((9, 11, *rest))
+    labels = rng.random(logits.shape) if soft else rng.integers(-1, 11, (9, *rest))
+    arrays = (labels, rng.uniform(0.5, 2, 11)) if weighted else (labels,)
+    options = {"ignore_index": -1, "reduction": reduction, "label_smoothing": smoothing}
+    peer = by_torch(functional.cross_entropy, *map(torch.from_numpy, arrays), **options)
+    if reduction == "mean" and not soft:
+        options["reduction"] = "weighted_mean"
+    assert_parity(ops.softmax_cross_entropy, peer, logits, *arrays, **options)
+
+
 def torch_ctc(*targets, **options):
     tensors = list(map(torch.from_numpy, targets))
     return by_torch(lambda x: functional.ctc_loss(x.log_softmax(2), *tensors, **options))

@@ -58,6 +58,29 @@ def cross_entropy(rng: Generator) -> Iterator[Arguments]:
     yield {"logits": np.zeros((3, 0)), "labels": np.full(3, -1)}
 
 
+def _distributed(rng: Generator, *shape: int) -> Arguments:
+    labels = rng.uniform(0.05, 1, shape)
+    return {"logits": 2 * rng.standard_normal(shape), "labels": labels / labels.sum(1)[:, None]}
+
+
+def soft_cross_entropy(rng: Generator) -> Iterator[Arguments]:
+    """Smoothed labels and probabilities, in rows and maps, with weights and masked classes."""
+    yield _classified(rng, 2, 1100) | {"label_smoothing": 0.1, "reduction": "sum"}
+    yield _distributed(rng, 2, 1100)
+    for shape in [(19, 3), (5, 37), (2, 4, 5, 7)]:
+        weight = {"class_weight": rng.uniform(0.5, 2, shape[1])}
+        smoothed = _classified(rng, *shape, least=-1) | {"label_smoothing": 0.2}
+        yield smoothed | {"reduction": "none"}
+        yield smoothed | weight | {"reduction": "weighted_mean"}
+        yield _distributed(rng, *shape) | weight | {"reduction": "none", "label_smoothing": 0.3}
+    masked = _distributed(rng, 6, 11)
+    masked["logits"][:, ::3], masked["labels"][:, ::3] = -np.inf, 0
+    yield masked
+    extreme = _classified(rng, 23, 6, least=-1) | {"label_smoothing": 1, "reduction": "none"}
+    yield extreme | {"logits": with_extremes(extreme["logits"], rng)}
+    yield {"logits": np.zeros((3, 0)), "labels": np.zeros((3, 0)), "reduction": "none"}
+
+
 def scores(rng: Generator) -> Arguments:
     """The attention scores of a transformer layer."""
     return {"x": rng.standard_normal((8, 256, 256))}
