@@ -195,7 +195,92 @@ def test_winograd_spreads_a_nan_or_an_infinity_no_further_than_its_windows(build
     x[0, 5, 9, 14] = extreme
     expected = np.full((1, 32, 30, 30), 32 * 9, np.float32)
     expected[..., 7:10, 12:15] = extreme
-    assert_array_equal(opdeck.ops.conv(x, weight), expected)
+    assert_allclose(opdeck.ops.conv(x, weight), expected, rtol=4e-6)
+
+
+def exactly(op, *arrays, **options):
+    """The reference's result, in float64."""
+    return registry.get(op, backend="reference")(*map(np.float64, arrays), **options)
+
+
+def made_directly(x, weight, **options):
+    """The share of the 4 x 4 blocks that are exact, which on whole numbers Winograd's never are."""
+    exact = (opdeck.ops.conv(x, weight, **options) == exactly("conv", x, weight, **options))[0]
+    return exact.reshape(len(exact), -1, 4, exact.shape[2] // 4, 4).all(axis=(0, 2, 4)).mean()
+
+
+def test_winograd_spares_the_windows_beside_a_large_pixel(build):
+    x, weight = np.ones((1, 32, 8, 8), np.float32), np.full((32, 32, 3, 3), 1 / 288, np.float32)
+    x[0, 0, 2, 2] = 1e8
+    assert_allclose(opdeck.ops.conv(x, weight)[0, :, 3:], 1, rtol=1e-5)
+
+
+def test_windows_of_zeros_give_zero(build):
+    x, weight = np.zeros((1, 32, 16, 16), np.float32), np.full((32, 32, 3, 3), 0.1, np.float32)
+    x[0, 3, 7, 9] = 1000
+    expected = np.zeros_like(x)
+    expected[..., 6:9, 8:11] = 100
+    assert_array_equal(opdeck.ops.conv(x, weight, padding=1), expected)
+
+
+@pytest.mark.parametrize("masked", [np.s_[:], np.s_[37]], ids=["every filter", "one filter"])
+def test_a_masked_kernel_leaks_nothing(build, rng, masked):
+    x, weight = (rng.standard_normal(s, np.float32) for s in ((1, 40, 16, 16), (40, 40, 3, 3)))
+    weight[masked, :, 2] = weight[masked, :, 1, 1:] = 0
+    future = x.copy()
+    future[:, :, 6:] = rng.standard_normal(future[:, :, 6:].shape)
+    y, changed = (opdeck.ops.conv(a, weight, padding=1)[0, masked] for a in (x, future))
+    assert_array_equal(y[..., :6, :], changed[..., :6, :])
+
+
+@either_layout
+@pytest.mark.parametrize("op", ["conv", "conv_transpose"])
+@pytest.mark.parametrize("kind", ["no data", "step", "beside a large channel", "overflowing"])
+def test_winograds_errors_are_local(build, rng, kind, op, channels_last):
+    x, weight = (rng.standard_normal(s, np.float32) for s in ((2, 140, 18, 23), (140, 140, 3, 3)))
+    if kind == "no data":
+        x[:, :, 5, 7] = x[1, 9, 17, 22] = -99999
+    elif kind == "step":
+        x[..., 10:] *= 1e-4
+    elif kind == "beside a large channel":
+        x[:, 0], x[:, 1, 6, 6], weight[0], weight[:, 0] = 1e8, 1e6, 0, 0
+    else:
+        x, weight = 1 + np.abs(x), np.abs(weight) * np.float32(1e35)
+    arrays = laid_out(channels_last, x, weight, rng.standard_normal(140, np.float32))
+    options = {"padding": 1, "channels_last": channels_last}
+    error = np.abs(registry.get(op)(*arrays, **options) - exactly(op, *arrays, **options))
+    assert (error <= 4e-6 * exactly(op, *map(np.abs, arrays), **options)).all()
+
+
+@pytest.mark.parametrize("spoiler", [np.nan, np.inf, 1e9])
+def test_a_spoilt_image_changes_no_other_on_any_number_of_threads(
+    build, rng, thread_count, spoiler
+):
+    x, weight = (rng.standard_normal(s, np.float32) for s in ((9, 33, 14, 15), (70, 33, 3, 3)))
+    x[4, 2, 6, 7] = x[8, 0, 0, 0] = spoiler
+    alone = np.concatenate([opdeck.ops.conv(image[None], weight, padding=1) for image in x])
+    for count in (1, 2, 7):
+        opdeck.set_num_threads(count)
+        assert_array_equal(opdeck.ops.conv(x, weight, padding=1), alone)
+
+
+def test_only_the_blocks_at_risk_give_up_winograd(build, rng):
+    x, weight = (np.float32(rng.integers(-9, 10, s)) for s in ((1, 32, 16, 16), (32, 32, 3, 3)))
+    x = np.maximum(x, 0)
+    assert made_directly(x, weight, padding=1) == 0
+    assert made_directly(np.pad(x, [(0, 0), (0, 0), (1, 1), (1, 1)]), weight) == 0
+    x[0, 0, 5, 5] = 10_000
+    assert made_directly(x, weight, padding=1) == 1 / 16
+
+
+@pytest.mark.parametrize("op", ["conv", "conv_transpose"])
+def test_the_direct_algorithm_is_exact_on_whole_numbers(kernels, rng, op):
+    x, dy = rng.choice(np.float32([-1, 1]), (2, 1, 32, 8, 8))
+    weight = rng.choice(np.float32([-1, 1]), (32, 32, 3, 3))
+    y, pullback = kernels[op].vjp(x, weight, padding=1, algorithm="direct", wrt="x")
+    adjoint = "conv_transpose" if op == "conv" else "conv"
+    assert_array_equal(y, exactly(op, x, weight, padding=1))
+    assert_array_equal(pullback(dy)[0], exactly(adjoint, dy, weight, padding=1))
 
 
 def test_winograd_stays_within_its_documented_error(build, rng):
@@ -251,6 +336,7 @@ X, WEIGHT = np.ones((2, 3, 5, 6)), np.ones((4, 3, 2, 2))
         ("conv", {"bias": np.ones(3)}, r"bias has shape \(3,\), but .* needs \(4,\)"),
         ("conv", {"dilation": 5}, r"weight \(4, 3, 2, 2\) spans 6 on spatial axis 0, but x"),
         ("conv", {"stride": (1, 0)}, r"stride\[1\] is 0"),
+        ("conv", {"algorithm": "fft"}, "algorithm is 'fft', but must be 'auto' or 'direct'"),
         ("conv", {"padding": -1}, "padding is -1"),
         ("conv_transpose", {}, ".*x has 3 channels, but with groups=1 weight takes 4"),
         ("conv_transpose", {"weight": WEIGHT[:3], "padding": 3}, ".*give a size of 0"),

@@ -3,7 +3,7 @@
 from libc.string cimport memset
 
 from common.pack cimport Steps, pack
-from common.parallel cimport allocate, free_scratch, run_tasks, should_stop
+from common.parallel cimport allocate, run_tasks, should_stop
 from convolution.filters cimport FILTER_BATCH, Filters, panel_columns, panel_count
 from convolution.geometry cimport AXES, Slice, product_of
 from convolution.job cimport (
@@ -165,17 +165,13 @@ cdef public void convolve(
     Integers dilation,
     Py_ssize_t groups,
     bint adjoint,
+    bint direct,  # Never use Winograd.
     bint channels_last,
     int threads,
 ) noexcept nogil:
     cdef Job job = start_job(
         call, source, weight, result, stride, padding, dilation, groups, adjoint, channels_last
     )
-    cdef bint not_finite = False
-    job.not_finite = &not_finite
-    consider_winograd(&job)
+    if not direct:
+        consider_winograd(&job)
     run_convolution(&job, bias, threads)
-    if not_finite:  # Winograd would spread a NaN over its block, and make one of an infinity.
-        free_scratch(call)
-        job.winograd = job.streams = False
-        run_convolution(&job, bias, threads)

@@ -31,7 +31,6 @@ cdef struct Job:
     bint writes_in_place
     bint winograd
     bint streams  # Winograd's tasks transform the filters themselves.
-    bint* not_finite  # Set if Winograd meets a value that is not finite.
 
     real* packed  # The panels; for the weights' gradient, those of each part.
     Py_ssize_t panel_length
@@ -46,6 +45,15 @@ cdef struct Job:
     Py_ssize_t result_pitch
 
 
+cdef struct Block:  # Up to BLOCK x BLOCK results, which Winograd makes together from one patch.
+    Py_ssize_t source  # the patch's first pixel, in the source's buffer
+    Py_ssize_t result  # its own first pixel, in the result's
+    Py_ssize_t rows
+    Py_ssize_t columns
+    bint direct  # Winograd would not be accurate here.
+    bint pending  # The panel in hand has yet to make it.
+
+
 cdef struct Workspace:  # A thread's scratch.
     real* buffer
     real* result
@@ -55,6 +63,7 @@ cdef struct Workspace:  # A thread's scratch.
     Py_ssize_t* a_rows
     Py_ssize_t* c_rows
     Segment* segments
+    Block* blocks
 
 
 cdef struct Share:  # The channels of one task.

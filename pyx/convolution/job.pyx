@@ -10,7 +10,7 @@ from convolution.geometry cimport (
     with_buffer
 )
 from convolution.tiling cimport cut_tiles, pitch_for
-from gemm.operands cimport NR, Segment
+from gemm.operands cimport KC, NR, Segment
 from runtime.abi cimport CACHE_LINE, Array, Call, Integers
 from simd.storage cimport stored
 from simd.vector cimport LANES, ceil_divide, real, whole_vectors
@@ -117,27 +117,29 @@ cdef double lay_out_workspace(const Job* job, char* scratch, Workspace* work) no
     cdef double pixels = product_of(job.extents), buffer = job.pitch, taps = job.filters.taps
     cdef double points = POINTS_2D if job.winograd else 0, blocks = pixels / (BLOCK * BLOCK)
     cdef double rows = max(pixels, taps * job.depths if job.parts else 0)
+    cdef double direct_filters = taps * KC * job.filters.width if job.winograd else 0
     cdef int axis, i
     for axis in range(AXES):
         buffer *= longest_buffer(job, axis)
-    cdef double[8] sizes = [
+    cdef double[9] sizes = [
         (buffer + LANES) * sizeof(real),
         pixels * job.result_pitch * sizeof(real),
         points * (blocks * job.pitch + LANES) * sizeof(real),
         points * (blocks * job.filters.width + LANES) * sizeof(real),
-        (points * filter_point_step(job) if job.streams else 0) * sizeof(real),
+        (points * filter_point_step(job) if job.streams else direct_filters) * sizeof(real),
         rows * sizeof(Py_ssize_t),
         rows * sizeof(Py_ssize_t),
         max(pixels, taps) * sizeof(Segment),
+        (blocks if job.winograd else 0) * sizeof(Block),
     ]
-    cdef char* starts[8]
+    cdef char* starts[9]
     cdef double total = 0
-    for i in range(8):
+    for i in range(9):
         starts[i] = scratch + whole_lines(<size_t>total) if scratch != NULL else NULL
         total += sizes[i] + CACHE_LINE
     work[0] = Workspace(
         <real*>starts[0], <real*>starts[1], <real*>starts[2], <real*>starts[3], <real*>starts[4],
-        <Py_ssize_t*>starts[5], <Py_ssize_t*>starts[6], <Segment*>starts[7],
+        <Py_ssize_t*>starts[5], <Py_ssize_t*>starts[6], <Segment*>starts[7], <Block*>starts[8],
     )
     return total
 

@@ -1,11 +1,18 @@
-"""Winograd's F(4x4, 3x3): 4 x 4 results of an unstrided 3 x 3 kernel in 36 products, not 144."""
+"""Winograd's F(4x4, 3x3): 4 x 4 results of an unstrided 3 x 3 kernel in 36 products, not 144.
+
+Blocks that it would not make accurately are made directly. Blocks lie on a grid that starts at each
+image's corner, and each is judged by its own patch, so neither the batch nor the tiles matter.
+"""
 
 # dtypes: arithmetic
 
 from convolution.filters cimport FILTER_BATCH, Filters, copy_filters, panel_columns, panel_count
 from convolution.geometry cimport AXES, Slice
-from convolution.job cimport BLOCK, POINTS, POINTS_2D, Job, Workspace, filter_point_step, slice_over
-from convolution.tiling cimport Tile, list_offsets, pack_source
+from convolution.job cimport (
+    BLOCK, POINTS, POINTS_2D, Block, Job, Workspace, filter_point_step, slice_over
+)
+from convolution.tiling cimport Tile, pack_source
+from convolution.winograd_guard cimport has_weak_tap, has_weak_window, sum_magnitudes
 from convolution.winograd_transforms cimport from_winograd_domain, to_winograd_domain
 from gemm.blocking cimport gemm
 from gemm.operands cimport KC, NR, ZERO_ROW, Gemm, Segment
@@ -17,6 +24,12 @@ cdef enum:
     FEW_BLOCKS = 64
     TRANSFORMED_BYTES = 16 << 20
     LEAST_PLANE = 36  # Pixels. Fewer do not repay the transforms of the filters.
+
+
+cdef struct Patches:  # A tile's source, packed and cut up.
+    Py_ssize_t row_length  # of the source's buffer, in pixels
+    Py_ssize_t blocks
+    Py_ssize_t transformed  # The blocks that are not direct.
 
 
 cdef void transform_filters(
@@ -54,90 +67,159 @@ cdef void transform_filters_task(
         )
 
 
-cdef Py_ssize_t transform_source(
+cdef Patches pack_patches(
     const Job* job, const Workspace* work, const Tile* tile, Py_ssize_t group
 ) noexcept nogil:
-    """Transform a tile's patches, into [point][block][depth]. Counts the blocks."""
+    """Pack a tile's source, list its blocks, and decide how each is made."""
     cdef Slice[AXES] slices
-    cdef Py_ssize_t[AXES] counts, steps
-    cdef Py_ssize_t depth = job.filters.depth, step = job.pitch, blocks, block, channel
+    cdef Py_ssize_t depth = job.filters.depth, unit, plane, top, left
     cdef int axis
-    for axis in reversed(range(AXES)):
-        counts[axis] = ceil_divide(tile.count[axis], BLOCK if axis >= 2 else 1)
+    for axis in range(AXES):
+        unit = BLOCK if axis >= 2 else 1
         slices[axis] = slice_over(
-            job, axis, tile.first[axis], counts[axis] * (BLOCK if axis >= 2 else 1)
+            job, axis, tile.first[axis], ceil_divide(tile.count[axis], unit) * unit
         )
-        steps[axis] = step * (BLOCK if axis >= 2 else 1)
-        step *= slices[axis].length
     pack_source(&job.source, slices, group * depth, depth, work.buffer, job.pitch)
-    blocks = list_offsets(counts, steps, 0, work.a_rows, 1)
-    for block in range(blocks):
-        for channel from 0 <= channel < depth by LANES:
+
+    cdef Py_ssize_t planes = tile.count[0] * tile.count[1]
+    cdef Py_ssize_t rows = tile.count[2], columns = tile.count[3]
+    cdef Py_ssize_t height = slices[2].length, width = slices[3].length
+    # The products are not made yet, and their room holds a vector for each pixel of each patch.
+    cdef real* sums = work.products
+    sum_magnitudes(work.buffer, planes * height * width, job.pitch, depth, sums)
+    cdef Patches patches = Patches(width, 0, 0)
+    cdef Block* block
+    for plane in range(planes):
+        for top from 0 <= top < rows by BLOCK:
+            for left from 0 <= left < columns by BLOCK:
+                block = &work.blocks[patches.blocks]
+                block.source = (plane * height + top) * width + left
+                block.result = (plane * rows + top) * columns + left
+                block.rows, block.columns = min(BLOCK, rows - top), min(BLOCK, columns - left)
+                block.direct = block.pending = has_weak_window(block, sums, width)
+                patches.blocks += 1
+                patches.transformed += not block.direct
+    return patches
+
+
+cdef void transform_patches(const Job* job, const Workspace* work, Patches patches) noexcept nogil:
+    """Transform the patches of the blocks that are not direct, into [point][block][depth]."""
+    cdef real* transformed = work.transformed
+    cdef const Block* block
+    cdef Py_ssize_t channel
+    for block in work.blocks[:patches.blocks]:
+        if block.direct:
+            continue
+        for channel from 0 <= channel < job.filters.depth by LANES:
             to_winograd_domain(
-                work.buffer + work.a_rows[block] + channel, slices[3].length * job.pitch, job.pitch,
-                POINTS, work.transformed + block * job.pitch + channel, blocks * job.pitch + LANES,
+                work.buffer + block.source * job.pitch + channel, patches.row_length * job.pitch,
+                job.pitch, POINTS, transformed + channel, patches.transformed * job.pitch + LANES,
             )
-    return blocks
+        transformed += job.pitch
+
+
+cdef void multiply_points(
+    const Job* job, const Workspace* work, Py_ssize_t blocks, Py_ssize_t panel
+) noexcept nogil:
+    """Make a panel's products, [point][block][column], with a GEMM for each point."""
+    cdef Py_ssize_t width = job.filters.width, depth = job.filters.depth
+    cdef Py_ssize_t together = KC if job.streams else depth, block, start, point
+    cdef const real* filters = (
+        work.filters if job.streams else job.packed + panel * job.panel_length
+    )
+    cdef Segment whole = Segment(0, 0)
+    for block in range(blocks):
+        work.a_rows[block], work.c_rows[block] = block * job.pitch, block * width
+    cdef Gemm product = Gemm(
+        NULL, work.a_rows, 1, False, NULL, width, NULL, work.c_rows, NULL, blocks,
+        panel_columns(&job.filters, panel), &whole, 1, 0,
+    )
+    for start from 0 <= start < depth by together:
+        product.length = min(together, depth - start)
+        product.initial = ZERO_ROW if start == 0 else NULL
+        if job.streams:
+            transform_filters(job, panel, start, start + product.length, work.filters)
+        for point in range(POINTS_2D):
+            product.a = work.transformed + point * (blocks * job.pitch + LANES) + start
+            product.b = filters + point * filter_point_step(job)
+            product.c = work.products + point * (blocks * width + LANES)
+            gemm(job.call, &product)
 
 
 cdef void finish_panel(
-    const Job* job, const Workspace* work, const Tile* tile, Py_ssize_t panel, real* result,
-    Py_ssize_t point_step,
+    const Job* job, const Workspace* work, const Tile* tile, Patches patches, Py_ssize_t panel,
+    real* result,
 ) noexcept nogil:
-    """Turn a panel's products into its columns of the result's buffer."""
-    cdef Py_ssize_t rows = tile.count[2], columns = tile.count[3], pitch = job.result_pitch
-    cdef Py_ssize_t plane, top, left, column
+    """Turn a panel's products into its columns of the result's buffer.
+
+    A block that is not finite is left pending, since the transforms can overflow where the
+    convolution does not, and make a NaN of an infinity.
+    """
+    cdef Py_ssize_t pitch = job.result_pitch, width = job.filters.width, column
+    cdef Py_ssize_t columns = panel_columns(&job.filters, panel)
     cdef const real* products = work.products
-    cdef const real* bias = job.bias + panel * job.filters.width
-    cdef vec total = splat(0)
-    for plane in range(tile.count[0] * tile.count[1]):
-        for top from 0 <= top < rows by BLOCK:
-            for left from 0 <= left < columns by BLOCK:
-                for column from 0 <= column < panel_columns(&job.filters, panel) by LANES:
-                    total += from_winograd_domain(
-                        products + column, point_step, load_reals(bias + column),
-                        result + ((plane * rows + top) * columns + left) * pitch + column,
-                        columns * pitch, pitch, rows - top, columns - left,
-                    )
-                products += job.filters.width
-    if any_lane(is_nan(total - total)):
-        job.not_finite[0] = True
+    cdef const real* bias = job.bias + panel * width
+    cdef Block* block
+    cdef vec total
+    for block in work.blocks[:patches.blocks]:
+        if block.direct:
+            continue
+        total = splat(0)
+        for column from 0 <= column < columns by LANES:
+            total += from_winograd_domain(
+                products + column, patches.transformed * width + LANES, load_reals(bias + column),
+                result + block.result * pitch + column, tile.count[3] * pitch, pitch, block.rows,
+                block.columns,
+            )
+        block.pending = any_lane(is_nan(total - total))
+        products += width
+
+
+cdef void convolve_pending(
+    const Job* job, const Workspace* work, const Tile* tile, Patches patches, Py_ssize_t panel,
+    real* result,
+) noexcept nogil:
+    """Make a panel's columns of the pending blocks directly, packing its filters on the way."""
+    cdef Py_ssize_t width = job.filters.width, depth = job.filters.depth, pixels = 0, start, i, j
+    cdef const Block* block
+    for block in work.blocks[:patches.blocks]:
+        for i in range(block.rows if block.pending else 0):
+            for j in range(block.columns):
+                work.a_rows[pixels] = (block.source + i * patches.row_length + j) * job.pitch
+                work.c_rows[pixels] = (block.result + i * tile.count[3] + j) * job.result_pitch
+                pixels += 1
+    if pixels == 0:
+        return
+    for i in range(9):
+        work.segments[i] = Segment(
+            (i // 3 * patches.row_length + i % 3) * job.pitch,
+            (8 - i if job.adjoint else i) * KC * width,
+        )
+    cdef Gemm product = Gemm(
+        NULL, work.a_rows, 1, False, work.filters, width, result, work.c_rows, NULL, pixels,
+        panel_columns(&job.filters, panel), work.segments, 9, 0,
+    )
+    for start from 0 <= start < depth by KC:
+        product.a, product.length = work.buffer + start, min(KC, depth - start)
+        product.initial = job.bias + panel * width if start == 0 else NULL
+        copy_filters(&job.filters, panel, start, product.length, work.filters, KC * width, True)
+        gemm(job.call, &product)
 
 
 cdef void convolve_by_winograd(
     const Job* job, const Workspace* work, const Tile* tile, Py_ssize_t first_panel,
     Py_ssize_t stop_panel,
 ) noexcept nogil:
-    cdef Py_ssize_t blocks = transform_source(
-        job, work, tile, first_panel // panel_count(&job.filters)
-    )
-    cdef Py_ssize_t width = job.filters.width, point_step = blocks * width + LANES
-    cdef Py_ssize_t depth = job.filters.depth, together = KC if job.streams else depth
-    cdef Py_ssize_t block, panel, start, point
-    cdef const real* filters = work.filters
-    cdef Segment whole = Segment(0, 0)
-    for block in range(blocks):
-        work.a_rows[block], work.c_rows[block] = block * job.pitch, block * width
-    cdef Gemm product = Gemm(
-        NULL, work.a_rows, 1, False, NULL, width, NULL, work.c_rows, NULL, blocks, 0, &whole, 1, 0
-    )
+    cdef Patches patches = pack_patches(job, work, tile, first_panel // panel_count(&job.filters))
+    cdef Py_ssize_t panel
+    cdef real* result
+    transform_patches(job, work, patches)
     for panel in range(first_panel, stop_panel):
-        product.columns = panel_columns(&job.filters, panel)
-        for start from 0 <= start < depth by together:
-            product.length = min(together, depth - start)
-            product.initial = ZERO_ROW if start == 0 else NULL
-            if job.streams:
-                transform_filters(job, panel, start, start + product.length, work.filters)
-            else:
-                filters = job.packed + panel * job.panel_length
-            for point in range(POINTS_2D):
-                product.a = work.transformed + point * (blocks * job.pitch + LANES) + start
-                product.b = filters + point * filter_point_step(job)
-                product.c = work.products + point * point_step
-                gemm(job.call, &product)
-        finish_panel(
-            job, work, tile, panel, work.result + (panel - first_panel) * width, point_step
-        )
+        result = work.result + (panel - first_panel) * job.filters.width
+        if patches.transformed:
+            multiply_points(job, work, patches.transformed, panel)
+            finish_panel(job, work, tile, patches, panel, result)
+        convolve_pending(job, work, tile, patches, panel, result)
 
 
 cdef void consider_winograd(Job* job) noexcept nogil:
@@ -153,7 +235,13 @@ cdef void consider_winograd(Job* job) noexcept nogil:
     cdef double blocks = ceil_divide(sizes[2], BLOCK) * ceil_divide(sizes[3], BLOCK)
     cdef double transformed = <double>filters.groups * filters.columns * filters.depth * POINTS_2D
     # It must halve the multiplications, for the rest to pay for the transforms.
-    job.winograd = sizes[2] * sizes[3] >= max(LEAST_PLANE, 2 * POINTS_2D * blocks / 9)
-    job.streams = job.winograd and (
+    if sizes[2] * sizes[3] < max(LEAST_PLANE, 2 * POINTS_2D * blocks / 9):
+        return
+    cdef Py_ssize_t panel
+    for panel in range(filters.groups * panel_count(filters)):
+        if has_weak_tap(filters, panel):
+            return
+    job.winograd = True
+    job.streams = (
         blocks * sizes[0] * sizes[1] <= FEW_BLOCKS or transformed * sizeof(real) > TRANSFORMED_BYTES
     )

@@ -47,7 +47,8 @@ class _Convolution(Convolution):
     ) -> None:
         kernels[y.dtype].convolve(
             *(x, weight, bias, y, *_window(layer), layer["groups"], transposed),
-            *(layer["channels_last"], _threads(x if transposed else y, weight)),
+            *(layer["algorithm"] == "direct", layer["channels_last"]),
+            _threads(x if transposed else y, weight),
         )
 
     def weight_gradient(

@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from ...core.additions import added
 from ...core.arrays import Array, Spec
 from ...core.definition import Arguments
 from ...core.op import op
-from ..common.checks import LARGEST_SIZE, Sizes, flag, integer, sizes
+from ..common.checks import LARGEST_SIZE, Sizes, choice, flag, integer, sizes
 from ..common.layout import from_layout, join_shape, split_shape, to_layout
 from ..common.windows import Axis, Padding, check_fit, window_axes
 from ..samples import convolution as samples
@@ -17,6 +18,7 @@ from .columns import convolution_rank, fold, sliding_options, unfold
 
 # Sums of thousands of terms, and Winograd's transforms, round more than a small window does.
 _TOLERANCE = 128
+_ALGORITHMS = ("auto", "direct")
 
 # Checks and shapes
 
@@ -61,9 +63,16 @@ def _check_arrays(
 
 
 def _check_conv(
-    x: Spec, weight: Spec, bias: Spec | None, groups: Any, channels_last: Any, **given: Any
+    x: Spec,
+    weight: Spec,
+    bias: Spec | None,
+    groups: Any,
+    algorithm: Any,
+    channels_last: Any,
+    **given: Any,
 ) -> Arguments:
     options = _check_arrays(x, weight, bias, groups, channels_last, transposed=False)
+    options["algorithm"] = choice("algorithm", algorithm, *_ALGORITHMS)
     options |= sliding_options(x.ndim - 2, **given)
     spatial = split_shape(x.shape, options["channels_last"])[2]
     check_fit(f"x {x.shape}", _axes(spatial, weight, options), window=f"weight {weight.shape}")
@@ -81,11 +90,13 @@ def _check_conv_transpose(
     weight: Spec,
     bias: Spec | None,
     groups: Any,
+    algorithm: Any,
     channels_last: Any,
     output_size: Any,
     **given: Any,
 ) -> Arguments:
     options = _check_arrays(x, weight, bias, groups, channels_last, transposed=True)
+    options["algorithm"] = choice("algorithm", algorithm, *_ALGORITHMS)
     options |= sliding_options(x.ndim - 2, **given)
     counts = split_shape(x.shape, options["channels_last"])[2]
     least = tuple(map(Axis.spread_size, _axes(counts, weight, options), counts))
@@ -178,6 +189,7 @@ def _bias_gradient(dy: Array, channels_last: bool) -> Array:
     samples=samples.conv,
     workload=samples.residual_layer,
 )
+@added(api=2, arguments="algorithm", samples=samples.direct_layer)
 def conv(
     x: Array,
     weight: Array,
@@ -187,12 +199,10 @@ def conv(
     padding: Padding = 0,
     dilation: Sizes = 1,
     groups: int = 1,
+    algorithm: str = "auto",
     channels_last: bool = False,
 ) -> Array:
     """Cross-correlate `x` with filters, as a convolution layer does.
-
-    On the CPU, a large unstrided 3 x 3 layer uses Winograd's algorithm, which rounds differently:
-    see [Performance](performance.md#winograd).
 
     Args:
         x: `(N, in, *spatial)`, with one to three spatial axes.
@@ -202,6 +212,9 @@ def conv(
         padding: Zeros added on both sides, or `(before, after)` for each axis.
         dilation: The distance between a window's elements.
         groups: Each group of outputs sees only its own inputs. `groups = in` is depthwise.
+        algorithm: With `"auto"`, a large unstrided 3 x 3 layer on the CPU uses
+            [Winograd's algorithm](performance.md#winograd), which rounds differently. `"direct"`
+            never does, for the result or for the gradient of `x`, so whole numbers stay exact.
         channels_last: Whether axis 1 of `x`, of `weight` and of the result comes last instead.
 
     Returns:
@@ -238,6 +251,7 @@ def conv_backward(
     samples=samples.conv_transpose,
     workload=samples.upsampling_layer,
 )
+@added(api=2, arguments="algorithm", samples=samples.direct_layer)
 def conv_transpose(
     x: Array,
     weight: Array,
@@ -248,6 +262,7 @@ def conv_transpose(
     dilation: Sizes = 1,
     groups: int = 1,
     output_size: Sizes | None = None,
+    algorithm: str = "auto",
     channels_last: bool = False,
 ) -> Array:
     """Spread each input over a window, weighted by the filters: the adjoint of `conv`.
@@ -262,6 +277,7 @@ def conv_transpose(
         groups: Each group of outputs sees only its own inputs.
         output_size: Any size that `conv` takes back to that of `x`. By default the least:
             `stride * (n - 1) + dilation * (kernel - 1) + 1 - before - after`.
+        algorithm: `"auto"` or `"direct"`, as for `conv`.
         channels_last: Whether axis 1 of `x`, of `weight` and of the result comes last instead.
 
     Returns:

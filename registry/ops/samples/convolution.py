@@ -71,6 +71,11 @@ def conv_transpose(rng: Generator) -> Iterator[Arguments]:
     )
 
 
+def direct_layer(rng: Generator) -> Iterator[Arguments]:
+    """A layer that would otherwise use Winograd's algorithm, in either direction."""
+    yield _layer(rng, (1, 32, 8, 8), (32, 32, 3, 3), 32, padding=1, algorithm="direct")
+
+
 def _windows() -> Iterator[Layer]:
     for x, weight, options in _LAYERS:
         yield x, weight, {name: value for name, value in options.items() if name != "groups"}
