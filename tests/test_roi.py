@@ -1,5 +1,7 @@
 """The region ops: values worked by hand, errors, and random geometry."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -251,6 +253,77 @@ def test_verifying_accepts_the_average_of_a_large_flat_bin(kernels, name):
         )
 
 
+# Long sums
+
+TENTH = np.float32(0.1)
+AVERAGES = ["roi_average_align", "roi_average_pool"]
+
+
+def test_the_gradient_of_many_samples_on_one_pixel_is_exact(kernels):
+    x, dy = np.ones((1, 1, 1, 1), np.float32), np.ones((1, 1, 7, 7), np.float32)
+    backward = kernels["roi_average_align_backward"]
+    assert backward(dy, x, [[0, 0, 1, 1]], output_size=7, sampling_ratio=1024).item() == 49
+
+
+def test_the_average_of_many_samples_does_not_drift(kernels):
+    x = np.full((1, 1, 3, 3), TENTH)
+    y = kernels.roi_average_align(x, [[0.2, 0.1, 1.9, 2]], output_size=1, sampling_ratio=1000)
+    assert_allclose(y, TENTH, rtol=1e-6)
+
+
+@pytest.mark.parametrize("name", AVERAGES)
+@pytest.mark.parametrize(("height", "width"), [(1, 10**5), (10**5, 1), (300, 300)])
+def test_the_average_of_many_pixels_does_not_drift(kernels, name, height, width):
+    x = np.full((1, 1, height, width), TENTH)
+    assert_allclose(kernels[name](x, [[0, 0, width, height]], output_size=1), TENTH, rtol=2e-6)
+
+
+@pytest.mark.parametrize("name", REGIONS)
+@pytest.mark.parametrize(("count", "bins"), [(1, (150, 150)), (1, (1, 9000)), (500, (4, 4))])
+def test_the_gradient_of_many_bins_on_one_pixel_does_not_drift(kernels, name, count, bins):
+    x, dy = np.ones((1, 3, 1, 1), np.float32), np.full((count, 3, *bins), TENTH)
+    dx = kernels[f"{name}_backward"](dy, x, [[0, 0, 1, 1]] * count, output_size=bins)
+    assert_allclose(dx, float(TENTH) * dy[:, 0].size, rtol=1e-5)
+
+
+@pytest.mark.parametrize("name", REGIONS)
+@pytest.mark.parametrize("channels", [3, 37])
+def test_crowded_boxes_down_a_tall_map_have_the_gradient_of_float64(build, rng, name, channels):
+    # Whole numbers and samples on halves, so that no rounding can change a maximum's winner.
+    x = rng.integers(0, 99, (2, channels, 40, 13)).astype(np.float32)
+    corners = rng.integers(0, (11, 38), (1500, 2))
+    regions = np.hstack([corners, corners + 3]), rng.integers(0, 2, 1500)
+    dy = rng.random((1500, channels, 3, 3), np.float32)
+    dy[0, 0] = inf
+    backward = registry.get(f"{name}_backward")
+    parts = (
+        backward(np.float64(dy[part]), np.float64(x), *(a[part] for a in regions), output_size=3)
+        for part in np.split(np.arange(1500), 60)  # Each is too small to be crowded.
+    )
+    with forcing(1):
+        dx = backward(dy, x, *regions, output_size=3)
+    assert_allclose(dx, sum(parts), rtol=1e-5)
+    with forcing(5):
+        assert_array_equal(backward(dy, x, *regions, output_size=3), dx)
+
+
+@pytest.mark.parametrize("name", ALIGNS)
+@pytest.mark.parametrize("backward", [False, True])
+def test_scratch_does_not_grow_with_bins_times_samples(name, backward):
+    x, dy = np.ones((1, 1, 8, 8), np.float32), np.ones((1, 1, 1, 10**4), np.float32)
+    op = registry.get(f"{name}_backward" if backward else name, backend="cython")
+    arrays = (dy, x) if backward else (x,)
+    tracemalloc.start()
+    try:
+        with forcing(64):
+            result = op(*arrays, [[0, 0, 8, 8]], output_size=(1, 10**4), sampling_ratio=(1, 1024))
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak < 64e6
+    assert result.sum() == pytest.approx(10**4, rel=1e-5)
+
+
 # Errors
 
 GOOD = {"x": np.ones((2, 1, 8, 8)), "boxes": [[0, 0, 4, 4]], "batch_indices": [0], "output_size": 2}
@@ -367,6 +440,19 @@ def test_kernels_match_the_reference(kernels, name, form, data, threads):
         dy = np.random.default_rng(0).standard_normal(y.shape).astype(exact.dtype)
         dx = kernels[f"{name}_backward"](dy, exact, *boxes, **options)
     assert (y.dtype, dx.shape) == (x.dtype, x.shape)
+
+
+@pytest.mark.parametrize("name", REGIONS)
+@pytest.mark.parametrize("channels", [8, 120, 272])
+@pytest.mark.parametrize("bins", [(5, 4), (2, 300)])
+def test_both_layouts_give_the_same_bits(build, rng, name, channels, bins):
+    x = rng.standard_normal((2, channels, 12, 15), np.float32)
+    regions = [[-3.5, -4, 9.2, 7.7], [2.1, 3, 19, 14.5], [4, 4, 6, 5], [30, 0, 40, 9]], [1, 0, 1, 1]
+    first = registry.get(name)(x, *regions, output_size=bins)
+    last = registry.get(name)(to_last(x), *regions, output_size=bins, channels_last=True)
+    assert_array_equal(last, to_last(first))
+    expected = registry.get(name, backend="reference")(x[:, -1:], *regions, output_size=bins)
+    assert_allclose(first[:, -1:], expected, atol=1e-5)
 
 
 @pytest.mark.parametrize("ratio", [None, 1, 2, (5, 3)])

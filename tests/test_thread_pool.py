@@ -163,9 +163,11 @@ ENDLESS = {
     "unpool": "ops.unpool(ones(1, 1, 5 * 10**6), kernel_size=5 * 10**6, stride=1)",
     "align": """ops.roi_max_align(
         ones(1, 8, 9, 9), [[0, 0, 8, 8]], output_size=1000, sampling_ratio=1024)""",
-    "align's gradient": """registry.get("roi_average_align_backward")(
+    "align's gradient": """registry.get("roi_max_align_backward")(
         ones(10**4, 8, 7, 7), ones(1, 8, 9, 9), ones(10**4, 4),
         output_size=7, sampling_ratio=1024)""",
+    "average align": """ops.roi_average_align(
+        ones(1, 1, 2000, 2000), np.tile([0, 0, 2000, 2000], (10**5, 1)), output_size=1)""",
     "nms": """ops.nms(
         np.arange(3 * 10**6)[:, None] + [0.0, 0, 1, 1], ones(3 * 10**6), iou_threshold=0.5)""",
     "ctc_loss": "ops.ctc_loss(ones(2 * 10**6, 1, 2), np.ones((1, 3 * 10**5), int))",

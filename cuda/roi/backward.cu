@@ -3,6 +3,7 @@
 // note each bin's winning sample.
 
 #include "result.cuh"
+#include "sum.cuh"
 
 struct alignas(16) Reach {
     Span rows, columns;
@@ -54,10 +55,11 @@ __device__ inline R share_of(const SideTable<R>& table, index_t bin, int pixel) 
     const int other = table.tap(bin, samples.first + samples.count - 1).low;
     if (pixel < smaller(one, other) || pixel > larger(one, other) + table.side.interpolates)
         return 0;
-    R total = !table.side.interpolates;
+    CompensatedSum<R> weights;
 #pragma unroll 1
     for (int i = 0; i < samples.count && table.side.interpolates; i++)
-        total += table.tap(bin, samples.first + i).weight_of(pixel);
+        weights.add(table.tap(bin, samples.first + i).weight_of(pixel));
+    const R total = table.side.interpolates ? weights.total : 1;
     return total == 0 ? total : larger(total / table.divisor(samples), R(0x1p-126));
 }
 
@@ -66,7 +68,7 @@ template <typename T, typename S, bool Maximum> struct Pixel {
     using R = real_t<T>;
     int row, column;
     int channels;  // of its SUMS that exist
-    R sums[SUMS];
+    CompensatedSum<R> sums[SUMS];
 
     // `dy` and `winners` point at the bin (i, j), in the thread's first channel.
     __device__ void add_bin(const SideTable<R> (&tables)[2], index_t i, index_t j, R row_share,
@@ -81,7 +83,7 @@ template <typename T, typename S, bool Maximum> struct Pixel {
                 column_share = tables[1].tap(j, first_column + winner.column).weight_of(column);
                 if (row_share == 0 || column_share == 0) continue;
             }
-            sums[n] = fma(load(dy + n * step) * row_share, column_share, sums[n]);
+            sums[n].add_product(load(dy + n * step) * row_share, column_share);
         }
     }
 };
@@ -181,6 +183,6 @@ __global__ void __launch_bounds__(BLOCK, 1)
 #pragma unroll
         for (int n = 0; n < SUMS; n++)
             if (n < pixel.channels && row < height && column < width)
-                store(dx + item + n * CHANNEL_LANES * map_steps.channel, pixel.sums[n]);
+                store(dx + item + n * CHANNEL_LANES * map_steps.channel, pixel.sums[n].total);
     }
 }

@@ -2,6 +2,7 @@
 // shared memory.
 
 #include "result.cuh"
+#include "sum.cuh"
 
 // Equal values pass through exactly: a flat area's samples tie, and no infinity is weighted by 0.
 template <typename R> __device__ inline R blend(R low, R high, const Tap<R>& tap) {
@@ -49,25 +50,25 @@ __global__ void __launch_bounds__(BLOCK, 2)
             const Span columns = image < 0 ? Span{} : tables[1].samples(j);
             const bool empty = rows.count == 0 || columns.count == 0;
 
-            R result = Maximum ? -infinity<R>() : 0;
+            R result = -infinity<R>();
+            CompensatedSum<R> sum;
             Winner<S> winner = {0, 0};
 #pragma unroll 1
             for (int r = 0; r < rows.count && !empty; r++) {
                 const T* plane = x + image * regions.channels * pixels + channel * steps.channel;
                 const Tap<R> row = tables[0].tap(i, rows.first + r);
-                R subtotal = 0;
 #pragma unroll 1
                 for (int c = 0; c < columns.count; c++) {
                     const R value =
                         sample(plane, width * steps.pixel, steps.pixel, row,
                                tables[1].tap(j, columns.first + c), regions.interpolates);
-                    if (!Maximum) subtotal += value;
+                    if (!Maximum) sum.add(value);
                     else if (beats(value, result)) result = value, winner = {S(r), S(c)};
                 }
-                if (!Maximum) result += subtotal;
             }
             if (empty) result = R(fill);
-            else if (!Maximum) result /= tables[0].divisor(rows) * tables[1].divisor(columns);
+            else if (!Maximum)
+                result = sum.total / (tables[0].divisor(rows) * tables[1].divisor(columns));
 
             const index_t item = box * per_box + first + offset;
             if (y) store(y + item, result);

@@ -6,20 +6,20 @@
 # cache, and only the columns that some box needs are ever read. The backward pass adds into a
 # second ring, and writes each row out once the boxes have passed it: every element has one owner
 # and one order.
+#
+# Channels-last reals need no packing, so the forward pass reads and writes them where they lie.
 
 from common.pack cimport Steps
-from roi.boxes cimport Grid, Side, Tap, Taps, most_taps
-from runtime.abi cimport Call
+from roi.boxes cimport Grid, Side, Span, Tap, Taps, most_taps
+from runtime.abi cimport CACHE_LINE, Call
 from simd.storage cimport stored
-from simd.vector cimport real
+from simd.vector cimport prefetch, real
 
 cdef enum:
-    BIN_BATCH = 256  # Bins whose results wait in scratch to be transposed together; 14 x 14 fit.
-
-
-cdef struct Span:  # [start, stop)
-    Py_ssize_t start
-    Py_ssize_t stop
+    BIN_BATCH = 256  # Bins of one box that are traced and transposed together; 14 x 14 fit.
+    LONGEST_LINE = 4096  # reals
+    LINE_PITCH = LONGEST_LINE + 32  # A vector can reach past the last pixel.
+    MOST_LINES = 4  # A maximum keeps a line for each row of samples.
 
 
 cdef struct Box:
@@ -41,7 +41,6 @@ cdef struct Job:
     Py_ssize_t images
     Py_ssize_t channels
     Grid[2] grids
-    bint maximum
     real fill
 
     Box* boxes  # by image, then by top row
@@ -53,6 +52,14 @@ cdef struct Job:
     Py_ssize_t pitch  # reals from one pixel of the ring to the next
     Py_ssize_t row_length  # reals from one row of the ring to the next
     Py_ssize_t ring_rows
+    bint in_place  # Whether x serves as the ring, and y as the slots.
+    Py_ssize_t slot_pitch  # reals from one bin's slot to the next
+    Py_ssize_t tiles  # to a row, for carries.pyx; 0 if the bins are too few to need it
+
+
+cdef struct Tile:  # A few neighbouring pixels in a row of the gradient's ring.
+    int terms  # The most that any of them has been given since it was last carried.
+    bint carried
 
 
 cdef struct Walk:  # A task's progress down one image, for one block of channels.
@@ -64,23 +71,47 @@ cdef struct Walk:  # A task's progress down one image, for one block of channels
     Py_ssize_t fetched  # Parts of rows, from the top, that have been prefetched or passed.
     real* ring
     real* d_ring
-    real* batch  # BIN_BATCH pixels of y
-    real* lines  # for a BinRow
-    Taps[2] taps
+    real* carry_ring
+    Tile* tiles
+    real* slots  # a batch's results, or their gradients
+    real* lines  # for a row of bins, whose rows of the map are blended first
+    Taps[2] taps  # of a batch, as offsets into a ring
+    Span[2] pixels  # the rows and columns that those read
+
+
+cdef struct Ahead:  # The part of y that comes next, to be prefetched a little with each bin.
+    size_t address
+    size_t step  # bytes to a bin
+
+
+cdef inline void prefetch_bins(Ahead* ahead, Py_ssize_t bins) noexcept nogil:
+    cdef size_t offset
+    for offset from 0 <= offset < bins * ahead.step by CACHE_LINE:
+        prefetch(ahead.address + offset)
+    ahead.address += bins * ahead.step
+
+
+cdef inline Py_ssize_t most_bins(const Grid* grid) noexcept nogil:
+    return min(grid.bins, <Py_ssize_t>BIN_BATCH)
 
 
 cdef inline double taps_size(const Grid* grid) noexcept nogil:
-    return most_taps(grid) * sizeof(Tap) + (grid.bins + 1.0) * sizeof(Py_ssize_t)
+    cdef Py_ssize_t bins = most_bins(grid)
+    return most_taps(grid, bins) * sizeof(Tap) + (bins + 1.0) * sizeof(Py_ssize_t)
 
 
 cdef inline char* place_taps(const Job* job, Taps* taps, char* scratch) noexcept nogil:
     cdef int axis
     for axis in range(2):
         taps[axis].starts = <Py_ssize_t*>scratch
-        taps[axis].taps = <Tap*>(taps[axis].starts + job.grids[axis].bins + 1)
+        taps[axis].taps = <Tap*>(taps[axis].starts + most_bins(&job.grids[axis]) + 1)
         scratch += <size_t>taps_size(&job.grids[axis])
     return scratch
 
 
 cdef inline int ring_count(const Job* job) noexcept nogil:
-    return (job.x != NULL) + (job.dx != NULL)
+    return (job.x != NULL and not job.in_place) + (job.dx != NULL)
+
+
+cdef inline Py_ssize_t in_ring(const Job* job, Py_ssize_t row, Py_ssize_t column) noexcept nogil:
+    return row % job.ring_rows * job.row_length + column * job.pitch

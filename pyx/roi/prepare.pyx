@@ -11,29 +11,33 @@ from libc.string cimport memset
 
 from common.indices cimport index_at
 from common.parallel cimport allocate, refuse, should_stop
-from roi.boxes cimport Tap, Taps, side_of, trace
-from roi.job cimport Box, Job, Span, place_taps, taps_size
-
-
-cdef inline void cover(Span* span, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
-    cdef bint empty = span.start == span.stop
-    span.start = start if empty else min(span.start, start)
-    span.stop = max(span.stop, stop)
+from roi.boxes cimport Span, Tap, Taps, cover, side_of, trace
+from roi.job cimport BIN_BATCH, Box, Job, place_taps, taps_size
 
 
 cdef void prepare_box(Job* job, Box* box, Taps* taps) noexcept nogil:
     """Find the rows that a box reads, and mark its columns as needed in each."""
-    cdef Py_ssize_t row_count = trace(&job.grids[0], &box.sides[0], &taps[0])
-    cdef Py_ssize_t column_count = trace(&job.grids[1], &box.sides[1], &taps[1])
     cdef Span* needed = job.needed + box.image * job.grids[0].size
+    cdef Py_ssize_t first, bins, count
     cdef Tap* tap
+    cdef int axis
     box.reach = box.breadth = Span(0, 0)
-    for tap in taps[1].taps[:column_count]:
-        cover(&box.breadth, tap.low, tap.high + 1)
-    for tap in taps[0].taps[:row_count if column_count else 0]:
-        cover(&box.reach, tap.low, tap.high + 1)
-        cover(&needed[tap.low], box.breadth.start, box.breadth.stop)
-        cover(&needed[tap.high], box.breadth.start, box.breadth.stop)
+    for axis in reversed(range(2)):
+        bins = job.grids[axis].bins
+        for first from 0 <= first < bins by BIN_BATCH:
+            if first and should_stop(job.call):
+                return
+            count = trace(
+                &job.grids[axis], &box.sides[axis], Span(first, min(first + BIN_BATCH, bins)),
+                &taps[axis],
+            )
+            for tap in taps[axis].taps[:count]:
+                if axis == 1:
+                    cover(&box.breadth, tap.low, tap.high + 1)
+                elif box.breadth.stop:
+                    cover(&box.reach, tap.low, tap.high + 1)
+                    cover(&needed[tap.low], box.breadth.start, box.breadth.stop)
+                    cover(&needed[tap.high], box.breadth.start, box.breadth.stop)
     job.ring_rows = max(job.ring_rows, box.reach.stop - box.reach.start)
 
 

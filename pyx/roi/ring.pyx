@@ -3,7 +3,9 @@
 from libc.string cimport memset
 
 from common.pack cimport clear_pixels, pack, unpack
-from roi.job cimport Job, Span, Walk
+from roi.boxes cimport Span
+from roi.carries cimport settle_row
+from roi.job cimport Job, Walk, in_ring
 from runtime.abi cimport CACHE_LINE
 from simd.storage cimport stored
 from simd.vector cimport LANES, prefetch, real
@@ -23,10 +25,6 @@ cdef inline Py_ssize_t in_map(
         + walk.first_channel * job.map_steps.channel
         + (row * width + column) * job.map_steps.pixel
     )
-
-
-cdef inline Py_ssize_t in_ring(const Job* job, Py_ssize_t row, Py_ssize_t column) noexcept nogil:
-    return row % job.ring_rows * job.row_length + column * job.pitch
 
 
 cdef void open_rows(const Job* job, Walk* walk, Span rows) noexcept nogil:
@@ -53,6 +51,8 @@ cdef void close_rows(const Job* job, Walk* walk, Py_ssize_t stop) noexcept nogil
     cdef Span columns
     for row in range(walk.closed, stop):
         columns = job.needed[walk.image * job.grids[0].size + row]
+        if job.tiles and columns.stop:
+            settle_row(job, walk, row)
         clear_pixels(
             job.dx + in_map(job, walk, row, 0), job.map_steps, walk.channels, columns.start
         )
@@ -86,7 +86,7 @@ cdef void prefetch_rows(const Job* job, Walk* walk) noexcept nogil:
     """Ask for a little more of the rows to come. Called between bins, it overlaps their work."""
     cdef Py_ssize_t stop = min(walk.opened + ROWS_AHEAD, job.grids[0].size) * ROW_PARTS
     walk.fetched = max(walk.fetched, walk.opened * ROW_PARTS)
-    if walk.fetched < stop:
+    if walk.fetched < stop and not job.in_place:
         if job.x != NULL:
             prefetch_part(job, walk, job.x)
         if job.dx != NULL:

@@ -1,16 +1,22 @@
 """ROI align and ROI pool, forward and backward: the entry point, and its tasks' walk."""
 
+from libc.string cimport memset
+
 from common.indices cimport indices_of
 from common.pack cimport pack, steps_of, unpack
 from common.parallel cimport run_tasks, should_stop, touch_pages
-from roi.align_row cimport LINE_PITCH, MOST_LINES
-from roi.boxes cimport Grid, Tap, trace
-from roi.job cimport BIN_BATCH, Box, Job, Span, Walk, place_taps, ring_count, taps_size
+from roi.boxes cimport Grid, Span, Tap, cover, taps_per_bin, trace
+from roi.carries cimport MOST_TERMS, TILE_WIDTH, make_room
+from roi.job cimport (
+    BIN_BATCH, LINE_PITCH, MOST_LINES, Ahead, Box, Job, Tile, Walk, place_taps, ring_count,
+    taps_size
+)
+from roi.maxima cimport batch_maxima
+from roi.means cimport batch_means
 from roi.prepare cimport GivenBoxes, prepare_boxes
-from roi.reduce_bins cimport reduce_bins
 from roi.ring cimport close_rows, open_rows
 from runtime.abi cimport Array, Call, IndexArray, Integers
-from simd.storage cimport stored
+from simd.storage cimport STORES_REALS, stored
 from simd.vector cimport LANES, ceil_divide, real, whole_vectors
 
 cdef enum:
@@ -18,14 +24,19 @@ cdef enum:
     LEAST_BLOCK = 16
     MOST_BLOCK = 64
     RING_BYTES = 600 << 10
+    IN_PLACE_BLOCK = 256
     BATCH_SAMPLES = 1 << 22  # Few enough that a call which is told to stop soon does.
     SPARE_BYTES = 64 << 20  # Scratch that a call may use, however small its arrays.
 
 
 cdef double walk_size(const Job* job) noexcept nogil:
-    cdef double reals = <double>ring_count(job) * job.ring_rows * job.row_length
+    cdef double rings = ring_count(job) + (job.tiles > 0)
+    cdef double reals = rings * job.ring_rows * job.row_length
     reals += BIN_BATCH * job.block + MOST_LINES * LINE_PITCH
-    return reals * sizeof(real) + taps_size(&job.grids[0]) + taps_size(&job.grids[1])
+    return (
+        reals * sizeof(real) + <double>job.ring_rows * job.tiles * sizeof(Tile)
+        + taps_size(&job.grids[0]) + taps_size(&job.grids[1])
+    )
 
 
 cdef Walk start_walk(
@@ -37,27 +48,35 @@ cdef Walk start_walk(
     walk.first_channel = block * job.block
     walk.channels = min(job.block, job.channels - walk.first_channel)
     walk.opened = walk.closed = walk.fetched = 0
-    walk.batch = <real*>scratch
-    walk.lines = walk.batch + BIN_BATCH * job.block
+    walk.slots = <real*>scratch
+    walk.lines = walk.slots + BIN_BATCH * job.block
     walk.ring = walk.lines + MOST_LINES * LINE_PITCH
-    walk.d_ring = walk.ring + (ring_length if job.x != NULL else 0)
-    place_taps(job, walk.taps, <char*>(walk.d_ring + (ring_length if job.dx != NULL else 0)))
+    walk.d_ring = walk.ring + (ring_length if job.x != NULL and not job.in_place else 0)
+    walk.carry_ring = walk.d_ring + (ring_length if job.dx != NULL else 0)
+    walk.tiles = <Tile*>(walk.carry_ring + (ring_length if job.tiles else 0))
+    memset(walk.tiles, 0, job.ring_rows * job.tiles * sizeof(Tile))
+    place_taps(job, walk.taps, <char*>(walk.tiles + job.ring_rows * job.tiles))
+    if job.in_place:
+        walk.ring = <real*>job.x + image * ring_length + walk.first_channel
     return walk
 
 
-cdef void aim_taps(const Job* job, Walk* walk, const Box* box) noexcept nogil:
-    """Trace a box, with offsets into the ring in place of rows and columns."""
+cdef void aim_taps(const Job* job, Walk* walk, const Box* box, int axis, Span bins) noexcept nogil:
+    """Trace some of a side's bins, with offsets into the ring in place of rows or columns."""
     cdef Py_ssize_t lap = box.reach.start - box.reach.start % job.ring_rows
     cdef Py_ssize_t next_lap = lap + job.ring_rows
-    cdef Py_ssize_t rows = trace(&job.grids[0], &box.sides[0], &walk.taps[0])
-    cdef Py_ssize_t columns = trace(&job.grids[1], &box.sides[1], &walk.taps[1])
+    cdef Py_ssize_t count = trace(&job.grids[axis], &box.sides[axis], bins, &walk.taps[axis])
+    cdef Span pixels = Span(0, 0)
     cdef Tap* tap
-    for tap in walk.taps[0].taps[:rows]:
-        tap.low = (tap.low - (lap if tap.low < next_lap else next_lap)) * job.row_length
-        tap.high = (tap.high - (lap if tap.high < next_lap else next_lap)) * job.row_length
-    for tap in walk.taps[1].taps[:columns]:
-        tap.low *= job.pitch
-        tap.high *= job.pitch
+    for tap in walk.taps[axis].taps[:count]:
+        cover(&pixels, tap.low, tap.high + 1)
+        if axis == 0:
+            tap.low = (tap.low - (lap if tap.low < next_lap else next_lap)) * job.row_length
+            tap.high = (tap.high - (lap if tap.high < next_lap else next_lap)) * job.row_length
+        else:
+            tap.low *= job.pitch
+            tap.high *= job.pitch
+    walk.pixels[axis] = pixels
 
 
 cdef inline stored* in_y(const Job* job, const Walk* walk, const Box* box) noexcept nogil:
@@ -65,38 +84,46 @@ cdef inline stored* in_y(const Job* job, const Walk* walk, const Box* box) noexc
     return job.y + box.number * job.channels * bins + walk.first_channel * job.y_steps.channel
 
 
-cdef inline Py_ssize_t batch_size(const Job* job, const Walk* walk) noexcept nogil:
-    """Return how many bins of the box that has been traced are visited at once."""
-    cdef double samples = 1
-    cdef int axis
-    for axis in range(2):
-        samples *= 1 + <double>walk.taps[axis].starts[job.grids[axis].bins] / job.grids[axis].bins
-    return <Py_ssize_t>min(1 + BATCH_SAMPLES / samples, <double>BIN_BATCH)
+cdef void visit_batch(const Job* job, Walk* walk, const Box* box, Py_ssize_t first) noexcept nogil:
+    """Visit the bins that have been traced, which lie together in y from the box's bin `first`."""
+    cdef Py_ssize_t count = walk.taps[0].bins * walk.taps[1].bins
+    cdef stored* y = in_y(job, walk, box) + first * job.y_steps.pixel
+    cdef Ahead ahead = Ahead(
+        <size_t>in_y(job, walk, box + (box + 1 < job.boxes + job.box_count)),
+        0 if job.in_place else max(job.y_steps.pixel, walk.channels) * sizeof(stored),
+    )
+    ahead.address += first * ahead.step
+    if job.in_place:
+        walk.slots = <real*>y
+    if job.dx != NULL:
+        pack(y, job.y_steps, walk.channels, count, walk.slots, job.slot_pitch)
+    if job.tiles:
+        make_room(job, walk, box)
+    if job.grids[0].maximum:
+        batch_maxima(job, walk, box, ahead)
+    else:
+        batch_means(job, walk, ahead)
+    if job.dx == NULL and not job.in_place:
+        unpack(walk.slots, job.slot_pitch, walk.channels, count, y, job.y_steps)
 
 
 cdef void visit_box(const Job* job, Walk* walk, const Box* box) noexcept nogil:
-    cdef Py_ssize_t total = job.grids[0].bins * job.grids[1].bins, first, count
-    cdef stored* y = in_y(job, walk, box)
-    cdef size_t next_y = <size_t>in_y(job, walk, box + (box + 1 < job.boxes + job.box_count))
-    open_rows(job, walk, box.reach)
-    aim_taps(job, walk, box)
-    cdef Py_ssize_t batch = batch_size(job, walk)
-    for first from 0 <= first < total by batch:
-        if first and should_stop(job.call):
-            return
-        count = min(total - first, batch)
-        if job.dx == NULL:
-            reduce_bins(job, walk, box, Span(first, first + count), next_y)
-            unpack(
-                walk.batch, job.block, walk.channels, count, y + first * job.y_steps.pixel,
-                job.y_steps,
-            )
-        else:
-            pack(
-                y + first * job.y_steps.pixel, job.y_steps, walk.channels, count, walk.batch,
-                job.block,
-            )
-            reduce_bins(job, walk, box, Span(first, first + count), next_y)
+    """Visit a box's bins in batches, each of whole rows of bins or else of part of one row."""
+    cdef Py_ssize_t down = job.grids[0].bins, across = job.grids[1].bins, i, j
+    cdef double samples = (
+        taps_per_bin(&job.grids[0], &box.sides[0]) * taps_per_bin(&job.grids[1], &box.sides[1])
+    )
+    cdef Py_ssize_t batch = <Py_ssize_t>min(1 + BATCH_SAMPLES / samples, <double>BIN_BATCH)
+    cdef Py_ssize_t rows = max(batch // across, 1)
+    if not job.in_place:
+        open_rows(job, walk, box.reach)
+    for j from 0 <= j < across by batch:
+        aim_taps(job, walk, box, 1, Span(j, min(j + batch, across)))
+        for i from 0 <= i < down by rows:
+            if (i or j) and should_stop(job.call):
+                return
+            aim_taps(job, walk, box, 0, Span(i, min(i + rows, down)))
+            visit_batch(job, walk, box, i * across + j)
 
 
 cdef void forward_task(
@@ -146,6 +173,15 @@ cdef void size_rings(Job* job, int threads) noexcept nogil:
     # then reaches into the next pixels, whose lanes are ignored, or have zero added to them.
     job.pitch = job.channels if job.channels < LANES else job.block
     job.row_length = whole_vectors(width * job.pitch + LANES)
+    job.slot_pitch = job.block
+    if job.dx != NULL and job.box_count * job.grids[0].bins * job.grids[1].bins > MOST_TERMS:
+        job.tiles = ceil_divide(width, TILE_WIDTH)
+
+
+cdef void use_map_as_ring(Job* job) noexcept nogil:
+    job.block = min(job.channels, <Py_ssize_t>IN_PLACE_BLOCK)
+    job.pitch = job.slot_pitch = job.channels
+    job.ring_rows, job.row_length = max(job.grids[0].size, 1), job.grids[1].size * job.channels
 
 
 cdef public void roi(
@@ -174,11 +210,12 @@ cdef public void roi(
     job.call, job.item_size, job.box_count = call, sizeof(stored), box_count
     job.x, job.dx, job.y = <const stored*>x.data, <stored*>dx.data, <stored*>y.data
     job.images, job.channels = whole.shape[0], whole.shape[3 if channels_last else 1]
-    job.maximum, job.fill = maximum, fill
+    job.fill, job.tiles = fill, 0
+    job.in_place = STORES_REALS and channels_last and job.dx == NULL and job.channels % LANES == 0
     for axis in range(2):
         job.grids[axis] = Grid(
             whole.shape[first_spatial + axis], y.shape[first_spatial + axis],
-            ratios.items[axis] if ratios.count else 0, ratios.count > 0, adjusted,
+            ratios.items[axis] if ratios.count else 0, ratios.count > 0, adjusted, maximum,
         )
     job.map_steps = steps_of(job.channels, job.grids[0].size * job.grids[1].size, channels_last)
     job.y_steps = steps_of(job.channels, job.grids[0].bins * job.grids[1].bins, channels_last)
@@ -186,7 +223,10 @@ cdef public void roi(
     cdef GivenBoxes given = GivenBoxes(boxes, scale, x_first, indices_of(batch_indices), chosen)
     if not prepare_boxes(&job, given):
         return
-    size_rings(&job, threads)
+    if job.in_place:
+        use_map_as_ring(&job)
+    else:
+        size_rings(&job, threads)
     cdef double scratch = walk_size(&job), held = <double>(whole.size + y.size) * sizeof(stored)
     threads = <int>max(min(threads, max(held, SPARE_BYTES) / scratch), 1)
     cdef Py_ssize_t blocks = ceil_divide(job.channels, job.block)

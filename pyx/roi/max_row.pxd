@@ -1,18 +1,14 @@
-# A row of align's bins at once, forward. The map's rows are blended first, in one straight run
-# across the box, so bins that share a pixel share that work. The bits are those of bin.pxd.
+# A row of max align's bins at once, forward. The map's rows are blended first, in one straight run
+# across the box, so bins that share a pixel share that work. The bits are those of max_bin.pxd.
 
 from libc.math cimport INFINITY
 
-from roi.bin cimport add_tap, blend, column_sum
 from roi.boxes cimport Tap
+from roi.job cimport LINE_PITCH, MOST_LINES
+from roi.max_bin cimport blend
 from simd.vector cimport (
     LANES, any_lane, greater_or_second, is_nan, load_reals, prefetch, real, splat, store_reals, vec
 )
-
-cdef enum:
-    LONGEST_ROW = 4096  # reals
-    LINE_PITCH = LONGEST_ROW + 32  # A vector can reach past the last pixel.
-    MOST_LINES = 4  # A maximum keeps a line for each row of samples.
 
 
 cdef struct BinRow:
@@ -31,30 +27,6 @@ cdef struct BinRow:
     size_t ahead  # Memory to prefetch, `step` bytes further with each bin.
     size_t step
     size_t item_size
-
-
-cdef inline void row_means(BinRow bins, real share) noexcept nogil:
-    cdef Py_ssize_t i, number, c
-    cdef const Tap* columns
-    cdef const Tap* column
-    cdef const real* line
-    cdef vec total
-    for i from 0 <= i < bins.length by LANES:
-        store_reals(
-            bins.lines + i, column_sum(bins.ring + bins.start + i, bins.rows, bins.row_count)
-        )
-    for number in range(bins.count):
-        columns = bins.columns + number * bins.column_count
-        for c from 0 <= c < bins.channels by LANES:
-            prefetch(bins.ahead + number * bins.step + c * bins.item_size)
-            line, total = bins.lines + c, splat(0)
-            for i in range(bins.column_count):
-                column = &columns[i]
-                total = add_tap(
-                    total, load_reals(line + (column.low - bins.start)),
-                    load_reals(line + (column.high - bins.start)), column,
-                )
-            store_reals(bins.slots + number * bins.block + c, total * splat(share))
 
 
 cdef inline bint row_maxima(BinRow bins) noexcept nogil:
@@ -88,25 +60,22 @@ cdef inline bint row_maxima(BinRow bins) noexcept nogil:
     return not any_lane(is_nan(doubt - doubt))
 
 
-cdef inline bint finish_row(
-    BinRow bins, Py_ssize_t row_count, Py_ssize_t column_count, real share, bint maximum
+cdef inline bint sampled_row_maxima(
+    BinRow bins, Py_ssize_t row_count, Py_ssize_t column_count
 ) noexcept nogil:
     bins.row_count, bins.column_count = row_count, column_count
-    if maximum:
-        return row_count <= MOST_LINES and row_maxima(bins)
-    row_means(bins, share)
-    return True
+    return row_maxima(bins)
 
 
-cdef inline bint align_row(BinRow bins, real share, bint maximum) noexcept nogil:
-    """Fill in the slots, or return False to leave them to bin.pxd."""
+cdef inline bint max_row(BinRow bins) noexcept nogil:
+    """Fill in the slots, or return False to leave them to max_bin.pxd."""
     # The commonest samplings get unrolled copies.
     if bins.row_count == 2 and bins.column_count == 2:
-        return finish_row(bins, 2, 2, share, maximum)
+        return sampled_row_maxima(bins, 2, 2)
     if bins.row_count == 1 and bins.column_count == 1:
-        return finish_row(bins, 1, 1, share, maximum)
+        return sampled_row_maxima(bins, 1, 1)
     if bins.row_count == 1 and bins.column_count == 2:
-        return finish_row(bins, 1, 2, share, maximum)
+        return sampled_row_maxima(bins, 1, 2)
     if bins.row_count == 2 and bins.column_count == 1:
-        return finish_row(bins, 2, 1, share, maximum)
-    return bins.row_count and finish_row(bins, bins.row_count, bins.column_count, share, maximum)
+        return sampled_row_maxima(bins, 2, 1)
+    return 0 < bins.row_count <= MOST_LINES and row_maxima(bins)

@@ -1,4 +1,4 @@
-# One bin of a region op, forward and backward, for the LANES channels that start at `ring`.
+# One bin's maximum, forward and backward, for the LANES channels that start at `ring`.
 # Taps hold offsets into the ring. Callers pass `interpolates` as a constant.
 
 from libc.math cimport INFINITY
@@ -89,47 +89,6 @@ cdef inline vec bin_maximum(const real* ring, Bin bin, bint interpolates) noexce
     return bin_winner(ring, bin, interpolates, False).value
 
 
-cdef inline vec add_tap(vec total, vec low, vec high, const Tap* tap) noexcept nogil:
-    total = multiply_add(low, splat(tap.low_weight), total)
-    return multiply_add(high, splat(tap.high_weight), total)
-
-
-cdef inline vec column_sum(const real* column, const Tap* rows, Py_ssize_t count) noexcept nogil:
-    cdef vec total = splat(0)
-    cdef Py_ssize_t i
-    for i in range(count):
-        total = add_tap(
-            total, load_reals(column + rows[i].low), load_reals(column + rows[i].high), &rows[i]
-        )
-    return total
-
-
-cdef inline vec bin_sum(const real* ring, Bin bin, bint interpolates) noexcept nogil:
-    cdef vec total = splat(0), part
-    cdef const Tap* row
-    cdef const Tap* column
-    if interpolates:
-        for column in bin.columns[:bin.column_count]:
-            total = add_tap(
-                total, column_sum(ring + column.low, bin.rows, bin.row_count),
-                column_sum(ring + column.high, bin.rows, bin.row_count), column,
-            )
-        return total
-    for row in bin.rows[:bin.row_count]:
-        part = splat(0)
-        for column in bin.columns[:bin.column_count]:
-            part += load_reals(ring + row.low + column.low)
-        total += part
-    return total
-
-
-cdef inline vec mean(vec total, Bin bin, real share, bint interpolates) noexcept nogil:
-    """Align's samples have one `share` each, whether or not they are on the map."""
-    if interpolates:
-        return total * splat(share)
-    return total / splat(<real>(bin.row_count * bin.column_count))
-
-
 cdef inline void add_weighted(real* pixel, vec gradient, real weight) noexcept nogil:
     store_reals(pixel, multiply_add(gradient, splat(weight), load_reals(pixel)))
 
@@ -147,15 +106,6 @@ cdef inline void add_to_sample(
     add_weighted(d_ring + row.high + column.low, bottom, column.low_weight)
     add_weighted(d_ring + row.low + column.high, top, column.high_weight)
     add_weighted(d_ring + row.high + column.high, bottom, column.high_weight)
-
-
-cdef inline void bin_sum_backward(
-    real* d_ring, Bin bin, vec gradient, bint interpolates
-) noexcept nogil:
-    cdef Py_ssize_t i, j
-    for i in range(bin.row_count):
-        for j in range(bin.column_count):
-            add_to_sample(d_ring, &bin.rows[i], &bin.columns[j], gradient, interpolates)
 
 
 cdef inline mask is_lane(ivec lanes, Py_ssize_t number) noexcept nogil:
