@@ -69,6 +69,31 @@ def test_a_depthwise_multiplier_keeps_each_channels_outputs_together(ops):
     assert_array_equal(y.ravel(), [2, 3, 40, 50])
 
 
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({"padding": "valid"}, [12, 23, 34, 45]),
+        ({"padding": "same"}, [12, 23, 34, 45, 50]),
+        ({"padding": "same", "stride": 2}, [12, 34, 50]),
+        ({"padding": "same", "stride": 3}, [12, 45]),
+        ({"padding": "same", "stride": 7}, [12]),
+        ({"padding": "same", "dilation": 3}, [3, 14, 25, 30, 40]),
+    ],
+)
+def test_padding_by_name_puts_the_odd_zero_after(ops, options, expected):
+    x = [[[1, 2, 3, 4, 5]]]
+    assert_array_equal(ops.conv(x, [[[10, 1]]], **options), [[expected]])
+    assert_array_equal([10, 1] @ ops.im2col(x, kernel_size=2, **options), [[expected]])
+
+
+def test_a_dilation_allows_a_larger_output_size_of_the_transpose(ops):
+    y, pullback = ops.conv_transpose.vjp([[[1, 2]]], [[[1, 10]]], dilation=2, output_size=5)
+    assert_array_equal(y, [[[1, 2, 10, 20, 0]]])
+    dx, dweight, _ = pullback([[[1, 2, 3, 4, np.nan]]])
+    assert_array_equal(dx, [[[31, 42]]])
+    assert_array_equal(dweight, [[[5, 11]]])
+
+
 def test_a_larger_output_size_of_the_transpose_holds_only_the_bias(ops):
     y = ops.conv_transpose([[[1, 2]]], [[[1, 10]]], [0.5], stride=3, output_size=7)
     assert_array_equal(y.ravel() - 0.5, [1, 10, 0, 2, 20, 0, 0])
@@ -338,6 +363,12 @@ X, WEIGHT = np.ones((2, 3, 5, 6)), np.ones((4, 3, 2, 2))
         ("conv", {"stride": (1, 0)}, r"stride\[1\] is 0"),
         ("conv", {"algorithm": "fft"}, "algorithm is 'fft', but must be 'auto' or 'direct'"),
         ("conv", {"padding": -1}, "padding is -1"),
+        ("conv", {"padding": "full"}, "padding is 'full', but must be 'valid' or 'same'"),
+        (
+            "conv_transpose",
+            {"weight": WEIGHT[:3, :, :1, :1], "dilation": 3, "output_size": 8},
+            "output_size is 8 on spatial axis 0, .* from 5 to 7",
+        ),
         ("conv_transpose", {}, ".*x has 3 channels, but with groups=1 weight takes 4"),
         ("conv_transpose", {"weight": WEIGHT[:3], "padding": 3}, ".*give a size of 0"),
         (

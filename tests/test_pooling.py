@@ -396,3 +396,19 @@ def test_float16_sums_neither_stall_nor_overflow(ops):
     assert ops.max_unpool(ones, np.zeros(ones.shape, int), output_size=1).item() == 5000
     assert gradient(ops.unpool, ones[..., :1], kernel_size=5000).item() == 5000
     assert ops.average_pool(ones * 1024, kernel_size=5000).item() == 1024
+
+
+@pytest.mark.parametrize("ceil_mode", [False, True])
+@pytest.mark.parametrize("name", ["max_pool", "average_pool"])
+def test_same_padding_gives_a_window_for_each_stride_begun(ops, name, ceil_mode):
+    for size, kernel, stride in np.ndindex(7, 4, 4):
+        window = {"kernel_size": kernel + 1, "stride": stride + 1, "ceil_mode": ceil_mode}
+        y = ops[name](np.ones((1, 1, size)), padding="same", **window)
+        assert y.shape == (1, 1, -(-size // (stride + 1)))
+
+
+def test_padding_by_name_puts_the_odd_pad_after(ops):
+    x = [[[1, 2, 3, 4, -5]]]
+    assert_array_equal(ops.max_pool(x, kernel_size=2, padding="valid"), [[[2, 4]]])
+    assert_array_equal(ops.max_pool(x, kernel_size=2, padding="same"), [[[2, 4, -5]]])
+    assert_array_equal(ops.average_pool(x, kernel_size=2, padding="same"), [[[1.5, 3.5, -2.5]]])

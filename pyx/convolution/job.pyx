@@ -39,7 +39,10 @@ cdef Job start_job(
     cdef Py_ssize_t inputs = weight.shape[weight.ndim - 1 if channels_last else 1]
     cdef Py_ssize_t outputs = weight.shape[0] // groups
     cdef Py_ssize_t taps = weight.size // (weight.shape[0] * inputs)
-    cdef bint pointwise = taps == 1 and is_all(stride, 1) and is_all(padding, 0)
+    cdef bint pointwise = taps == 1 and is_all(stride, 1) and is_all(padding, 0) and (
+        # A transpose's output_size can add pixels even then.
+        map_of(source, channels_last, True).sizes[3] == map_of(result, channels_last, True).sizes[3]
+    )
     cdef Job job
     memset(&job, 0, sizeof(job))
     job.call = call

@@ -7,18 +7,22 @@ from typing import Any
 
 import numpy as np
 
+from ..core.additions import added
 from ..core.arrays import Array, Spec
 from ..core.definition import Arguments
 from ..core.op import Op, op
 from .common.checks import Sizes, check_indices, counted, flag, sizes
 from .common.layout import from_layout, resized, spatial_rank, split_shape, to_layout
 from .common.windows import (
+    NAMED_PADDING,
     Axis,
     Padding,
+    PaddingName,
     check_fit,
     check_no_empty_window,
     each_tap,
     flatten_planes,
+    padding_in_numbers,
     window_axes,
     window_options,
 )
@@ -48,6 +52,8 @@ def _check_pool(
 ) -> Arguments:
     options: Arguments = {name: flag(name, value) for name, value in flags.items()}
     rank = spatial_rank("x", x, options["channels_last"])
+    spatial = split_shape(x.shape, options["channels_last"])[2]
+    padding = padding_in_numbers(padding, spatial, kernel_size, stride, dilation)
     options |= window_options(rank, kernel_size, stride, padding)
     options["dilation"] = sizes("dilation", dilation, rank)
     axes, counts = _windows(x, **options)
@@ -164,12 +170,13 @@ def _divisors(axes: Sequence[Axis], counts: Sequence[int], count_include_pad: bo
     samples=functools.partial(samples.pool, return_indices=True),
     workload=samples.stem,
 )
+@added(api=2, cases=NAMED_PADDING, samples=samples.pool_padded_by_name)
 def max_pool(
     x: Array,
     *,
     kernel_size: Sizes,
     stride: Sizes | None = None,
-    padding: Padding = 0,
+    padding: Padding | PaddingName = 0,
     dilation: Sizes = 1,
     ceil_mode: bool = False,
     return_indices: bool = False,
@@ -183,8 +190,9 @@ def max_pool(
         x: `(N, C, *spatial)`, with any number of spatial axes.
         kernel_size: The window's size.
         stride: The distance between windows; by default `kernel_size`.
-        padding: Added on both sides, or `(before, after)` for each axis. Every window must still
-            hold a real element.
+        padding: Added on both sides, or `(before, after)` for each axis. "valid" is none,
+            and "same" gives `ceil(n / stride)` windows, with the odd pad after. Every
+            window must still hold a real element.
         dilation: The distance between a window's elements.
         ceil_mode: Round the number of windows up, but drop one that would start past the data.
         return_indices: Also return where each maximum is.
@@ -244,12 +252,13 @@ def max_pool_backward(dy: Array, x: Array, indices: Array, *, channels_last: boo
     samples=functools.partial(samples.pool, count_include_pad=False),
     workload=samples.stem,
 )
+@added(api=2, cases=NAMED_PADDING, samples=samples.pool_padded_by_name)
 def average_pool(
     x: Array,
     *,
     kernel_size: Sizes,
     stride: Sizes | None = None,
-    padding: Padding = 0,
+    padding: Padding | PaddingName = 0,
     dilation: Sizes = 1,
     ceil_mode: bool = False,
     count_include_pad: bool = True,
@@ -261,8 +270,9 @@ def average_pool(
         x: `(N, C, *spatial)`, with any number of spatial axes.
         kernel_size: The window's size.
         stride: The distance between windows; by default `kernel_size`.
-        padding: Added on both sides, or `(before, after)` for each axis. Every window must still
-            hold a real element.
+        padding: Added on both sides, or `(before, after)` for each axis. "valid" is none,
+            and "same" gives `ceil(n / stride)` windows, with the odd pad after. Every
+            window must still hold a real element.
         dilation: The distance between a window's elements.
         ceil_mode: Round the number of windows up, but drop one that would start past the data.
             What hangs over the padding is never counted.

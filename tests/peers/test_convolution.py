@@ -56,6 +56,47 @@ def test_conv_transpose(ops, rng, rank, groups):
     assert_parity(ops.conv_transpose, peer, *arrays, **ours, output_size=size)
 
 
+@any_rank
+@pytest.mark.parametrize("groups", [1, 4])
+@pytest.mark.parametrize("kernel", [1, 3])
+@pytest.mark.parametrize(("stride", "padding", "extra"), [(1, 0, 1), (2, 2, 4)])
+def test_conv_transpose_past_its_stride(ops, rng, rank, groups, kernel, stride, padding, extra):
+    shapes = (2, 4, *(5, 4, 6)[-rank:]), (4, 4 // groups, *[kernel] * rank), 4
+    arrays = [rng.standard_normal(shape) for shape in shapes]
+    ours = {"stride": stride, "padding": padding, "dilation": 5, "groups": groups}
+    size = tuple(np.add(ops.conv_transpose(*arrays, **ours).shape[2:], extra).tolist())
+    peer = by_torch(getattr(functional, f"conv_transpose{rank}d"), output_padding=extra, **ours)
+    assert_parity(ops.conv_transpose, peer, *arrays, **ours, output_size=size)
+
+
+@any_rank
+@pytest.mark.filterwarnings("ignore:Using padding='same'")
+@pytest.mark.parametrize("padding", ["valid", "same"])
+def test_padding_by_name(ops, rng, rank, padding):
+    window = {"padding": padding, "dilation": DILATION[-rank:]}
+    peer = by_torch(getattr(functional, f"conv{rank}d"), **window)
+    assert_parity(ops.conv, peer, *layer(rng, rank, 1), **window)
+
+
+def test_same_padding_at_a_stride(ops, rng):
+    def padded(function, value=0.0):
+        return by_torch(
+            lambda x, *rest: function(functional.pad(x, (1, 1, 1, 2), value=value), *rest)
+        )
+
+    x, weight, bias = layer(rng, 2, 1)  # Windows of 4 x 3 on 10 x 9 give 4 x 5.
+    window, kernel = {"stride": (3, 2), "padding": "same"}, KERNEL[-2:]
+    conv = padded(lambda *arrays: functional.conv2d(*arrays, (3, 2)))
+    assert_parity(ops.conv, conv, x, weight, bias, **window)
+    unfold = padded(lambda x: functional.unfold(x, kernel, stride=(3, 2)).view(2, 4, 4, 3, 4, 5))
+    assert_parity(ops.im2col, unfold, x, kernel_size=kernel, **window)
+    largest = padded(lambda x: functional.max_pool2d(x, kernel, (3, 2)), -np.inf)
+    mean = padded(lambda x: functional.avg_pool2d(x, kernel, (3, 2)))
+    for ceil_mode in (False, True):
+        assert_parity(ops.max_pool, largest, x, kernel_size=kernel, ceil_mode=ceil_mode, **window)
+        assert_parity(ops.average_pool, mean, x, kernel_size=kernel, ceil_mode=ceil_mode, **window)
+
+
 def test_uneven_padding(ops, rng):
     peer = by_torch(lambda x, *rest: functional.conv2d(functional.pad(x, (2, 3, 0, 1)), *rest))
     assert_parity(ops.conv, peer, *layer(rng, 2, 1), padding=((0, 1), (2, 3)))

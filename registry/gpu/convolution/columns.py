@@ -133,7 +133,8 @@ class Layer:
 
     def _unfold(self, chunk: _Chunk) -> Array:
         x, taps = densify(self._elements[chunk.elements], self._real), math.prod(self._kernel)
-        if all(axis[1:5] == (1, 1, 0, 0) for axis in chunk.axes):  # 1 x 1: x is its own columns.
+        pairs = zip(chunk.axes, chunk.counts, strict=True)
+        if all(axis[:5] == (n, 1, 1, 0, 0) for axis, n in pairs):  # 1 x 1: x is its own columns.
             return self._matrices(x, 1)
         inner = (math.prod(chunk.counts), taps) if self._last else (taps, math.prod(chunk.counts))
         col = scratch(x, join_shape(len(x), self._channels, inner, self._last), self._real)

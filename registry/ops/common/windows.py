@@ -3,16 +3,21 @@
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
 from ...core.arrays import Array
 from ...core.definition import Arguments
-from .checks import integer, is_sequence, per_axis, sizes
+from .checks import choice, integer, is_sequence, per_axis, sizes
 
 Padding: TypeAlias = int | Sequence[int | Sequence[int]]
 """One int; or for each spatial axis an int, or a pair (before, after)."""
+
+PaddingName: TypeAlias = Literal["valid", "same"]
+
+NAMED_PADDING = {"padding by name": lambda given: isinstance(given["padding"], str)}
+"""The case for `added`, where a released op has gained `PaddingName`."""
 
 
 class Axis(NamedTuple):
@@ -69,6 +74,21 @@ def window_options(rank: int, kernel_size: Any, stride: Any, padding: Any) -> Ar
         "stride": kernel if stride is None else sizes("stride", stride, rank),
         "padding": per_axis("padding", padding, rank, _before_and_after),
     }
+
+
+def padding_in_numbers(
+    padding: Any, spatial: Sequence[int], kernel_size: Any, stride: Any, dilation: Any
+) -> Any:
+    """Work out "valid" or "same" from the options as given. Other padding is returned as it is."""
+    if not isinstance(padding, str):
+        return padding
+    if choice("padding", padding, "valid", "same") == "valid":
+        return 0
+    rank = len(spatial)
+    window = window_options(rank, kernel_size, stride, 0)
+    axes = window_axes(spatial, **window, dilation=sizes("dilation", dilation, rank))
+    totals = [max(axis.spread_size(-(-axis.size // axis.stride)) - axis.size, 0) for axis in axes]
+    return [(total // 2, total - total // 2) for total in totals]
 
 
 def _before_and_after(name: str, value: Any) -> tuple[int, int]:

@@ -5,12 +5,22 @@ from typing import Any
 
 import numpy as np
 
+from ...core.additions import added
 from ...core.arrays import Array, Spec
 from ...core.definition import Arguments
 from ...core.op import op
 from ..common.checks import Sizes, flag, sizes
 from ..common.layout import from_layout, join_shape, split_columns, split_shape, to_layout
-from ..common.windows import Axis, Padding, check_fit, window_axes, window_options
+from ..common.windows import (
+    NAMED_PADDING,
+    Axis,
+    Padding,
+    PaddingName,
+    check_fit,
+    padding_in_numbers,
+    window_axes,
+    window_options,
+)
 from ..samples import convolution as samples
 
 # Checks and shapes
@@ -31,13 +41,16 @@ def sliding_options(rank: int, stride: Any, padding: Any, dilation: Any) -> Argu
     return options | {"dilation": sizes("dilation", dilation, rank)}
 
 
-def _check_im2col(x: Spec, kernel_size: Any, channels_last: Any, **given: Any) -> Arguments:
+def _check_im2col(
+    x: Spec, kernel_size: Any, stride: Any, padding: Any, dilation: Any, channels_last: Any
+) -> Arguments:
     channels_last = flag("channels_last", channels_last)
     rank = convolution_rank("x", x, channels_last)
-    options = sliding_options(rank, **given) | {
-        "kernel_size": sizes("kernel_size", kernel_size, rank)
-    }
-    check_fit("x", window_axes(split_shape(x.shape, channels_last)[2], **options))
+    spatial = split_shape(x.shape, channels_last)[2]
+    padding = padding_in_numbers(padding, spatial, kernel_size, stride, dilation)
+    options = sliding_options(rank, stride, padding, dilation)
+    options["kernel_size"] = sizes("kernel_size", kernel_size, rank)
+    check_fit("x", window_axes(spatial, **options))
     return options | {"channels_last": channels_last}
 
 
@@ -131,12 +144,13 @@ def _col2im(col: Array, spatial: Any, channels_last: bool, **window: Any) -> Arr
     samples=samples.im2col,
     workload=samples.feature_map,
 )
+@added(api=2, cases=NAMED_PADDING, samples=samples.im2col_padded_by_name)
 def im2col(
     x: Array,
     *,
     kernel_size: Sizes,
     stride: Sizes = 1,
-    padding: Padding = 0,
+    padding: Padding | PaddingName = 0,
     dilation: Sizes = 1,
     channels_last: bool = False,
 ) -> Array:
@@ -146,7 +160,8 @@ def im2col(
         x: `(N, C, *spatial)`, with one to three spatial axes.
         kernel_size: The window's size.
         stride: The distance between windows.
-        padding: Added on both sides, or `(before, after)` for each axis.
+        padding: Added on both sides, or `(before, after)` for each axis. "valid" is none,
+            and "same" gives `ceil(n / stride)` windows, with the odd pad after.
         dilation: The distance between a window's elements.
         channels_last: Whether the channel axis is the last one. Only this gets the channels-last
             kernel: a transposed view is copied.

@@ -12,7 +12,15 @@ from ...core.definition import Arguments
 from ...core.op import op
 from ..common.checks import LARGEST_SIZE, Sizes, choice, flag, integer, sizes
 from ..common.layout import from_layout, join_shape, split_shape, to_layout
-from ..common.windows import Axis, Padding, check_fit, window_axes
+from ..common.windows import (
+    NAMED_PADDING,
+    Axis,
+    Padding,
+    PaddingName,
+    check_fit,
+    padding_in_numbers,
+    window_axes,
+)
 from ..samples import convolution as samples
 from .columns import convolution_rank, fold, sliding_options, unfold
 
@@ -73,8 +81,10 @@ def _check_conv(
 ) -> Arguments:
     options = _check_arrays(x, weight, bias, groups, channels_last, transposed=False)
     options["algorithm"] = choice("algorithm", algorithm, *_ALGORITHMS)
-    options |= sliding_options(x.ndim - 2, **given)
-    spatial = split_shape(x.shape, options["channels_last"])[2]
+    spatial, kernel = (split_shape(a.shape, options["channels_last"])[2] for a in (x, weight))
+    stride, dilation = given["stride"], given["dilation"]
+    padding = padding_in_numbers(given["padding"], spatial, kernel, stride, dilation)
+    options |= sliding_options(x.ndim - 2, stride, padding, dilation)
     check_fit(f"x {x.shape}", _axes(spatial, weight, options), window=f"weight {weight.shape}")
     return options
 
@@ -109,13 +119,21 @@ def _check_conv_transpose(
                 f"stride, padding and dilation give a size of {axis.size} on spatial axis "
                 f"{number}, for x {x.shape} and weight {weight.shape}, but it must be 1 to 2**48"
             )
-        if axis.window_count() != count:
+        most = least[number] + max(axis.stride, axis.dilation) - 1
+        if axis.window_count() != count and not (
+            count and max(least[number], 1) <= axis.size <= most
+        ):
             raise ValueError(
                 f"output_size is {axis.size} on spatial axis {number}, but for x {x.shape} and "
-                f"weight {weight.shape} it must be from {least[number]} to "
-                f"{least[number] + axis.stride - 1}"
+                f"weight {weight.shape} it must be from {least[number]} to {most}"
             )
     return options | {"output_size": spatial}
+
+
+def _has_spare_windows(x: Spec, weight: Spec, output_size: Sequence[int], **options: Any) -> bool:
+    """Tell whether `output_size` has room for more windows than `x` has values."""
+    counts = tuple(axis.window_count() for axis in _axes(output_size, weight, options))
+    return counts != split_shape(x.shape, options["channels_last"])[2]
 
 
 def _transposed(
@@ -138,11 +156,14 @@ def _filters(weight: Array, groups: int) -> Array:
     return weight.reshape(groups, len(weight) // groups, math.prod(weight.shape[1:]))
 
 
-def _convolve(elements: Array, weight: Array, options: Arguments) -> Array:
+def _convolve(
+    elements: Array, weight: Array, options: Arguments, counts: Sequence[int] = ()
+) -> Array:
+    """Convolve, in the first `counts` windows or else in all."""
     spatial = split_shape(elements.shape, options["channels_last"])[2]
     axes, groups = _axes(spatial, weight, options), options["groups"]
     elements, weight = (from_layout(a, options["channels_last"]) for a in (elements, weight))
-    counts = [axis.window_count() for axis in axes]
+    counts = counts or [axis.window_count() for axis in axes]
     columns = _by_group(unfold(elements, axes, counts), groups, len(axes))
     windows = (_filters(weight, groups) @ columns).reshape(len(elements), len(weight), *counts)
     return to_layout(windows, options["channels_last"])
@@ -190,13 +211,14 @@ def _bias_gradient(dy: Array, channels_last: bool) -> Array:
     workload=samples.residual_layer,
 )
 @added(api=2, arguments="algorithm", samples=samples.direct_layer)
+@added(api=2, cases=NAMED_PADDING, samples=samples.conv_padded_by_name)
 def conv(
     x: Array,
     weight: Array,
     bias: Array = None,
     *,
     stride: Sizes = 1,
-    padding: Padding = 0,
+    padding: Padding | PaddingName = 0,
     dilation: Sizes = 1,
     groups: int = 1,
     algorithm: str = "auto",
@@ -209,7 +231,8 @@ def conv(
         weight: `(out, in / groups, *kernel)`.
         bias: `(out,)`.
         stride: The distance between windows.
-        padding: Zeros added on both sides, or `(before, after)` for each axis.
+        padding: Zeros added on both sides, or `(before, after)` for each axis. "valid" is
+            none, and "same" gives `ceil(n / stride)` windows, with the odd pad after.
         dilation: The distance between a window's elements.
         groups: Each group of outputs sees only its own inputs. `groups = in` is depthwise.
         algorithm: With `"auto"`, a large unstrided 3 x 3 layer on the CPU uses
@@ -252,6 +275,11 @@ def conv_backward(
     workload=samples.upsampling_layer,
 )
 @added(api=2, arguments="algorithm", samples=samples.direct_layer)
+@added(
+    api=2,
+    cases={"an output_size a stride or more past the least": _has_spare_windows},
+    samples=samples.conv_transpose_with_spare_windows,
+)
 def conv_transpose(
     x: Array,
     weight: Array,
@@ -275,8 +303,9 @@ def conv_transpose(
         padding: Cut from both sides, or `(before, after)` for each axis.
         dilation: The distance between a window's elements.
         groups: Each group of outputs sees only its own inputs.
-        output_size: Any size that `conv` takes back to that of `x`. By default the least:
-            `stride * (n - 1) + dilation * (kernel - 1) + 1 - before - after`.
+        output_size: By default the least, which is
+            `stride * (n - 1) + dilation * (kernel - 1) + 1 - before - after`. It may pass that by
+            less than the larger of `stride` and `dilation`, as PyTorch's `output_padding` does.
         algorithm: `"auto"` or `"direct"`, as for `conv`.
         channels_last: Whether axis 1 of `x`, of `weight` and of the result comes last instead.
 
@@ -297,8 +326,9 @@ def conv_transpose_backward(
     dy: Array, x: Array, weight: Array, bias: Array, *, wrt: Sequence[str], **options: Any
 ) -> tuple[Array, Array, Array]:
     """Return the gradients in `wrt`: of `x`, by the convolution, `weight` and `bias`."""
+    counts = split_shape(x.shape, options["channels_last"])[2]
     return (
-        _convolve(dy, weight, options) if "x" in wrt else None,
+        _convolve(dy, weight, options, counts) if "x" in wrt else None,
         _weight_gradient(dy, x, weight, options) if "weight" in wrt else None,
         _bias_gradient(dy, options["channels_last"]) if "bias" in wrt else None,
     )

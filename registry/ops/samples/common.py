@@ -7,6 +7,12 @@ import numpy as np
 from ...core.arrays import Array, channels_to_last
 from ...core.definition import Arguments, Generator
 
+NAMED_PADDINGS: list[Arguments] = [
+    {"padding": "same", "stride": 1},
+    {"padding": "same", "stride": (2, 3), "dilation": (1, 2)},
+    {"padding": "valid", "stride": 2},
+]
+
 
 def in_both_layouts(samples: Iterable[Arguments]) -> Iterator[Arguments]:
     """Yield each sample as it is, and then channels-last."""

@@ -7,7 +7,7 @@ import numpy as np
 
 from ...core.definition import Arguments, Generator
 from ..common.windows import Axis, window_axes, window_options
-from .common import in_both_layouts, with_extremes
+from .common import NAMED_PADDINGS, in_both_layouts, with_extremes
 
 # The shapes of x and of the weight, and the options.
 Layer = tuple[tuple[int, ...], tuple[int, ...], Arguments]
@@ -76,6 +76,26 @@ def direct_layer(rng: Generator) -> Iterator[Arguments]:
     yield _layer(rng, (1, 32, 8, 8), (32, 32, 3, 3), 32, padding=1, algorithm="direct")
 
 
+def conv_padded_by_name(rng: Generator) -> Iterator[Arguments]:
+    """Odd and even totals of padding, with and without a stride, and none."""
+    return in_both_layouts(
+        _layer(rng, (2, 3, 7, 10), (5, 3, 3, 2), 5, **options) for options in NAMED_PADDINGS
+    )
+
+
+def conv_transpose_with_spare_windows(rng: Generator) -> Iterator[Arguments]:
+    """Dilations that allow an `output_size` a stride or more past the least."""
+    layers: list[Layer] = [
+        ((2, 3, 4, 9), (3, 5, 3, 2), {"output_size": (10, 20), "stride": (1, 2), "padding": 1}),
+        ((2, 5, 3, 4), (5, 19, 1, 1), {"output_size": (5, 5)}),
+        ((2, 19, 9), (19, 1, 2), {"output_size": 14, "groups": 19}),
+    ]
+    return in_both_layouts(
+        _layer(rng, x, weight, weight[1] * options.get("groups", 1), dilation=3, **options)
+        for x, weight, options in layers
+    )
+
+
 def _windows() -> Iterator[Layer]:
     for x, weight, options in _LAYERS:
         yield x, weight, {name: value for name, value in options.items() if name != "groups"}
@@ -86,6 +106,14 @@ def im2col(rng: Generator) -> Iterator[Arguments]:
     return in_both_layouts(
         {"x": rng.standard_normal(x), "kernel_size": weight[2:], **options}
         for x, weight, options in _windows()
+    )
+
+
+def im2col_padded_by_name(rng: Generator) -> Iterator[Arguments]:
+    """The windows of `conv_padded_by_name`."""
+    return in_both_layouts(
+        {"x": rng.standard_normal((2, 3, 7, 10)), "kernel_size": (3, 2), **options}
+        for options in NAMED_PADDINGS
     )
 
 

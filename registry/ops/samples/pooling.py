@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from ...core.definition import Arguments, Generator
-from .common import in_both_layouts, with_extremes
+from .common import NAMED_PADDINGS, in_both_layouts, with_extremes
 
 Case = tuple[tuple[int, ...], Arguments]
 
@@ -41,6 +41,14 @@ def pool(rng: Generator, **variant: bool) -> Iterator[Arguments]:
             yield {"x": tied, **options, **variant}
 
     return in_both_layouts(samples())
+
+
+def pool_padded_by_name(rng: Generator) -> Iterator[Arguments]:
+    """Odd and even totals of padding, with and without a stride, and none."""
+    return in_both_layouts(
+        {"x": rng.standard_normal((2, 3, 7, 10)), "kernel_size": (3, 2), **options}
+        for options in NAMED_PADDINGS
+    )
 
 
 def unpool(rng: Generator) -> Iterator[Arguments]:
