@@ -44,6 +44,20 @@ def test_a_box_whose_level_is_missing_takes_the_finer_map(ops):
     assert levels_of(ops, squares(112, 224), scales=(1 / 4, 1 / 16)) == [2, 4]
 
 
+@pytest.mark.parametrize(
+    ("strides", "served"),
+    [((32, 32), [0, 0, 0]), ((8, 16, 16), [0, 1, 1]), ((8, 8, 16, 16, 32), [0, 2, 4])],
+)
+def test_the_first_of_maps_with_one_scale_serves(ops, strides, served):
+    maps = [np.full((1, 1, 512 // s, 512 // s), float(n)) for n, s in enumerate(strides)]
+    y, pullback = ops.multiscale_roi_align.vjp(
+        maps, squares(112, 224, 448), output_size=1, spatial_scales=[1 / s for s in strides]
+    )
+    assert list(y.ravel()) == pytest.approx(served)
+    totals = [dx.sum() for dx in pullback(np.ones_like(y))[0]]
+    assert totals == pytest.approx([served.count(n) for n in range(len(strides))])
+
+
 @pytest.mark.parametrize("mode", ["average", "max"])
 def test_each_level_has_the_result_and_gradient_of_its_own_align(ops, rng, mode):
     levels = [rng.standard_normal((2, 3, size, size)) for size in (16, 8, 4)]
@@ -90,6 +104,7 @@ def test_a_large_result_keeps_what_earlier_levels_wrote(build):
         ),
         ({"spatial_scales": 0.5}, ValueError, "spatial_scales is 0.5, but levels holds 2 maps"),
         ({"spatial_scales": (0.25, 0.5)}, ValueError, "spatial_scales .* at most half the last"),
+        ({"spatial_scales": (0.25, 0.24)}, ValueError, "spatial_scales .* or equal to it"),
         ({"spatial_scales": (1, 0)}, ValueError, r"spatial_scales\[1\] is 0"),
         ({"mode": "avg"}, ValueError, "mode is 'avg'"),
         ({"batch_indices": [1]}, IndexError, r"batch_indices\[0\] is 1, but levels\[0\] holds 1"),

@@ -95,22 +95,32 @@ class Roi(Lowering):
         self, levels: list[Array], boxes: Array, images: Array, *, out: Array, **options: Any
     ) -> None:
         if out.size:
-            for x, regions in zip(levels, self._each_level(boxes, images, options), strict=True):
-                self.pool(x, out, regions)
+            for number, regions in self._serving_levels(boxes, images, options).items():
+                self.pool(levels[number], out, regions)
 
     @serves("multiscale_roi_align_backward")
     def _pyramid_backward(
         self, dy: Array, levels: Any, boxes: Array, images: Array, *, out: Any, **options: Any
     ) -> None:
-        each = zip(levels, out, self._each_level(boxes, images, options), strict=True)
-        for x, dx, regions in each:
-            self._fill_gradient(dy, x, dx, regions)
+        serving = self._serving_levels(boxes, images, options)
+        for number, (x, dx) in enumerate(zip(levels, out, strict=True)):
+            if number in serving:
+                self._fill_gradient(dy, x, dx, serving[number])
+            else:
+                dx.fill(0)
 
-    def _each_level(self, boxes: Array, images: Array, options: Arguments) -> Iterator[Regions]:
+    def _serving_levels(
+        self, boxes: Array, images: Array, options: Arguments
+    ) -> dict[int, Regions]:
+        """Return the regions of the first map of each scale, by that map's number."""
         fill = 0.0 if options["mode"] == "max" else None
-        levels = self.assign_levels(boxes, _area_limits(options))
-        for level, scale in zip(levels, options["spatial_scales"], strict=True):
-            yield _regions(boxes, images, level, scale, True, fill, options)
+        scales = options["spatial_scales"]
+        distinct = list(dict.fromkeys(scales))
+        levels = self.assign_levels(boxes, _area_limits(distinct, options))
+        return {
+            scales.index(scale): _regions(boxes, images, level, scale, True, fill, options)
+            for level, scale in zip(levels, distinct, strict=True)
+        }
 
     def _fill_gradient(self, dy: Array, x: Array, dx: Array, regions: Regions) -> None:
         if dy.size and dx.size:
@@ -137,9 +147,9 @@ def _regions(
     return Regions(boxes, images, level, scale, x_first, ratios, adjusted, fill, channels_last)
 
 
-def _area_limits(options: Arguments) -> list[float]:
+def _area_limits(scales: list[float], options: Arguments) -> list[float]:
     """Return the areas at which each level after the first takes over. Kernels need no log2."""
-    levels = np.array([round(-math.log2(scale)) for scale in options["spatial_scales"][1:]])
+    levels = np.array([round(-math.log2(scale)) for scale in scales[1:]])
     with np.errstate(over="ignore"):
         sides = options["canonical_size"] * np.exp2(levels - options["canonical_level"] - _NUDGE)
         return list(map(float, sides * sides))

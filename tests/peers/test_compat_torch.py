@@ -274,6 +274,21 @@ def test_the_pyramid_pooler_matches_torchvisions(rng, names):
     assert_close(*(pooler(maps, boxes, [(125, 128), (120, 130)]) for pooler in poolers))
 
 
+@pytest.mark.parametrize("sizes", [(4, 4), (4, 4, 4), (16, 8, 8)])
+def test_the_pyramid_pooler_takes_maps_of_one_size_as_torchvisions_does(rng, sizes):
+    levels = [torch.from_numpy(rng.standard_normal((1, 3, s, s))).requires_grad_() for s in sizes]
+    maps = {str(n): level for n, level in enumerate(levels)}
+    boxes = [torch.from_numpy(random_boxes(rng, 20, (8, 120), (128, 128))).double()]
+
+    def result_and_gradients(module):
+        y = module.MultiScaleRoIAlign(list(maps), 3, 2, canonical_scale=64)(
+            maps, boxes, [(128, 128)]
+        )
+        return y, torch.autograd.grad(y.square().sum(), levels)
+
+    assert_close(result_and_gradients(compat), result_and_gradients(torchvision.ops))
+
+
 # A whole detector
 
 

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from ...core.additions import added
 from ...core.arrays import Array, Spec
 from ...core.definition import Arguments
 from ...core.op import op
@@ -31,9 +32,15 @@ def _check_scales(given: Any, count: int) -> tuple[float, ...]:
     if not is_sequence(given) or len(given) != count:
         raise ValueError(f"spatial_scales is {given!r}, but levels holds {counted(count, 'map')}")
     scales = tuple(positive(f"spatial_scales[{i}]", scale) for i, scale in enumerate(given))
-    if any(a >= b for a, b in itertools.pairwise(map(_level_of, scales))):
-        raise ValueError(f"spatial_scales is {scales}, but each must be at most half the last")
+    if any(a != b and _level_of(a) >= _level_of(b) for a, b in itertools.pairwise(scales)):
+        raise ValueError(
+            f"spatial_scales is {scales}, but each must be at most half the last, or equal to it"
+        )
     return scales
+
+
+def _repeats_a_scale(spatial_scales: Sequence[float]) -> bool:
+    return len(set(spatial_scales)) < len(spatial_scales)
 
 
 def _check_pyramid(
@@ -81,9 +88,11 @@ def _each_level(
     sides = np.sqrt(np.maximum(np.prod(boxes[:, 2:] - boxes[:, :2], axis=1), 0))
     with np.errstate(divide="ignore"):
         ideal = options["canonical_level"] + np.log2(sides / options["canonical_size"])
-    later_levels = [_level_of(scale) for scale in options["spatial_scales"][1:]]
-    numbers = np.searchsorted(later_levels, np.floor(ideal + _NUDGE), side="right")
-    for number, scale in enumerate(options["spatial_scales"]):
+    scales = options["spatial_scales"]
+    later_levels = [_level_of(scale) for scale in scales[1:]]
+    lasts = np.searchsorted(later_levels, np.floor(ideal + _NUDGE), side="right")
+    numbers = np.array([scales.index(scale) for scale in scales])[lasts]
+    for number, scale in enumerate(scales):
         chosen = numbers == number
         images = None if batch_indices is None else batch_indices[chosen]
         yield chosen, (boxes[chosen], images), options | {"spatial_scale": scale}
@@ -111,6 +120,7 @@ def _pool_pyramid(levels: Any, boxes: Array, batch_indices: Array, **options: An
     samples=samples.pyramids,
     workload=samples.pyramid_head,
 )
+@added(api=2, cases={"a repeated scale": _repeats_a_scale}, samples=samples.repeated_scales)
 def multiscale_roi_align(
     levels: Sequence[Array],
     boxes: Array,
@@ -130,14 +140,14 @@ def multiscale_roi_align(
 
     A box's level is `floor(canonical_level + log2(sqrt(area) / canonical_size) + 1e-6)`, and a
     map's is `-log2(scale)`, rounded. A box goes to the last map whose level is at most its own, or
-    else to the first.
+    else to the first. Of maps with the same scale, the first serves and the others are not read.
 
     Args:
         levels: A list of maps, `(N, C, H, W)` with the same `N` and `C`, the finest first.
         boxes: `(K, 4)`: two opposite corners of each box, at the image's scale.
         batch_indices: `(K,)`: each box's image. May be left out when `N` is 1.
         output_size: The number of bins down and across.
-        spatial_scales: Each map's scale.
+        spatial_scales: Each map's scale: at most half the one before, or equal to it.
         sampling_ratio: As for `roi_average_align`.
         aligned: As for `roi_average_align`.
         mode: Whether to pool as `roi_average_align` or as `roi_max_align`.

@@ -106,6 +106,14 @@ def pyramids(rng: Generator) -> Iterator[Arguments]:
         yield sample | {"levels": moved, "channels_last": True}
 
 
+def repeated_scales(rng: Generator) -> Iterator[Arguments]:
+    """Pyramids with several maps of one scale: at the start, in the middle and at the end."""
+    for strides, mode in (((4, 4), "average"), ((2, 2, 4, 4, 4, 8, 8), "max")):
+        boxes = random_boxes(rng, 9, (2, 24), (24, 40))
+        options = {"boxes": boxes, "output_size": (2, 3), "canonical_size": 20, "mode": mode}
+        yield _pyramid(rng, (1, 5), (24, 40), strides, **options)
+
+
 def pyramid_head(rng: Generator) -> Arguments:
     """A small detector's pooling from four levels."""
     boxes = random_boxes(rng, 100, (16, 500), (400, 544))
