@@ -246,6 +246,27 @@ def test_demo_takes_any_kind_of_photograph(run, tmp_path, kind):
     assert (tmp_path / "result.png").exists()
 
 
+@pytest.mark.parametrize(("given", "written"), [("result", "result.png"), ("a.b.JPG", "a.b.JPG")])
+def test_demo_takes_a_negative_box_and_names_the_file_that_it_wrote(run, tmp_path, given, written):
+    save_photograph("grey")
+    result = run(f"demo photo.png --box -10,-.5,50,50 --output {given}")
+    assert result.out.endswith(f"Wrote {written}\n")
+    assert {path.name for path in tmp_path.iterdir()} == {"photo.png", written}
+
+
+@pytest.mark.parametrize("box", ["3,2.5,40,61", "-30,-41,70,150"])
+def test_demo_works_in_bands_shows_progress_and_gets_the_same_images(run, monkeypatch, rng, box):
+    Image.fromarray(rng.integers(0, 256, (71, 45, 3), np.uint8)).save("photo.png")
+    drawn = []
+    monkeypatch.setattr(picture, "draw", lambda photo, box, images, path: drawn.append(images))
+    run(f"demo photo.png --box {box}")
+    monkeypatch.setattr("opdeck.cli.demo._BAND", 1000)
+    assert re.search(r"pooling: .* 0/4", run(f"demo photo.png --box {box}").err)
+    whole, banded = drawn
+    for name, image in whole.items():
+        assert_allclose(banded[name], image, atol=1e-6)
+
+
 @pytest.mark.parametrize(
     ("arguments", "status", "message"),
     [
@@ -258,12 +279,20 @@ def test_demo_takes_any_kind_of_photograph(run, tmp_path, kind):
         ("photo.png --box 7,0,9,2", 1, "misses the photograph, which is 7 wide and 5 high"),
         ("photo.png --box 0,0,1e9,2", 1, "at most 2**24"),
         ("photo.png --output photo.png", 1, "is the photograph itself"),
+        ("photo.png --output photo", 1, "photo.png is the photograph itself"),
+        ("photo.png --output ./photo.", 1, "photo.png is the photograph itself"),
+        ("photo.png --output symbolic", 1, "symbolic.png is the photograph itself"),
+        ("symbolic.png --output hard.png", 1, "hard.png is the photograph itself"),
+        ("photo.png --output result.txt", 1, "result.txt must end in one of"),
+        ("photo.png --box -9,-9,-1,-1", 1, "misses the photograph"),
         ("photo.png --output nowhere/result.png", 1, "nowhere"),
     ],
 )
 def test_demo_refuses_bad_input_and_writes_nothing(run, tmp_path, arguments, status, message):
     save_photograph("grey")
     (tmp_path / "notes.txt").write_text("no picture")
+    (tmp_path / "symbolic.png").symlink_to("photo.png")
+    (tmp_path / "hard.png").hardlink_to("photo.png")
     (tmp_path / "cut.png").write_bytes((tmp_path / "photo.png").read_bytes()[:-40])
     before = {path: path.read_bytes() for path in tmp_path.iterdir()}
     result = run(f"demo {arguments}")

@@ -2,11 +2,14 @@
 
 import argparse
 import math
+import re
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from tqdm import tqdm
 
 from ..core.arrays import Array
 from ..core.registry import registry
@@ -16,10 +19,13 @@ from .common import median_time, print_table, timing_row
 
 _SAMPLE_BOX = (160.0, 100.0, 370.0, 340.0)  # The face, in Matplotlib's portrait of Grace Hopper.
 _BINS = 28
+_BAND = 2**20  # Pixels in one call. A reference and its check take hundreds of bytes for each.
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Declare the command's arguments."""
+    # Otherwise argparse takes -10,-10,50,50 for an option, since it is not a single number.
+    parser._negative_number_matcher = re.compile(r"-\.?\d")
     parser.add_argument("photo", nargs="?", type=Path, metavar="PHOTO", help="by default, a sample")
     parser.add_argument(
         "--box", type=_box, metavar="x1,y1,x2,y2", help="in pixels of the upright photograph"
@@ -46,44 +52,86 @@ def run(arguments: argparse.Namespace) -> bool:
     except ImportError as error:
         raise ImportError(f"{error}; install opdeck's extra 'demo'") from error
 
-    output = arguments.output
-    if arguments.photo and output.exists() and output.samefile(arguments.photo):
+    source, output = arguments.photo or picture.sample(), picture.destination(arguments.output)
+    if output.exists() and output.samefile(source):
         raise ValueError(f"{output} is the photograph itself: choose another --output")
-    photo = picture.load(arguments.photo)
+    photo = picture.load(source)
     height, width, _ = photo.shape
     middle = (width / 4, height / 4, 3 * width / 4, 3 * height / 4)
     box = arguments.box or (middle if arguments.photo else _SAMPLE_BOX)
     if box[0] >= width or box[1] >= height or min(box[2:]) <= 0:
         raise ValueError(f"the box misses the photograph, which is {width} wide and {height} high")
 
-    rows = [["op", "kernel", "reference", "speed-up"]]
-    results = _run_ops(np.ascontiguousarray(photo.transpose(2, 0, 1)[None]), box, rows)
     print(
-        f"A {width}x{height} photograph; the {current_build()} build; threads: {get_num_threads()}"
+        f"A {width}x{height} photograph; the {current_build()} build; threads: {get_num_threads()}",
+        flush=True,
     )
-    print_table(rows, align=">")
-    print("Every result matches its NumPy reference.")
+    trials = _Trials()
+    results = _align(trials, photo, box) | _pool(trials, photo)
+    rows = [timing_row(name, *seconds) for name, seconds in trials.seconds.items()]
+    print_table([["op", "kernel", "reference", "speed-up"], *rows], align=">")
+    print("Every result matches its NumPy reference.", flush=True)
     picture.draw(photo, box, results, output)
     print(f"Wrote {output}")
     return True
 
 
-def _run_ops(x: Array, box: tuple[float, ...], rows: list[list[str]]) -> dict[str, Array]:
-    """Return each op's result as an image, and add its timing to `rows`."""
-    images = {}
+class _Trials:
+    """Runs kernels against their references, and adds up the time that each op's two take."""
 
-    def run_op(name: str, *arrays: Array, **options: Any) -> Any:
+    def __init__(self) -> None:
+        self.seconds: dict[str, Array] = {}
+
+    def run(self, name: str, *arrays: Array, **options: Any) -> Any:
+        """Return the kernel's result."""
         kernel, reference = (registry.get(name, backend=b) for b in ("cython", "reference"))
         with registry.verifying():
             result = kernel(*arrays, **options)
-        times = (median_time(partial(op, *arrays, **options)) for op in (kernel, reference))
-        rows.append(timing_row(name, *times))
-        images[name] = (result[0] if name == "max_pool" else result)[0].transpose(1, 2, 0)
+        times = [median_time(partial(op, *arrays, **options)) for op in (kernel, reference)]
+        self.seconds[name] = self.seconds.get(name, 0) + np.array(times)
         return result
 
-    for name in ("roi_average_align", "roi_max_align"):
-        run_op(name, x, np.array([box]), output_size=_BINS, aligned=True)
-    pooled, indices = run_op("max_pool", x, kernel_size=2, ceil_mode=True, return_indices=True)
-    run_op("max_unpool", pooled, indices, output_size=x.shape[2:])
-    run_op("unpool", pooled, kernel_size=2, output_size=x.shape[2:])
+
+def _bands(label: str, rows: int, pixels_in_row: float) -> Iterator[tuple[int, int]]:
+    """Yield each band's first row and its end, with a progress bar if there are several."""
+    step = max(int(_BAND / max(pixels_in_row, 1)), 1)
+    with tqdm(range(0, rows, step), label, unit="band", leave=False, disable=rows <= step) as bar:
+        yield from ((start, min(start + step, rows)) for start in bar)
+
+
+def _as_batch(image: Array) -> Array:
+    return np.ascontiguousarray(image.transpose(2, 0, 1)[None])
+
+
+def _as_image(batch: Array) -> Array:
+    return batch[0].transpose(1, 2, 0)
+
+
+def _align(trials: _Trials, photo: Array, box: tuple[float, ...]) -> dict[str, Array]:
+    """Return the box's bins as images. A band is some rows of bins, with the pixels they sample."""
+    left, top, right, bottom = box
+    height, width, _ = photo.shape
+    edges = np.linspace(top, bottom, _BINS + 1)
+    images = {n: np.empty((_BINS, _BINS, 3)) for n in ("roi_average_align", "roi_max_align")}
+    for start, stop in _bands("align", _BINS, min((bottom - top) / _BINS, height) * width):
+        first = min(max(math.floor(edges[start]) - 1, 0), height - 1)
+        x = _as_batch(photo[first : max(math.ceil(edges[stop]), first) + 1])
+        part = np.array([[left, edges[start] - first, right, edges[stop] - first]])
+        for name, image in images.items():
+            bins = trials.run(name, x, part, output_size=(stop - start, _BINS), aligned=True)
+            image[start:stop] = _as_image(bins)
     return images
+
+
+def _pool(trials: _Trials, photo: Array) -> dict[str, Array]:
+    """Return the pooled photograph and both its unpoolings. A band is some rows of windows."""
+    pooled = np.empty_like(photo[::2, ::2])
+    scattered, spread = np.empty_like(photo), np.empty_like(photo)
+    for start, stop in _bands("pooling", len(pooled), 2 * photo.shape[1]):
+        rows = slice(2 * start, 2 * stop)
+        x = _as_batch(photo[rows])
+        y, indices = trials.run("max_pool", x, kernel_size=2, ceil_mode=True, return_indices=True)
+        pooled[start:stop] = _as_image(y)
+        scattered[rows] = _as_image(trials.run("max_unpool", y, indices, output_size=x.shape[2:]))
+        spread[rows] = _as_image(trials.run("unpool", y, kernel_size=2, output_size=x.shape[2:]))
+    return {"max_pool": pooled, "max_unpool": scattered, "unpool": spread}

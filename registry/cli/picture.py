@@ -3,19 +3,42 @@
 from pathlib import Path
 
 import numpy as np
-from matplotlib import cbook
+from matplotlib import cbook, rcParams
+from matplotlib.backend_bases import FigureCanvasBase
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from PIL import Image, ImageOps
 
 from ..core.arrays import Array
+from ..ops import average_pool
 
 _DETAIL = 56  # Pixels across the close-up: few enough to see each one.
+_OVERVIEW = 1200  # The most pixels along the whole photograph's panel: twice what it can show.
 
 
-def load(path: Path | None) -> Array:
-    """Return a photograph, or Matplotlib's public-domain one, upright as RGB from 0 to 1."""
-    source = path or Path(str(cbook.get_sample_data("grace_hopper.jpg", asfileobj=False)))
+def sample() -> Path:
+    """Return the path of Matplotlib's public-domain photograph."""
+    return Path(str(cbook.get_sample_data("grace_hopper.jpg", asfileobj=False)))
+
+
+def destination(path: Path) -> Path:
+    """Return the file that `--output` means, which has a suffix. Refuse one that cannot be made."""
+    if not path.suffix.lstrip("."):
+        path = Path(f"{str(path).rstrip('.')}.{rcParams['savefig.format']}")
+    formats = FigureCanvasBase.get_supported_filetypes()
+    if _format_of(path) not in formats:
+        raise ValueError(f"{path} must end in one of {', '.join(formats)}")
+    if not path.parent.is_dir():
+        raise ValueError(f"{path} cannot be written: there is no folder {path.parent}")
+    return path
+
+
+def _format_of(path: Path) -> str:
+    return path.name.rpartition(".")[2].lower()
+
+
+def load(source: Path) -> Array:
+    """Return a photograph, upright as RGB from 0 to 1."""
     try:
         with Image.open(source) as stored:
             image = ImageOps.exif_transpose(stored)
@@ -40,8 +63,11 @@ def draw(photo: Array, box: tuple[float, ...], results: dict[str, Array], path: 
     close = np.s_[row : row + _DETAIL, column : column + _DETAIL]
     halved = np.s_[row // 2 : (row + _DETAIL) // 2, column // 2 : (column + _DETAIL) // 2]
     bins = "{} x {} bins of the box".format(*results["roi_max_align"].shape)
+    # Matplotlib would make several copies of all that it is given.
+    shrink = -(-max(height, width) // _OVERVIEW)
+    (overview,) = average_pool(photo[None], kernel_size=shrink, ceil_mode=True, channels_last=True)
     panels = {
-        "P": (photo, "The photograph\nbox in yellow, close-up in blue"),
+        "P": (overview, "The photograph\nbox in yellow, close-up in blue"),
         "a": (results["roi_average_align"], f"roi_average_align\n{bins}"),
         "b": (results["roi_max_align"], f"roi_max_align\n{bins}"),
         "c": (photo[close], "The close-up\nbefore pooling"),
@@ -52,7 +78,7 @@ def draw(photo: Array, box: tuple[float, ...], results: dict[str, Array], path: 
     figure = Figure(figsize=(13, 6.6), layout="constrained")
     axes = figure.subplot_mosaic("Pabc\nPdef", width_ratios=[1.7, 1, 1, 1])
     for key, (image, title) in panels.items():
-        extent = (0, image.shape[1], image.shape[0], 0)
+        extent = (0, width, height, 0) if key == "P" else (0, image.shape[1], image.shape[0], 0)
         smoothing = "antialiased" if key == "P" else "nearest"
         axes[key].imshow(image.clip(0, 1), extent=extent, interpolation=smoothing)
         axes[key].set_title(title, fontsize=10)
@@ -63,4 +89,4 @@ def draw(photo: Array, box: tuple[float, ...], results: dict[str, Array], path: 
     }
     for colour, outline in outlines.items():
         axes["P"].add_patch(Rectangle(*outline, fill=False, color=colour, linewidth=2))
-    figure.savefig(path, dpi=100)
+    figure.savefig(path, dpi=100, format=_format_of(path))  # Told that, it adds no suffix.
