@@ -33,16 +33,18 @@ struct Steps {
     index_t a, b, c, d;
 };
 
-// A thread owns PER_THREAD elements, a block's width apart, and reads all before it writes any.
+// A thread owns PER_THREAD elements, a block's width apart, and reads all before it writes any. Past
+// the end it reads its first again, and never another thread's, since `out` may be an operand.
 template <typename T, int NUMBERED>
 __global__ void evaluate_flat(const T* a, const T* b, const T* c, const T* d, Steps steps,
                               double option, T* out, index_t count) {
     using R = real_t<T>;
     for (index_t tile : block_range(ceil_divide(count, index_t(BLOCK * PER_THREAD)))) {
         const index_t first = tile * BLOCK * PER_THREAD + threadIdx.x;
+        if (first >= count) break;
         R operands[PER_THREAD][4];
         UNROLLED for (int k = 0; k < PER_THREAD; k++) {
-            const index_t i = smaller(first + k * BLOCK, count - 1);
+            const index_t i = first + k * BLOCK < count ? first + k * BLOCK : first;
             operands[k][0] = load(a + (steps.a ? i : 0));
             operands[k][1] = load(b + (steps.b ? i : 0));
             operands[k][2] = load(c + (steps.c ? i : 0));
@@ -63,12 +65,13 @@ struct Stride {
 
 // How an operand lies under the result, from the innermost axis outwards.
 struct Walk {
-    index_t rank;
+    index_t rank;  // 0 for an operand that the formula does not have.
     Stride axes[MOST_AXES];
 };
 
 template <typename T>
 __device__ inline real_t<T> operand_at(const T* operand, const Walk& walk, index_t item) {
+    if (walk.rank == 0) return 0;
     index_t offset = 0;
     UNROLLED for (int a = 0; a < MOST_AXES; a++) {
         if (a >= walk.rank) break;

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from opdeck import ops as unpinned
 from opdeck.core.plan_cache import recent as plans
+from opdeck.ops.common.pointwise import ARGUMENTS
 
 from .conftest import DTYPES, assert_alike, assert_refused, gradient, to_last
 
@@ -229,3 +231,43 @@ def test_a_result_too_large_to_allocate_is_an_error():
     column = np.zeros((2**24, 1), np.float16)
     with pytest.raises((MemoryError, ValueError), match=r"^divide: "):
         unpinned.divide(column, column.T)
+
+
+# In place
+
+
+def assert_works_in_place(op, arrays, target, **options):
+    """Require the bits of an ordinary call, and no allocation near the size of the result."""
+    expected = op(*arrays, **options)
+    tracemalloc.start()
+    try:
+        assert op(*arrays, out=target, **options) is target
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert_array_equal(target, expected)
+    assert peak < target.nbytes / 2
+
+
+@pytest.mark.parametrize("name", [*ARGUMENTS, "binarize", "quantize"])
+def test_an_op_and_its_gradient_work_in_place_with_no_temporary(kernels, rng, name):
+    definition = kernels[name]._definition
+    options = dict.fromkeys(definition.options, 2)
+    calls = [(kernels[name], len(definition.arrays))]
+    if len(definition.gradient.wrt) == 1:
+        calls.append((kernels[f"{name}_backward"], len(definition.arrays) + 1))
+    for op, count in calls:
+        for place in range(count):
+            arrays = list(rng.standard_normal((count, 20_003), np.float32))
+            assert_works_in_place(op, arrays, arrays[place], **options)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("channels_last", [False, True])
+def test_broadcasting_works_in_place_in_either_layout(kernels, rng, dtype, channels_last):
+    x, floor = (
+        rng.standard_normal(shape).astype(dtype) for shape in [(3, 7, 43, 43), (1, 7, 1, 1)]
+    )
+    x = np.moveaxis(to_last(x), -1, 1) if channels_last else x
+    assert_works_in_place(kernels.maximum, (x, floor), x)
+    assert_works_in_place(kernels.minimum, (0.5, x), x)

@@ -33,9 +33,9 @@ class _Elementwise(Elementwise):
     def evaluate(
         self, formula: str, operands: list[tuple[Array, Walk]], option: float, out: Array
     ) -> None:
-        # An operand that a formula does not have is given as one element of the first.
-        absent = [(operands[0][0], ((out.size, 0),))] * (_MOST_OPERANDS - len(operands))
-        arrays, walks = zip(*operands, *absent, strict=True)
+        # In place of an operand that a formula does not have, it gets the first again.
+        absent = _MOST_OPERANDS - len(operands)
+        arrays, walks = zip(*operands, *operands[:1] * absent, strict=True)
         number, dtype = _number_of(formula), arrays[0].dtype
         if dtype == out.dtype and all(len(walk) == 1 for walk in walks):
             a, b, c, d = (step for ((_, step),) in walks)
@@ -46,6 +46,7 @@ class _Elementwise(Elementwise):
                 blocks=blocks_for(out.size, BLOCK * _PER_THREAD),
             )
         else:
+            walks = (*walks[: len(operands)], *[()] * absent)
             _module.launch(
                 "evaluate_broadcast",
                 *(number, *arrays, *map(_describe, walks), option, out, out.size),

@@ -15,6 +15,8 @@ from .common.binding import Lowering, serves
 class Convolution(Lowering):
     """The family's kernels. A `layer` is the op's options; no primitive gets an empty array."""
 
+    in_place = ("binarize", "binarize_backward", "quantize", "quantize_backward")
+
     @abstractmethod
     def convolve(
         self, x: Array, weight: Array, bias: Array, y: Array, transposed: bool, layer: Arguments

@@ -23,11 +23,16 @@ MOST_AXES = 6  # As in the kernels.
 class Elementwise(Lowering):
     """A kernel for each op that is declared with `@elementwise`, and for its backward op."""
 
+    in_place = (*ARGUMENTS, *(f"{op}_backward" for op in ARGUMENTS))
+
     @abstractmethod
     def evaluate(
         self, formula: str, operands: list[tuple[Array, Walk]], option: float, out: Array
     ) -> None:
-        """Fill `out`, which has the operands' dtype or else their arithmetic one."""
+        """Fill `out`, which has the operands' dtype or else their arithmetic one.
+
+        It may be one of the operands, so an element must be read before its place is written.
+        """
 
     def kernels(self) -> Iterator[tuple[str, Kernel]]:
         """Yield each op's name with its kernel."""

@@ -1,7 +1,7 @@
 """Turning a family's methods into a back end's kernels."""
 
 from abc import ABC
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any, TypeVar
 
 from ...core.backend import BuiltInBackend, Kernel
@@ -28,6 +28,9 @@ class Lowering(ABC):  # noqa: B024 - Each family declares its own primitives.
     empty.
     """
 
+    in_place: Collection[str] = ()
+    """The ops whose `out` may be an input. Every back end's primitives must allow for that."""
+
     def kernels(self) -> Iterator[tuple[str, Kernel]]:
         """Yield each op's name with its kernel."""
         for base in type(self).__mro__:
@@ -38,4 +41,4 @@ class Lowering(ABC):  # noqa: B024 - Each family declares its own primitives.
     def bind(self, backend: BuiltInBackend, **terms: Mapping[str, Any]) -> None:
         """Give `backend` the family's kernels. `terms` has, for some ops, their registration's."""
         for op, kernel in self.kernels():
-            backend.kernel(op, **terms.get(op, {}))(kernel)
+            backend.kernel(op, **{"in_place": op in self.in_place, **terms.get(op, {})})(kernel)
