@@ -243,6 +243,40 @@ def test_a_pullback_refers_to_the_inputs_without_copying_them():
     assert_array_equal(pullback(np.ones_like(y))[0].ravel(), [0, 0, 0, 1])
 
 
+@pytest.mark.parametrize("holder", [list, np.array])
+def test_a_pullback_keeps_the_options_of_its_own_call(holder):
+    size, pads = holder([3]), holder([0, 2])
+    y, pullback = opdeck.ops.average_pool.vjp(X, kernel_size=size, stride=3, padding=(pads,))
+    size[0], pads[:] = 2, [1, 0]
+    assert_array_equal(pullback(np.full_like(y, 3))[0], np.ones_like(X))
+
+
+def test_a_pullback_keeps_its_list_of_arrays():
+    sequences = [np.ones((2, 1)), np.ones((1, 1))]
+    y, pullback = opdeck.ops.transpose_sequence.vjp(sequences)
+    sequences.clear()
+    assert [gradient.shape for gradient in pullback(y)[0]] == [(2, 1), (1, 1)]
+
+
+def test_a_pullback_copies_values_but_not_identities_or_what_refuses(catalogues):
+    sentinel, view, seen = object(), memoryview(b"a"), []
+
+    @opdeck.op(outputs=lambda x: x)
+    def same(x, *, settings):
+        return x
+
+    @same.backward(wrt="x")
+    def same_backward(dy, x, *, settings):
+        seen.append(settings)
+        return dy
+
+    settings = {"axes": {1}, "marks": [sentinel, view]}
+    y, pullback = same.vjp(X, settings=settings)
+    settings["axes"].add(2)
+    pullback(y)
+    assert seen == [{"axes": {1}, "marks": [sentinel, view]}]
+
+
 def test_a_pullback_runs_on_its_ops_back_end(sevens):
     sevens.kernel("average_pool")(lambda x, *, out, **_: out.fill(7))
     sevens.kernel("average_pool_backward")(lambda dy, x, *, out, **_: out.fill(8))

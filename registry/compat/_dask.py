@@ -12,6 +12,7 @@ from ..core.abstract_eval import abstract_eval, stand_in
 from ..core.arrays import PYTHON_VALUES, Array, Spec, as_array, is_cupy, to_host
 from ..core.definition import Arguments, Definition
 from ..core.op import Op
+from ..core.snapshot import snapshot
 from ..core.tree import leaves, map_leaves
 
 Chunks = tuple[int, ...]
@@ -116,7 +117,7 @@ def call(op: Op[..., Any], arrays: Sequence[Any], out: Any, options: Arguments) 
             array = da.from_array(array, (sizes, *array.shape[1:]), name=False)
         indexed += [array, (0, *itertools.islice(other_axes, array.ndim - 1))]
     names = [name for name, _, _ in pieces]
-    fixed = {name: value for name, value in named.items() if name not in names} | options
+    fixed = {name: value for name, value in named.items() if name not in names} | snapshot(options)
     results = da.blockwise(
         *(_run_block, (0,), op, None, dask.delayed(fixed, traverse=False), None, names, None),
         *indexed,

@@ -22,6 +22,7 @@ from .dtypes import is_float
 from .errors import PluginError, raise_named
 from .lazy import library_of
 from .names import BACKWARD
+from .snapshot import snapshot
 from .tree import leaves, map_leaves
 
 
@@ -176,6 +177,10 @@ def vjp(
         raise TypeError(f"vjp cannot take a {library.name} array: call it on each block")
     given = inputs | definition.bind_options(options)
     result, arguments = run_forward(definition, op_for(definition), given)
+    arguments |= {name: snapshot(arguments[name]) for name in options}
+    for name in definition.lists:  # The arrays must stay as they are, but their list need not.
+        if type(inputs[name]) is list and arguments[name] is inputs[name]:
+            arguments[name] = inputs[name] = inputs[name].copy()
     if "wrt" in gradient.backward.options:
         arguments["wrt"] = wanted
     backward = op_for(gradient.backward)

@@ -35,6 +35,14 @@ def assert_lazy_and_equal(op, lazy_arguments, arguments):
         assert_array_equal(result.compute(), array, strict=True)
 
 
+@pytest.mark.parametrize("holder", [list, np.array])
+def test_a_graph_keeps_the_options_of_its_own_call(holder):
+    size = holder([2, 2])
+    lazy = ops.max_pool(LAZY, kernel_size=size, stride=4)
+    size[:] = [3, 3]
+    assert_array_equal(lazy.compute(), ops.max_pool(X, kernel_size=2, stride=4))
+
+
 def test_pooling_convolution_activations_and_regions_are_per_sample():
     named = {"max_pool", "unpool", "conv", "conv_transpose", "relu", "lerp", "group_norm"}
     assert named | {"roi_max_align", "multiscale_roi_align"} <= set(PER_SAMPLE)
