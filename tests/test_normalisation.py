@@ -11,7 +11,7 @@ from opdeck import registry
 from opdeck.testing.cases import HOST_FORMS
 from opdeck.testing.emulator.launcher import counting_loads
 
-from .conftest import EMULATES, assert_refused, gradient, to_last
+from .conftest import DTYPES, EMULATES, assert_refused, gradient, to_last
 
 pytestmark = pytest.mark.kernels
 
@@ -84,6 +84,88 @@ def test_the_gradients_do_not_cancel(kernels, name, channels_last, rng):
         assert_allclose(got, wanted, atol=1e-5)
 
 
+def results(op, dy, **arguments):
+    """The result, and the gradients that there are."""
+    y, pullback = op.vjp(**arguments)
+    return [y, *(g for g in pullback(dy) if g is not None)]
+
+
+def test_the_gradient_of_huge_data_keeps_the_variances_share(ops):
+    x = np.float32([[1, 2, 4, 9]]) * np.float32(1e22)
+    dx = results(ops.group_norm, [[1, 0, 0, 0]], x=x, gamma=None, beta=None, groups=1)[1]
+    # The mean is 4 and the variance 9.5.
+    expected = (np.array([1, 0, 0, 0]) - 1 / 4 + 3 * np.array([-3, -2, 0, 5]) / 38) / 9.5**0.5
+    assert_allclose(dx[0] * 1e22, expected, rtol=1e-6)
+
+
+@each_norm
+@either_layout
+@pytest.mark.parametrize(
+    ("dtype", "x_power", "gamma_power", "dy_power"),
+    [
+        (np.float32, 75, 0, 0),
+        (np.float32, -75, 0, 0),
+        (np.float32, 126, 0, 20),  # x less its mean overflows.
+        (np.float32, -135, 0, -30),  # So does the inverse of the deviation.
+        (np.float32, 80, -80, 80),
+        (np.float32, -80, 80, -80),
+        (np.float64, 400, 0, 0),
+        (np.float64, -400, 0, 0),
+    ],
+)
+def test_results_follow_the_scale_of_the_data(
+    ops, name, channels_last, dtype, x_power, gamma_power, dy_power, rng
+):
+    x, dy = rng.integers(64, 250, (2, 2, 6, 3, 7)).astype(dtype) / 64
+    x[..., 0] *= -1
+
+    def scaled(x_power, gamma_power, dy_power):
+        arguments = plain_arguments(name, in_layout(np.ldexp(x, x_power), channels_last))
+        arguments |= {"gamma": np.ldexp(arguments["gamma"], gamma_power), "eps": 0}
+        if name != "group_norm":
+            arguments["decay"] = 1
+        return results(ops[name], np.ldexp(dy, dy_power), **arguments)
+
+    powers = gamma_power, gamma_power + dy_power - x_power, dy_power, dy_power
+    found = scaled(x_power, gamma_power, dy_power)
+    for got, power, expected in zip(found, powers, scaled(0, 0, 0), strict=True):
+        assert_allclose(np.ldexp(np.float64(got), -power), expected, rtol=1e-6, atol=1e-6)
+
+
+@either_layout
+def test_inference_takes_a_gain_that_no_float32_holds(ops, channels_last):
+    x = in_layout(np.full((2, 2, 3), 2.0**-100, np.float32), channels_last)
+    gamma, mean, variance = np.float32([[2.0**100, 1], [0, 0], [2.0**-100, 1]])
+    running = {"running_mean": mean, "running_var": variance, "eps": 0}
+    for got in results(ops.batch_norm, x, x=x, gamma=gamma, beta=None, **running)[:2]:
+        assert_array_equal(got[1, :, 2], [2.0**50, 2.0**-100])
+
+
+@either_layout
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_an_images_bits_do_not_depend_on_its_batch(build, rng, dtype, channels_last):
+    x, dy = rng.standard_normal((2, 40, 6, 30, 31)).astype(dtype)
+    x[1, 0, 0, 0] = np.nan
+    x = in_layout(x, channels_last)
+    among, alone = (
+        results(unpinned.group_norm, dy[part], **plain_arguments("group_norm", x[part]))
+        for part in (np.s_[:], np.s_[39:])
+    )
+    for many, one in zip(among[:2], alone[:2], strict=True):
+        assert many[39:].tobytes() == one.tobytes()
+
+
+@pytest.mark.parametrize("name", ["group_norm", "batch_norm"])
+@pytest.mark.parametrize("absent", [("gamma",), ("beta",), ("gamma", "beta")], ids=" and ".join)
+def test_none_stands_for_ones_or_zeros_and_has_no_gradient(ops, name, absent, rng):
+    x, dy = rng.standard_normal((2, 3, 4, 5), np.float32)
+    y, pullback = ops[name].vjp(**plain_arguments(name, x) | dict.fromkeys(absent))
+    expected = results(ops[name], dy, **plain_arguments(name, x))
+    names = "y", "x", "gamma", "beta"
+    for key, got, wanted in zip(names, (y, *pullback(dy)), expected, strict=True):
+        assert_array_equal(got, None if key in absent else wanted, strict=True)
+
+
 @each_norm
 def test_constant_data_gives_beta(ops, name):
     arguments = plain_arguments(name, np.full((3, 2, 37), 1234.567, np.float32))
@@ -143,6 +225,12 @@ def test_training_updates_the_running_statistics_once(ops, unbiased, new):
     assert_allclose(y.ravel(), [3, 7, 7, 3])
     assert_allclose([*dx.ravel(), *dgamma, *dbeta], [1, 0, 0, -1, -1, 1], atol=1e-15)
     assert_allclose(running.ravel(), [8, 3 + new / 4])
+
+
+def test_training_needs_no_running_statistics(ops):
+    y, pullback = ops.batch_norm.vjp(BATCH, [2], [5], None, None, training=True, eps=0)
+    assert_allclose(y.ravel(), [3, 7, 7, 3])
+    assert_allclose(pullback([[1], [0], [0], [0]])[0].ravel(), [1, 0, 0, -1], atol=1e-15)
 
 
 def test_one_value_has_a_variance_of_0(ops):
@@ -230,6 +318,29 @@ def test_one_channel_spoils_none_outside_its_window(ops, channels_last, spoiler,
     assert_array_equal(gradient(op, spoilt)[:, far_outside], gradient(op, clean)[:, far_outside])
 
 
+@either_layout
+@pytest.mark.parametrize(
+    ("scale", "dy_scale", "options"),
+    [
+        (1e19, 1, {}),  # What an element sends to its window underflows.
+        (1e30, 1e20, {}),  # The squares overflow,
+        (1e-25, 1e-5, {"k": 0}),  # or underflow.
+        (1e-21, 1, {"k": 0, "alpha": 1e42}),
+        (1e4, 1e-30, {"alpha": 1e-4}),
+        (0.01, 1e35, {"k": 0, "alpha": 1, "beta": 0.5}),
+        (1e10, 1e30, {"alpha": 1, "beta": 2}),
+    ],
+)
+def test_local_response_has_the_range_of_float32(
+    kernels, channels_last, scale, dy_scale, options, rng
+):
+    x, dy = (np.float32(size * rng.uniform(1, 2, (2, 11, 3))) for size in (scale, dy_scale))
+    exact = registry.get("local_response_norm", backend="reference")
+    found = results(kernels.local_response_norm, dy, x=in_layout(x, channels_last), **options)
+    for got, expected in zip(found, results(exact, dy, x=np.float64(x), **options), strict=True):
+        assert_allclose(got, expected, rtol=0, atol=3e-6 * np.abs(expected).max())
+
+
 def test_local_response_with_very_many_channels(build, rng):
     x = rng.standard_normal((1, 7000, 41), np.float32)
     with registry.verifying():
@@ -263,6 +374,14 @@ def test_loads_coalesce_on_a_gpu(name, channels_last, rng):
         ("batch_norm", {"running_var": np.ones(3)}, ValueError, r"running_var has shape \(3,\)"),
         ("batch_norm", {"running_mean": [0] * 4}, TypeError, "running_mean is written to, so"),
         ("batch_norm", {"training": "yes"}, TypeError, "training is 'yes', but must be True"),
+        ("batch_norm", {"running_var": None}, TypeError, "running_var is None, but the other"),
+        (
+            "batch_norm",
+            {"running_mean": None, "running_var": None, "training": False},
+            TypeError,
+            "running_mean is None, but must be an array unless training is True",
+        ),
+        ("batch_renorm", {"gamma": None}, TypeError, "gamma is None, but must be an array"),
         ("batch_norm", {"decay": 1.5}, ValueError, "decay is 1.5, but must be from 0 to 1"),
         ("batch_norm", {"eps": -1}, ValueError, "eps is -1.0, but must be finite and at least 0"),
         ("batch_renorm", {"rmax": 0.5}, ValueError, "rmax is 0.5, but must be at least 1"),

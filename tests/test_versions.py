@@ -43,15 +43,15 @@ def grown(built_in):
         api=2,
         arguments=("mask", "stride", "rate"),
         floats="labels",
+        nullable="gamma",
         cases={
             "3-D x": lambda x: x.ndim == 3,
-            "gamma=None": lambda gamma: gamma is None,
             'padding="same"': lambda given: isinstance(given["padding"], str),
         },
         samples=lambda rng: [sample(rng, stride=2)],
     )
     @built_in
-    def grown(x, gamma=None, labels=None, mask=None, *, padding=0, stride=1, rate=0.0):
+    def grown(x, gamma, labels=None, mask=None, *, padding=0, stride=1, rate=0.0):
         return 2 * x
 
     @grown.backward(wrt="x")
@@ -106,7 +106,7 @@ NOVELTIES = {
     "mask": {"mask": X},
     "floating-point labels": {"labels": X},
     "3-D x": {"x": X[None]},
-    "gamma=None": {"gamma": None},
+    "None for gamma": {"gamma": None},
     'padding="same"': {"padding": "same"},
     "bfloat16": {"gamma": BRAIN[0]},  # The kernel would get it as float64.
 }

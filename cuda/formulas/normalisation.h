@@ -7,6 +7,8 @@
  *
  * Forwards it has no dy, and backwards with the running statistics it has nothing else.
  * Sums are doubles, and are of x less the channel's pivot, so that the variance does not cancel.
+ * The second pass runs in reals, except for a channel whose data is so large or so small that its
+ * coefficients do not fit. That gets an infinite GAIN, and is left to `rescaled_in_doubles`.
  *
  * This is in the common subset of C and C++. It needs the types `stored` and `real`, `to_real`, and
  * `team_sum`, which adds a double over those who settle a group together.
@@ -15,6 +17,7 @@
 enum NormKind { GROUPS, RUNNING, BATCH, RENORMALISED }; /* where the statistics come from */
 enum { X, X_SQUARED, DY, DY_X, SUMS };                  /* the rows of a table of sums */
 enum { CENTRE, SLOPE, SHIFT, GAIN, COEFFICIENTS };
+enum { DOUBLE_SLOPE = X, DOUBLE_GAIN = X_SQUARED }; /* the rows with such a channel's own */
 
 typedef struct Norm {
     long long kind;       /* a NormKind */
@@ -29,7 +32,7 @@ typedef struct Norm {
 } Norm;
 
 typedef struct {
-    const stored *x, *dy, *gamma, *beta; /* dy is null in the forward pass */
+    const stored *x, *dy, *gamma, *beta; /* All but x can be null. */
     real *running_mean, *running_var;
     double* sums;       /* (images, SUMS, pitch) */
     real* coefficients; /* (images, COEFFICIENTS, pitch) */
@@ -45,6 +48,20 @@ typedef struct {
 FORMULA real pivot_of(const Norm* norm, const stored* x, long long image, long long channel) {
     real first = to_real(x[image * norm->values * norm->channels + channel * norm->pixels]);
     return first - first == 0 ? first : 0;
+}
+
+FORMULA double gamma_of(const Tables* tables, long long channel) {
+    return tables->gamma ? to_real(tables->gamma[channel]) : 1;
+}
+
+FORMULA double beta_of(const Tables* tables, long long channel) {
+    return tables->beta ? to_real(tables->beta[channel]) : 0;
+}
+
+/* Whether a coefficient would overflow as a float, or lose digits as a subnormal one. */
+FORMULA int is_past_float(double value) {
+    const double size = fabs(value);
+    return size > 0x1p127 || (size < 0x1p-126 && size > 0);
 }
 
 FORMULA double clipped(double value, double low, double high) {
@@ -66,8 +83,7 @@ FORMULA Moments moments_of(const Norm* norm, const Tables* tables, long long ima
     double mean = team_sum(pivots + rest / count) / norm->group_size;
     if (norm->kind == RUNNING && first < last) mean = tables->running_mean[group];
     for (long long c = first; c < last; c += team) {
-        double gamma = to_real(tables->gamma[c]), x = sums[X * pitch + c],
-               dy = sums[DY * pitch + c];
+        double gamma = gamma_of(tables, c), x = sums[X * pitch + c], dy = sums[DY * pitch + c];
         double lead = pivot_of(norm, tables->x, image, c) - mean;
         squares += sums[X_SQUARED * pitch + c] + lead * (2 * x + count * lead);
         sums[DY_X * pitch + c] += dy * lead;
@@ -107,11 +123,14 @@ FORMULA void settle(const Norm* norm, const Tables* tables, long long image, lon
     double* sums = tables->sums + image * SUMS * pitch;
     real* coefficients = tables->coefficients + image * COEFFICIENTS * pitch;
     const real centre = (real)mean;
+    const int is_far = fabs(mean) >= 0x1p102; /* x - centre could overflow a float. */
     for (long long c = group * norm->group_size + member; c < last; c += team) {
-        double gamma = to_real(tables->gamma[c]), gain = r * scale * gamma;
-        double slope = gain, shift = gamma * d + to_real(tables->beta[c]);
+        double gamma = gamma_of(tables, c), gain = r * scale * gamma;
+        double slope = gain, shift = gamma * d + beta_of(tables, c);
         if (tables->dy) {
-            slope = -r * scale * scale * scale * moments.tilt, shift = -r * scale * moments.drift;
+            /* In this order, since the cube of the scale can be past even a double. */
+            slope = -r * scale * (scale * (scale * moments.tilt));
+            shift = -r * scale * moments.drift;
             sums[DY_X * pitch + c] = r * scale * sums[DY_X * pitch + c] + d * sums[DY * pitch + c];
         }
         /* The shift makes up for the rounding of the mean. */
@@ -120,7 +139,29 @@ FORMULA void settle(const Norm* norm, const Tables* tables, long long image, lon
         coefficients[SLOPE * pitch + c] = (real)slope;
         coefficients[SHIFT * pitch + c] = (real)shift;
         coefficients[GAIN * pitch + c] = (real)gain;
+        if (sizeof(real) == sizeof(double)) continue;
+        if (is_far || is_past_float(slope) || is_past_float(gain)) {
+            sums[DOUBLE_SLOPE * pitch + c] = slope, sums[DOUBLE_GAIN * pitch + c] = gain;
+            coefficients[GAIN * pitch + c] = (real)0x1p128;
+        }
     }
+}
+
+FORMULA int is_in_doubles(const Tables* tables, long long image, long long channel) {
+    return sizeof(real) < sizeof(double) &&
+           tables->coefficients[(image * COEFFICIENTS + GAIN) * tables->pitch + channel] > 0x1p127;
+}
+
+/* The second pass, for the element at offset `at`. */
+FORMULA real rescaled_in_doubles(const Norm* norm, const Tables* tables, long long image,
+                                 long long channel, long long at) {
+    const long long pitch = tables->pitch;
+    const double* sums = tables->sums + image * SUMS * pitch + channel;
+    const real* own = tables->coefficients + image * COEFFICIENTS * pitch + channel;
+    const double direct = tables->dy ? sums[DOUBLE_GAIN * pitch] * to_real(tables->dy[at]) : 0;
+    if (tables->dy && norm->kind == RUNNING) return (real)direct;
+    const double centred = (double)to_real(tables->x[at]) - own[CENTRE * pitch];
+    return (real)(sums[DOUBLE_SLOPE * pitch] * centred + own[SHIFT * pitch] + direct);
 }
 
 /* A row of `settle`'s gradients, added over the images. `carried`, unless it is null, is a table of

@@ -100,21 +100,31 @@ __global__ void settle_groups(const T* x, const T* dy, const T* gamma, const T* 
     }
 }
 
-// A team owns one part of one channel of one image. Either of `x` and `dy` may be null.
+// A team owns one part of one channel of one image. `dy` may be null.
 template <typename T>
-__global__ void rescale(const T* __restrict__ x, const T* __restrict__ dy,
-                        const real_t<T>* coefficients, T* __restrict__ out, Norm<T> norm,
+__global__ void rescale(const T* __restrict__ x, const T* __restrict__ dy, double* sums,
+                        real_t<T>* coefficients, T* __restrict__ out, Norm<T> norm,
                         Sharing sharing) {
     using S = Statistics<T>;
     using R = real_t<T>;
     const index_t pitch = norm.channels;
+    const bool reads_x = !dy || norm.kind != S::RUNNING;
+    typename S::Tables tables = {};
+    tables.x = x, tables.dy = dy;
+    tables.sums = sums, tables.coefficients = coefficients, tables.pitch = pitch;
     for (index_t item : each_share<T>(norm, sharing)) {
         Share<T> share(norm, sharing, item);
+        if (S::is_in_doubles(&tables, share.image, share.channel)) {
+            for (; share.left; share.advance())
+                store(out + share.at,
+                      S::rescaled_in_doubles(&norm, &tables, share.image, share.channel, share.at));
+            continue;
+        }
         const R* own = coefficients + share.image * S::COEFFICIENTS * pitch + share.channel;
         const R centre = own[S::CENTRE * pitch], slope = own[S::SLOPE * pitch];
         const R shift = own[S::SHIFT * pitch], gain = own[S::GAIN * pitch];
         IN_FOURS for (; share.left; share.advance()) {
-            R value = x ? fma(slope, load(x + share.at) - centre, shift) : R(0);
+            R value = reads_x ? fma(slope, load(x + share.at) - centre, shift) : R(0);
             if (dy) value = fma(gain, load(dy + share.at), value);
             store(out + share.at, value);
         }

@@ -7,6 +7,7 @@
 from convolution.filters cimport FILTER_BATCH, Filters, copy_filters, panel_columns
 from convolution.job cimport POINTS, Block
 from gemm.operands cimport NR, VECTORS
+from simd.maths cimport vec_abs
 from simd.vector cimport (
     LANES, any_lane, at_least, both, choose, first_lanes, greater_or_second, largest_lane,
     load_reals, load_reals_some, real, splat, store_reals, sum_of_lanes, vec
@@ -19,10 +20,6 @@ cdef enum:
     TAP_TO_TAP = 64  # A filter's strongest tap may outweigh its weakest by this much.
 
 
-cdef inline vec magnitude(vec values) noexcept nogil:
-    return greater_or_second(values, -values)
-
-
 cdef inline void sum_magnitudes(
     const real* buffer, Py_ssize_t pixels, Py_ssize_t pitch, Py_ssize_t channels, real* sums
 ) noexcept nogil:
@@ -32,9 +29,9 @@ cdef inline void sum_magnitudes(
     for pixel in range(pixels):
         total = splat(0)
         for channel from 0 <= channel < whole by LANES:
-            total += magnitude(load_reals(buffer + channel))
+            total += vec_abs(load_reals(buffer + channel))
         if whole < channels:
-            total += magnitude(load_reals_some(buffer + whole, channels - whole))
+            total += vec_abs(load_reals_some(buffer + whole, channels - whole))
         store_reals(sums + pixel * LANES, total)
         buffer += pitch
 
@@ -92,7 +89,7 @@ cdef inline bint has_weak_tap(const Filters* filters, Py_ssize_t panel) noexcept
         for column from 0 <= column < columns by LANES:
             for tap in range(9):
                 for i in range(count):
-                    sums[column // LANES][tap] += magnitude(
+                    sums[column // LANES][tap] += vec_abs(
                         load_reals(batch + (tap * FILTER_BATCH + i) * width + column)
                     )
             strongest = weakest = sums[column // LANES][0]

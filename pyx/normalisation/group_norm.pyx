@@ -4,6 +4,7 @@ Where a channel's pixels lie side by side, one task takes a group through all th
 is in the cache. Where channels do, each step is a parallel loop of its own.
 """
 
+from libc.math cimport ceil, sqrt
 from libc.string cimport memset
 
 from common.parallel cimport allocate, defer_signals, run_tasks, should_stop, touch_pages
@@ -24,7 +25,7 @@ cdef extern from * nogil:
     #include "formulas/normalisation.h"
     """
     enum:
-        RUNNING
+        GROUPS, RUNNING
         X, X_SQUARED, DY, DY_X, SUMS
         CENTRE, SLOPE, SHIFT, GAIN, COEFFICIENTS
 
@@ -45,10 +46,14 @@ cdef extern from * nogil:
 
     real pivot_of(const Norm* norm, const stored* x, long long image, long long channel)
     void settle(const Norm*, const Tables*, long long image, long long group, int member, int team)
+    bint is_in_doubles(const Tables*, long long image, long long channel)
+    real rescaled_in_doubles(
+        const Norm*, const Tables*, long long image, long long channel, long long at
+    )
     real gradient_of(const Norm*, const Tables*, double* carried, int row, long long channel)
 
 cdef enum:
-    MOST_PARTS = 128  # Over all images: enough to share out, and few enough to add up quickly.
+    MOST_PARTS = 128  # Of an image: enough to share out, and few enough to add up quickly.
     ROWS = 8  # That are summed in registers.
     RUN = 32  # Vectors. float64 has no digits to spare, so it is summed a run at a time.
 
@@ -186,6 +191,16 @@ cdef inline void rescale_channel(
             rescale(job, reads, coefficients, start + pixels - left, left)
 
 
+cdef void rescale_channel_in_doubles(
+    const Job* job, Py_ssize_t image, Py_ssize_t channel
+) noexcept nogil:
+    cdef Py_ssize_t pixels = job.norm.pixels, done, start, at
+    for done from 0 <= done < job.norm.values by pixels:
+        start = plane_start(&job.norm, image, channel, done)
+        for at in range(start, start + pixels):
+            job.out[at] = to_stored(rescaled_in_doubles(&job.norm, &job.tables, image, channel, at))
+
+
 cdef void group_task(
     const void* shared, Py_ssize_t first, Py_ssize_t last, char* scratch
 ) noexcept nogil:
@@ -204,7 +219,9 @@ cdef void group_task(
         if job.out == NULL:
             continue
         for channel in range(group * size, (group + 1) * size):
-            if job.reads == ONLY_X:
+            if is_in_doubles(&job.tables, image, channel):
+                rescale_channel_in_doubles(<const Job*>shared, image, channel)
+            elif job.reads == ONLY_X:
                 rescale_channel(&job, ONLY_X, image, channel)
             elif job.reads == X_AND_DY:
                 rescale_channel(&job, X_AND_DY, image, channel)
@@ -284,6 +301,20 @@ cdef void settle_task(
         settle(&job.norm, &job.tables, item // groups, item % groups, 0, 1)
 
 
+cdef void redo_rows_in_doubles(const Job* job, Py_ssize_t first, Py_ssize_t last) noexcept nogil:
+    """Write again those channels of some rows that need doubles."""
+    cdef Py_ssize_t channels = job.norm.channels, values = job.norm.values, image, channel, row, at
+    for image in range(first // values, ceil_divide(last, values)):
+        for channel in range(channels):
+            if not is_in_doubles(&job.tables, image, channel):
+                continue
+            for row in range(max(first, image * values), min(last, (image + 1) * values)):
+                at = row * channels + channel
+                job.out[at] = to_stored(
+                    rescaled_in_doubles(&job.norm, &job.tables, image, channel, at)
+                )
+
+
 cdef void row_task(
     const void* shared, Py_ssize_t first, Py_ssize_t last, char* scratch
 ) noexcept nogil:
@@ -299,6 +330,14 @@ cdef void row_task(
             coefficients[SHIFT] = load_reals(own + SHIFT * pitch + c)
             coefficients[GAIN] = load_reals(own + GAIN * pitch + c)
             rescale(&job, job.reads, coefficients, row * channels + c, channels - c)
+    redo_rows_in_doubles(<const Job*>shared, first, last)
+
+
+cdef Py_ssize_t part_count(const Norm* norm) noexcept nogil:
+    """It must not depend on how many images there are, or an image's bits would."""
+    cdef Py_ssize_t parts = min(<Py_ssize_t>MOST_PARTS, ceil_divide(norm.values, 8 * ROWS))
+    # Where each image has tables of its own, fewer parts keep those small beside the data.
+    return min(parts, <Py_ssize_t>ceil(sqrt(norm.values) / 4)) if norm.kind == GROUPS else parts
 
 
 cdef void* zeros(Call* call, double size) noexcept nogil:
@@ -317,8 +356,8 @@ cdef public void normalise(
     Norm norm,
     const stored* x,  # in: not empty
     const stored* dy,  # in: None for a forward pass
-    const stored* gamma,  # in
-    const stored* beta,  # in
+    const stored* gamma,  # in: or None, for ones
+    const stored* beta,  # in: or None, for zeros
     real* running_mean,  # in, and out if `norm.updates`; or None
     real* running_var,
     Array out,  # out: the result, or x's gradient; None if that is not wanted, like the next two
@@ -332,7 +371,7 @@ cdef public void normalise(
     job.needs_sums = dy != NULL or norm.kind != RUNNING
     job.reads = ONLY_X if dy == NULL else ONLY_DY if norm.kind == RUNNING else X_AND_DY
     if norm.pixels == 1 and job.needs_sums:
-        job.parts = min(ceil_divide(MOST_PARTS, norm.images), ceil_divide(norm.values, 8 * ROWS))
+        job.parts = part_count(&norm)
     cdef Py_ssize_t pitch = whole_vectors(norm.channels)
     cdef double columns = <double>norm.images * pitch
     job.tables = Tables(

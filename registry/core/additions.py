@@ -19,6 +19,7 @@ def added(
     arguments: str | Iterable[str] = (),
     cases: Mapping[str, Callable[..., Any]] | None = None,
     floats: str | Iterable[str] = (),
+    nullable: str | Iterable[str] = (),
     samples: Samples | None = None,
 ) -> Callable[[F], F]:
     """Record what one version of the API added to a built-in op. It goes beneath `@op`.
@@ -40,12 +41,15 @@ def added(
             `check`, it must not depend on a varying option.
         floats: The arrays of role "index" that may now be floating-point, and then have the role
             "float".
+        nullable: The required arrays that may now be given as None.
         samples: More samples, which the kit keeps from older kernels.
     """
     if not 1 < api <= API_VERSION:
         raise ValueError(f"an addition's api is {api}, but must be from 2 to {API_VERSION}")
     predicates = {words: ByName(predicate) for words, predicate in (cases or {}).items()}
-    addition = Addition(api, as_names(arguments), predicates, as_names(floats), samples)
+    addition = Addition(
+        api, as_names(arguments), predicates, as_names(floats), as_names(nullable), samples
+    )
 
     def record(function: F) -> F:
         vars(function)["_additions"] = (*additions_of(function), addition)
@@ -83,6 +87,7 @@ def _novelties(call: AbstractCall, api: int) -> Iterator[tuple[str, int]]:
             for name in addition.floats
             if any(is_float(spec.dtype) for spec in leaves(call.specs[name]))
         ]
+        used += [f"None for {name}" for name in addition.nullable if call.specs[name] is None]
         used += [words for words, applies in addition.cases.items() if applies(named)]
         yield from ((feature, addition.api) for feature in used)
 

@@ -50,6 +50,7 @@ class Addition(NamedTuple):
     arguments: tuple[str, ...]
     cases: Mapping[str, ByName]
     floats: tuple[str, ...]
+    nullable: tuple[str, ...]
     samples: Samples | None
 
 
@@ -117,6 +118,10 @@ class Definition:
         self.built_in = is_built_in(self.function.__module__)
         self.qualified_name = qualify(self.name, self.built_in)
         self.floating_indices = {name for addition in self.additions for name in addition.floats}
+        self.nullable = {
+            *(n for n, default in self.arrays.items() if default is None or n == self.mutates_if),
+            *(name for addition in self.additions for name in addition.nullable),
+        }
         self._required = [name for name, default in self.options.items() if default is REQUIRED]
         self._check_additions()
 
@@ -125,6 +130,7 @@ class Definition:
         for name in (name for addition in self.additions for name in addition.arguments):
             if defaults.get(name, REQUIRED) is REQUIRED:
                 raise ValueError(f"{self.name}: {name} is added, so must be an optional argument")
+        self.require_arrays("nullable", self.nullable)
         for name in self.floating_indices:
             if self.roles.get(name) != "index":
                 raise ValueError(f"{self.name}: floats names {name!r}, whose role is not index")

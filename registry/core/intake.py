@@ -75,7 +75,7 @@ class Intake:
 
     def _take(self, name: str, value: Any) -> Any:
         if value is None:
-            if self.definition.arrays[name] is not None and name != self.definition.mutates_if:
+            if name not in self.definition.nullable:
                 raise TypeError(f"{name} is None, but must be an array")
             return None
         if name not in self.definition.lists:

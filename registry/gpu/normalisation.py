@@ -63,19 +63,18 @@ class _Normalisation(Normalisation):
         groups = columns // norm.group_size
         _launch("settle_groups", x, groups * WARP, *inputs, sums, coefficients, norm)
         if out is not None:
-            read = None if dy is not None and norm.kind == KINDS["RUNNING"] else x
             sharing, threads = _sharing(norm, _RESCALED_PER_THREAD)
-            _launch("rescale", x, threads, read, dy, coefficients, out, norm, sharing)
+            _launch("rescale", x, threads, x, dy, sums, coefficients, out, norm, sharing)
         if dgamma is not None or dbeta is not None:
             _launch("sum_images", x, norm.channels, sums, carried, dgamma, dbeta, norm)
 
     def lrn(self, x: Array, dy: Array, out: Array, lrn: Arguments) -> None:
         window = _LRN_WINDOW(**lrn)
-        tables = (None, None) if dy is None else (_reals(x, x.size), _reals(x, x.size))
+        shares = None if dy is None else scratch(x, x.size, np.float64)
         launch = functools.partial(_lrn.launch, template=(x.dtype,), blocks=blocks_for(x.size))
-        launch("lrn", x, dy, out, *tables, window, x.size)
+        launch("lrn", x, dy, out, shares, window, x.size)
         if dy is not None:
-            launch("lrn_backward", x, dy, *tables, out, window, x.size)
+            launch("lrn_backward", x, dy, shares, out, window, x.size)
 
 
 _Normalisation(_MOST_COLUMNS).bind(backend)

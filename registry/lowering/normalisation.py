@@ -55,7 +55,9 @@ class Normalisation(Lowering):
         """Fill `out` with the local response normalisation or, given `dy`, with its gradient.
 
         `lrn` has `channels`; `pixels`, the step between them; `before` and `after`, the channels
-        that a window reaches on each side; and the op's `k`, `alpha` and `beta`.
+        that a window reaches on each side; and the op's `k`, `alpha` and `beta`. Floats
+        serve where the base, `k + alpha * sum(x^2)`, is from `1 / widest` to `widest`, and doubles
+        elsewhere.
         """
 
     @serves("group_norm")
@@ -71,7 +73,8 @@ class Normalisation(Lowering):
 
     @serves("batch_norm")
     def _batch_norm(self, x: Array, *rest: Array, out: Array, **options: Any) -> None:
-        self._run(_batch_norm(x.shape, True, **options), (x, None, *rest), (out, None, None))
+        tracks = rest[-1] is not None
+        self._run(_batch_norm(x.shape, tracks, **options), (x, None, *rest), (out, None, None))
 
     @serves("batch_norm_backward")
     def _batch_norm_backward(
@@ -148,10 +151,10 @@ def _over_batch(shape: tuple[int, ...], channels_last: bool, **fields: Any) -> N
 
 
 @functools.lru_cache(maxsize=256)
-def _batch_norm(shape: tuple[int, ...], forward: bool, training: bool, **options: Any) -> Norm:
+def _batch_norm(shape: tuple[int, ...], tracks: bool, training: bool, **options: Any) -> Norm:
     kind = KINDS["BATCH" if training else "RUNNING"]
     return _over_batch(
-        shape, kind=kind, updates=forward and training, rmax=1.0, dmax=0.0, **options
+        shape, kind=kind, updates=tracks and training, rmax=1.0, dmax=0.0, **options
     )
 
 
@@ -172,5 +175,13 @@ def _describe_lrn(
         "pixels": 1 if channels_last else math.prod(spatial),
         "before": min((size - 1) // 2, channels - 1),
         "after": min(size // 2, channels - 1),
+        "widest": _widest_base(constants["alpha"], constants["beta"]),
         **constants,
     }
+
+
+def _widest_base(alpha: float, beta: float) -> float:
+    """Bound the base so that its powers, down to `-beta - 1`, take half a float's range at most."""
+    if alpha and not 2**-40 < alpha < 2**40:
+        return 0.5  # No base will do: squares that a float cannot hold might count.
+    return math.exp2(64 / (beta + 1))

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ..core.additions import added
 from ..core.arrays import PYTHON_VALUES, Array, Spec, as_array
 from ..core.definition import Arguments
 from ..core.op import Op, op
@@ -31,13 +32,23 @@ def _check_norm(x: Spec, eps: Any, **given: Any) -> Arguments:
     channels = _channels(x, options["channels_last"])
     holding = f"x has {counted(channels, 'channel')}"
     for name in ("gamma", "beta", *_RUNNING):
-        if name in given and given[name].shape != (channels,):
+        if given.get(name) is not None and given[name].shape != (channels,):
             raise ValueError(f"{name} has shape {given[name].shape}, but {holding}")
     if "groups" in given:
         groups = options["groups"] = integer("groups", given["groups"])
         if channels % groups:
             raise ValueError(f"groups is {groups}, but must divide the channels, and {holding}")
     return options | {"eps": non_negative("eps", eps)}
+
+
+def _check_batch_norm(**given: Any) -> Arguments:
+    options = _check_norm(**given)
+    missing = [name for name in _RUNNING if given[name] is None]
+    if missing and not options["training"]:
+        raise TypeError(f"{missing[0]} is None, but must be an array unless training is True")
+    if len(missing) == 1:
+        raise TypeError(f"{missing[0]} is None, but the other running statistic is not")
+    return options
 
 
 def _at_least(least: float, name: str, value: Any) -> float:
@@ -92,6 +103,11 @@ def _through_moments(d_unit: Array, unit: Array, groups: int | None = None) -> A
     return d_unit - _mean(d_unit, groups) - unit * _mean(d_unit * unit, groups)
 
 
+def _affine(unit: Array, gamma: Array, beta: Array = None) -> Array:
+    scaled = unit if gamma is None else gamma[:, None] * unit
+    return scaled if beta is None else scaled + beta[:, None]
+
+
 def _affine_gradients(dy: Array, unit: Array) -> tuple[Array, Array]:
     return (dy * unit).sum(axis=(0, 2)), dy.sum(axis=(0, 2))
 
@@ -132,6 +148,7 @@ def _window_sums(planes: Array, before: int, after: int) -> Array:
     samples=samples.group_norm,
     workload=samples.grouped_layer,
 )
+@added(api=2, nullable=("gamma", "beta"), samples=samples.bare_group_norm)
 def group_norm(
     x: Array,
     gamma: Array,
@@ -145,8 +162,8 @@ def group_norm(
 
     Args:
         x: `(N, C, *spatial)`, with any number of spatial axes, or none.
-        gamma: `(C,)`.
-        beta: `(C,)`.
+        gamma: `(C,)`, or None for ones.
+        beta: `(C,)`, or None for zeros.
         groups: How many runs of neighbouring channels there are. It must divide `C`.
         eps: Added to the variance.
         channels_last: Whether the channel axis is the last one.
@@ -160,7 +177,7 @@ def group_norm(
     """
     planes = _planes(x, channels_last)
     unit, _ = _standardised(planes, *_moments(planes, groups), eps)
-    return _like(x, gamma[:, None] * unit + beta[:, None], channels_last)
+    return _like(x, _affine(unit, gamma, beta), channels_last)
 
 
 @group_norm.backward(wrt=_LEARNED)
@@ -178,12 +195,12 @@ def group_norm_backward(
     """Return the gradients of `x`, `gamma` and `beta`."""
     dy, planes = _planes(dy, channels_last), _planes(x, channels_last)
     unit, deviation = _standardised(planes, *_moments(planes, groups), eps)
-    dx = _through_moments(dy * gamma[:, None], unit, groups) / deviation
+    dx = _through_moments(_affine(dy, gamma), unit, groups) / deviation
     return _like(x, dx, channels_last), *_affine_gradients(dy, unit)
 
 
 @op(
-    check=_check_norm,
+    check=_check_batch_norm,
     outputs=lambda x: x,
     roles=dict.fromkeys(_RUNNING, "state"),
     mutates=_RUNNING,
@@ -193,6 +210,7 @@ def group_norm_backward(
     samples=samples.batch_norm,
     workload=samples.training_layer,
 )
+@added(api=2, nullable=("gamma", "beta", *_RUNNING), samples=samples.bare_batch_norm)
 def batch_norm(
     x: Array,
     gamma: Array,
@@ -210,10 +228,10 @@ def batch_norm(
 
     Args:
         x: `(N, C, *spatial)`, with any number of spatial axes, or none.
-        gamma: `(C,)`.
-        beta: `(C,)`.
+        gamma: `(C,)`, or None for ones.
+        beta: `(C,)`, or None for zeros.
         running_mean: `(C,)`. It never promotes `x`, and has no gradient.
-        running_var: Likewise.
+        running_var: Likewise. In training both may be None, and then nothing is updated.
         training: Use the batch's statistics, and update the running ones in place to
             `decay * old + (1 - decay) * new`, unless the batch is empty. Otherwise the running ones
             are used, and only read.
@@ -236,9 +254,9 @@ def batch_norm(
     planes = _planes(x, channels_last)
     mean, variance = _moments(planes) if training else (running_mean[:, None], running_var[:, None])
     unit, _ = _standardised(planes, mean, variance, eps)
-    if training:
+    if training and running_mean is not None:
         _track(planes, running_mean, running_var, decay, unbiased)
-    return _like(x, gamma[:, None] * unit + beta[:, None], channels_last)
+    return _like(x, _affine(unit, gamma, beta), channels_last)
 
 
 @batch_norm.backward(wrt=_LEARNED)
@@ -259,7 +277,7 @@ def batch_norm_backward(
     dy, planes = _planes(dy, channels_last), _planes(x, channels_last)
     mean, variance = _moments(planes) if training else (running_mean[:, None], running_var[:, None])
     unit, deviation = _standardised(planes, mean, variance, eps)
-    dx = (_through_moments(dy, unit) if training else dy) * gamma[:, None] / deviation
+    dx = _affine(_through_moments(dy, unit) if training else dy, gamma) / deviation
     return _like(x, dx, channels_last), *_affine_gradients(dy, unit)
 
 
@@ -325,7 +343,7 @@ def batch_renorm(
     r, d = _corrections(planes, running_mean, running_var, rmax, dmax, eps)
     if update_statistics:
         _track(planes, running_mean, running_var, decay, unbiased=True)
-    return _like(x, gamma[:, None] * (r * unit + d) + beta[:, None], channels_last)
+    return _like(x, _affine(r * unit + d, gamma, beta), channels_last)
 
 
 def _keep_old_statistics(renorm: Op[..., Any], **arguments: Any) -> tuple[Array, Arguments]:

@@ -67,6 +67,11 @@ def test_a_winograd_layer_has_the_same_bits_in_any_blocks():
     assert_lazy_and_equal(ops.conv, layer | {"x": LAZY}, layer | {"x": X})
 
 
+def test_group_norm_needs_neither_gamma_nor_beta():
+    layer = {"gamma": None, "beta": None, "groups": 4}
+    assert_lazy_and_equal(ops.group_norm, layer | {"x": LAZY}, layer | {"x": X})
+
+
 def test_lazy_indices_lead_back_to_their_places():
     y, indices = ops.max_pool(LAZY, kernel_size=2, return_indices=True)
     lazy = {"x": y, "indices": indices, "output_size": (8, 9)}

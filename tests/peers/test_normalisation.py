@@ -6,6 +6,9 @@ import torch
 from numpy.testing import assert_allclose
 from torch.nn import functional
 
+from opdeck import registry
+from opdeck.compat import torch as compat
+
 from .conftest import assert_parity
 from .legacy import functions
 from .oracles import by_chainer, by_torch
@@ -82,3 +85,21 @@ def test_an_even_window_is_the_mirror_image_of_torchs(ops, size, rng):
 
     x = rng.standard_normal((2, 7, 3, 5))
     assert_parity(ops.local_response_norm, by_torch(mirrored), x, size=size, alpha=0.3)
+
+
+@pytest.mark.parametrize("absent", [(), (0,), (1,), (0, 1)], ids=str)
+@pytest.mark.parametrize("name", ["group_norm", "batch_norm"])
+def test_wrapped_norms_take_none_as_torchs_do(learned, name, absent, rng):
+    x, *affine = (torch.tensor(array, requires_grad=True) for array in learned)
+    affine = [None if i in absent else tensor for i, tensor in enumerate(affine)]
+    wrapped = compat.wrap(registry.get(name))
+    if name == "group_norm":
+        pair = wrapped(x, *affine, groups=2), functional.group_norm(x, 2, *affine)
+    else:
+        pair = (
+            wrapped(x, *affine, None, None, training=True),
+            functional.batch_norm(x, None, None, *affine, training=True),
+        )
+    inputs = [tensor for tensor in (x, *affine) if tensor is not None]
+    dy = torch.tensor(rng.standard_normal(x.shape))
+    torch.testing.assert_close(*((y, *torch.autograd.grad(y, inputs, dy)) for y in pair))

@@ -42,6 +42,25 @@ def batch_norm(rng: Generator) -> Iterator[Arguments]:
     return in_both_layouts([*samples, _spoilt(samples[0]), _spoilt(samples[1])])
 
 
+def bare_group_norm(rng: Generator) -> Iterator[Arguments]:
+    """Layers without `gamma`, `beta` or either."""
+    layer = _scaled(rng, _SHAPES[0]) | {"groups": 3}
+    absent = [("gamma",), ("beta",), ("gamma", "beta")]
+    return in_both_layouts(layer | dict.fromkeys(names) for names in absent)
+
+
+def bare_batch_norm(rng: Generator) -> Iterator[Arguments]:
+    """Layers without `gamma`, `beta` or the running statistics."""
+    untracked = {"running_mean": None, "running_var": None, "training": True}
+    changes: list[Arguments] = [
+        {"gamma": None},
+        {"beta": None, "training": True},
+        untracked,
+        untracked | {"gamma": None, "beta": None},
+    ]
+    return in_both_layouts(_tracked(rng, _SHAPES[0]) | change for change in changes)
+
+
 def batch_renorm(rng: Generator) -> Iterator[Arguments]:
     """Limits that clip some channels' corrections and not others'."""
     samples = [_tracked(rng, shape) | {"rmax": 1.3, "dmax": 0.5} for shape in _SHAPES]
