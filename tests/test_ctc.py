@@ -4,6 +4,7 @@ import itertools
 import math
 import tracemalloc
 
+import ml_dtypes
 import numpy as np
 import pytest
 from hypothesis import given
@@ -68,6 +69,41 @@ def test_an_unused_class_at_minus_infinity_changes_nothing(ops, rng):
     expected, dexpected = by_brute_force(logits[:, 0, :2], [1], 0)
     assert loss == pytest.approx(expected, rel=1e-13)
     assert_allclose(dlogits[:, 0], np.pad(dexpected, ((0, 0), (0, 1))), atol=1e-14)
+
+
+@pytest.mark.parametrize("target", [[1, 2], [2, 1, 2], [2, 2]], ids=str)
+@pytest.mark.parametrize("masked", [np.s_[:, 2], np.s_[1:, 2], np.s_[:, 0]], ids=str)
+@pytest.mark.parametrize("dtype", [*DTYPES, ml_dtypes.bfloat16])
+def test_a_masked_class_that_the_target_needs_is_used_least(ops, dtype, masked, target, rng):
+    logits, limits = rng.standard_normal((5, 3)).astype(dtype), ml_dtypes.finfo(dtype)
+    logits[masked] = limits.min
+    dlogits = np.float64(loss_and_gradient(ops.ctc_loss, logits[:, None], [target])[1][:, 0])
+    # Already at -60, alignments that use the class once more count for nothing.
+    _, expected = by_brute_force(np.maximum(np.float64(logits), -60), target, 0)
+    assert_allclose(dlogits, expected, atol=max(2 * float(limits.eps), 1e-13))
+    assert np.abs(dlogits).max() <= 1
+
+
+@pytest.mark.parametrize("scale", [1e12, 1e20, 1e37])
+def test_huge_logits_have_gradients_of_at_most_1_that_sum_to_0(ops, scale, rng):
+    logits = np.float32(scale * rng.standard_normal((30, 4, 5)))
+    _, dlogits = loss_and_gradient(
+        ops.ctc_loss, logits, rng.integers(1, 5, (4, 6)), reduction="sum"
+    )
+    assert np.abs(dlogits).max() == pytest.approx(1, abs=1e-6)
+    assert_allclose(dlogits.sum(axis=2), 0, atol=1e-6)
+
+
+def test_joined_labels_are_cut_by_their_lengths(ops, rng):
+    logits, lengths = rng.standard_normal((4, 4, 3)), [2, 0, 6, 1]
+    padded = [[1, 2, 0, 0, 0, 0], [0] * 6, [1, 2] * 3, [2, 0, 0, 0, 0, 0]]
+    joined, expected = (
+        loss_and_gradient(ops.ctc_loss, logits, labels, None, lengths, reduction="none")
+        for labels in ([1, 2, *[1, 2] * 3, 2], padded)
+    )
+    assert np.isinf(joined[0]).tolist() == [False, False, True, False]
+    for got, wanted in zip(joined, expected, strict=True):
+        assert_array_equal(got, wanted)
 
 
 @given(
@@ -147,6 +183,21 @@ def test_an_empty_batch_has_a_loss_of_zero(ops):
         ({"label_lengths": [3]}, ValueError, r"label_lengths\[0\] is 3, but labels has 2 columns"),
         ({"label_lengths": [1, 1]}, ValueError, r"label_lengths has shape \(2,\), but"),
         ({"labels": [1, 2]}, ValueError, r"labels has shape \(2,\), but must be \(1, L\)"),
+        (
+            {"labels": [1, 2], "label_lengths": [1]},
+            ValueError,
+            "the sum of label_lengths is 1, but labels has 2 elements",
+        ),
+        (
+            {"labels": [1], "label_lengths": [2]},
+            ValueError,
+            r"label_lengths\[0\] is 2, but .* 1 el",
+        ),
+        (
+            {"labels": [1, 0], "label_lengths": [2]},
+            ValueError,
+            r"labels\[1\] is 0, but that is the",
+        ),
         ({"blank": 3}, ValueError, "blank is 3, but must be a class below 3"),
         ({"reduction": "weighted_mean"}, ValueError, "reduction is 'weighted_mean', but"),
     ],

@@ -5,7 +5,9 @@
 // frame. A long input is taken in stretches of steps, so that the passes' tables stay small.
 
 #include "batch.cuh"
+#include "common/formulas.cuh"
 #include "extended_float.cuh"
+#include "formulas/ctc.h"
 
 constexpr int SHARED_STATES = 1024;  // Two rows of them take 32 KB.
 
@@ -78,7 +80,12 @@ template <typename R> struct Score {
     R logit;
     double peak, excess;
 
-    __device__ double logarithm() const { return logit - peak - excess; }
+    __device__ ExtendedFloat probability(bool softens_masks) const {
+        const bool softened = softens_masks && is_mask(logit, peak);
+        auto value = ExtendedFloat::from_logarithm<R>((softened ? 0 : logit) - peak - excess);
+        if (softened) value.exponent += mask_exponent(logit);
+        return value;
+    }
 };
 
 template <typename T>
@@ -90,7 +97,7 @@ __device__ inline Score<real_t<T>> score_of(const T* logits, const double* norms
 // A block owns one pass of one item over one stretch: the alpha passes first, and then, if
 // there are `tables`, the beta passes. `early` and `late` are (2, items, pitch), and carry both
 // over the stretch's two edges. `spill` has two rows for each block, if shared memory is too small.
-// Alpha includes each step's emission, and beta does not.
+// Alpha includes each step's emission, and beta does not. A pass for the gradient has no `losses`.
 template <typename T>
 __global__ void __launch_bounds__(LARGEST_BLOCK, 1)
     alpha_beta_pass(const T* logits, const void* labels, const void* input_lengths,
@@ -127,8 +134,7 @@ __global__ void __launch_bounds__(LARGEST_BLOCK, 1)
         };
         const auto advance = [&](index_t done, const State& state, Score<R> emitted) {
             const ExtendedFloat ways = state.arriving(before);
-            const ExtendedFloat onward =
-                ways * ExtendedFloat::from_logarithm<R>(emitted.logarithm());
+            const ExtendedFloat onward = ways * emitted.probability(!losses);
             after[state.number] = onward;
             if (!tables) return;
             const index_t row = stretch.row(batch, is_beta, step_at(done), target.item);

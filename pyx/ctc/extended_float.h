@@ -52,9 +52,7 @@ PRIMITIVE ExtendedFloat extended_product(ExtendedFloat a, ExtendedFloat b) {
 }
 
 PRIMITIVE void store_ratios(double *to, ExtendedFloat x, double inverse_mantissa, double exponent) {
-    /* No ratio is above 1, but exponents past 2^53 are rounded and could make it seem so. */
-    doubles excess = -greater_or_second_doubles(double_splat(-1), exponent - x.exponent);
-    *(doubles *)to = x.mantissa * inverse_mantissa * two_to(excess);
+    *(doubles *)to = x.mantissa * inverse_mantissa * two_to(x.exponent - exponent);
 }
 
 PRIMITIVE void exponentiate(ExtendedRow row, ptrdiff_t count) {

@@ -5,7 +5,7 @@ both passes are vectorised across those. Probabilities are extended floats, so n
 nor an extreme logit can make them underflow.
 """
 
-from libc.math cimport INFINITY, M_LN2, NAN, isnan, log, sqrt
+from libc.math cimport INFINITY, M_LN2, NAN, exp2, isnan, log, rint, sqrt
 from libc.string cimport memcpy, memset
 
 from common.indices cimport Indices, index_below, indices_of, length_at
@@ -19,6 +19,18 @@ from runtime.abi cimport Array, Call, IndexArray
 from simd.maths cimport vec_exp
 from simd.storage cimport stored, to_real
 from simd.vector cimport DOUBLES, LANES, load_reals, real, splat, vec, whole_vectors
+
+
+cdef extern from * nogil:
+    """
+    #include "common/formulas.h"
+    #include "formulas/ctc.h"
+    /* Of a likelihood. Above it, no mask has a share and no sum of exponents is rounded. */
+    #define REMOTE_EXPONENT -0x1p31
+    """
+    const double REMOTE_EXPONENT
+    bint is_mask(double logit, double peak)
+    double mask_exponent(double logit)
 
 cdef enum:
     MARGIN = 8  # Impossible states on each side of a row, for its neighbours' loads. A cache line.
@@ -61,6 +73,7 @@ cdef struct Lattice:  # One item, and its task's scratch memory
     real* peaks  # Each step's softmax is exp(logit - peak) / total.
     real* totals
     double* rows
+    bint is_remote  # The gradient is wanted of a target whose likelihood is below REMOTE_EXPONENT.
 
 
 cdef double scratch_size(const Job* job) noexcept nogil:
@@ -74,7 +87,7 @@ cdef Lattice lay_out(const Job* job, Py_ssize_t item, char* scratch) noexcept no
     cdef Py_ssize_t state, label, rows = FIRST_OF_TABLE + job.stretch + 1 + job.checkpoints
     at.item, at.steps = item, length_at(job.input_lengths, item, job.steps)
     at.states = 2 * length_at(job.label_lengths, item, job.longest) + 1
-    at.width = whole_vectors(at.states)
+    at.width, at.is_remote = whole_vectors(at.states), False
     at.pitch = at.width + 2 * MARGIN
     at.classes = <Py_ssize_t*>scratch
     at.skip_mask = <double*>scratch + at.pitch
@@ -131,6 +144,19 @@ cdef bint normalise(const Job* job, const Lattice* at) noexcept nogil:
     return True
 
 
+cdef void soften_masks(const Job* job, const Lattice* at, Py_ssize_t step) noexcept nogil:
+    """Replace the emissions of masked classes, as formulas/ctc.h explains."""
+    cdef const stored* frame = job.logits + frame_of(job, step, at.item).start
+    cdef ExtendedRow row = row_of(at, EMISSIONS)
+    cdef double power = -(at.peaks[step] + log(at.totals[step])) / M_LN2, logit
+    cdef double whole = rint(power), mantissa = exp2(power - whole)
+    cdef Py_ssize_t state
+    for state in range(at.states):
+        logit = to_real(frame[at.classes[state]])
+        if is_mask(logit, at.peaks[step]):
+            row.mantissas[state], row.exponents[state] = mantissa, whole + mask_exponent(logit)
+
+
 cdef ExtendedRow emit(const Job* job, const Lattice* at, Py_ssize_t step) noexcept nogil:
     """Return the probability of each state's class at a step."""
     cdef const stored* frame = job.logits + frame_of(job, step, at.item).start
@@ -145,6 +171,8 @@ cdef ExtendedRow emit(const Job* job, const Lattice* at, Py_ssize_t step) noexce
     for state in range(at.states, at.width):
         row.mantissas[state] = -INFINITY
     exponentiate(row, at.width)
+    if at.is_remote:
+        soften_masks(job, at, step)
     return row
 
 
@@ -224,6 +252,20 @@ cdef void write_gradient(
         at.occupancy[at.classes[state]] = 0
 
 
+cdef void renormalise(const Lattice* at, ExtendedRow through) noexcept nogil:
+    """Make the ratios from a step's own total, which rounding can part from the likelihood."""
+    cdef double top = -INFINITY, total = 0
+    cdef Py_ssize_t state
+    for state in range(at.states):
+        top = max(top, through.exponents[state])
+    for state from 0 <= state < at.width by DOUBLES:
+        store_ratios(at.ratios + state, load_extended(through, state), 1, top)
+    for state in range(at.states):
+        total += at.ratios[state]
+    for state in range(at.states):
+        at.ratios[state] /= total
+
+
 cdef void beta_pass(
     const Job* job, const Lattice* at, double mantissa, double exponent
 ) noexcept nogil:
@@ -232,6 +274,7 @@ cdef void beta_pass(
     cdef real scale = <real>job.shares[at.item * job.share_step]
     cdef const double* skip_mask = at.skip_mask
     cdef double* ratios = at.ratios
+    cdef bint is_remote = at.is_remote
     cdef ExtendedRow later, now, emissions, alphas
     cdef ExtendedFloat ways
     memset(at.occupancy, 0, whole_vectors(job.classes) * sizeof(real))
@@ -249,7 +292,12 @@ cdef void beta_pass(
             ways = arriving(skip_mask, later, state, -1)
             store_extended(now, state, extended_product(ways, load_extended(emissions, state)))
             ways = extended_product(ways, load_extended(alphas, state))
-            store_ratios(ratios + state, ways, 1 / mantissa, exponent)
+            if is_remote:
+                store_extended(emissions, state, ways)
+            else:
+                store_ratios(ratios + state, ways, 1 / mantissa, exponent)
+        if is_remote:
+            renormalise(at, emissions)
         write_gradient(job, at, step, scale)
 
 
@@ -279,6 +327,9 @@ cdef void loss_task(
         if job.dlogits == NULL:
             job.losses[item] = 0 - (log(mantissa) + exponent * M_LN2)
             continue
+        if exponent < REMOTE_EXPONENT:
+            at.is_remote = True
+            mantissa, exponent = likelihood(job, &at)
         if exponent > -INFINITY:
             beta_pass(job, &at, mantissa, exponent)
         else:

@@ -24,6 +24,9 @@ class _Ctc(Ctc):
     def gradient(self, inputs: Inputs, blank: int, shares: Array, dlogits: Array) -> None:
         _run(inputs, blank, shares, dlogits)
 
+    def longest(self, label_lengths: Array, most: int) -> int:
+        return min(int(label_lengths.max(initial=0)), most)
+
     def decode(
         self, logits: Array, input_lengths: Array, blank: int, labels: Array, lengths: Array
     ) -> None:

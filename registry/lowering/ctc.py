@@ -6,12 +6,15 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ..core.arrays import Array
-from .common.arrays import scratch
+from .common.arrays import module_of, scratch
 from .common.binding import Lowering, serves
 from .common.reductions import Reductions
 
 Inputs: TypeAlias = tuple[Array, ...]
-"""`(logits, labels, input_lengths, label_lengths)`. Either of the lengths may be None."""
+"""`(logits, labels, input_lengths, label_lengths)`. Either of the lengths may be None.
+
+A primitive always gets `labels` with a row for each item.
+"""
 
 
 class Ctc(Lowering):
@@ -34,13 +37,17 @@ class Ctc(Lowering):
     ) -> None:
         """Fill `labels` and `lengths` as the op does. Any of the arrays may be empty."""
 
+    def longest(self, label_lengths: Array, most: int) -> int:
+        """Bound the lengths, cut to `most`. A GPU would have to wait to read them, so does not."""
+        return most
+
     @serves("ctc_loss")
     def _loss(
         self, *inputs: Array, out: Array, blank: int, reduction: str, zero_infinity: bool
     ) -> None:
         items = inputs[0].shape[1]
         losses = scratch(out, items, np.float64)
-        self.item_losses(inputs, blank, zero_infinity, losses)
+        self.item_losses(self._padded(*inputs), blank, zero_infinity, losses)
         self._reductions.write_loss(losses, out, items if reduction == "mean" else 1)
 
     @serves("ctc_loss_backward")
@@ -49,8 +56,20 @@ class Ctc(Lowering):
     ) -> None:
         if out.size:
             shares = self._reductions.shares_of(dy, out.shape[1] if reduction == "mean" else 1)
-            self.gradient(inputs, blank, shares, out)
+            self.gradient(self._padded(*inputs), blank, shares, out)
 
     @serves("ctc_greedy_decode")
     def _greedy_decode(self, logits: Array, input_lengths: Array, *, out: Any, blank: int) -> None:
         self.decode(logits, input_lengths, blank, *out)
+
+    def _padded(
+        self, logits: Array, labels: Array, input_lengths: Array, label_lengths: Array
+    ) -> Inputs:
+        """Give each target a row, if they are joined. Lengths may be unchecked, so are bounded."""
+        if labels.ndim == 1:
+            # Cut to one label more than there are steps, a longer target is still impossible.
+            columns = self.longest(label_lengths, min(len(labels), len(logits) + 1))
+            lengths = label_lengths.astype(np.int64).clip(0, len(labels))
+            places = (lengths.cumsum() - lengths)[:, None] + module_of(labels).arange(columns)
+            labels = labels[places.clip(0, len(labels) - 1)]
+        return logits, labels, input_lengths, label_lengths

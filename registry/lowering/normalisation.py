@@ -153,9 +153,7 @@ def _over_batch(shape: tuple[int, ...], channels_last: bool, **fields: Any) -> N
 @functools.lru_cache(maxsize=256)
 def _batch_norm(shape: tuple[int, ...], tracks: bool, training: bool, **options: Any) -> Norm:
     kind = KINDS["BATCH" if training else "RUNNING"]
-    return _over_batch(
-        shape, kind=kind, updates=tracks and training, rmax=1.0, dmax=0.0, **options
-    )
+    return _over_batch(shape, kind=kind, updates=tracks and training, rmax=1.0, dmax=0.0, **options)
 
 
 @functools.lru_cache(maxsize=256)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ..core.additions import added
 from ..core.arrays import Array, Spec, array_module, device_of
 from ..core.definition import Arguments
 from ..core.op import op
@@ -13,6 +14,8 @@ from .common.index_checks import Fault, other_than, outside, refuse
 from .common.reductions import check_reduction, reduce, reduced_spec, share_out
 from .losses import log_probabilities
 from .samples import ctc as samples
+
+_MASK_UNIT = 2.0**64  # So that a sum of the least float64s does not overflow.
 
 # Checks and shapes
 
@@ -32,7 +35,13 @@ def _check_loss(
 ) -> Arguments:
     options = _check_frames(**frames)
     batch = frames["logits"].shape[1]
-    check_shape("labels", labels, batch, "L")
+    if labels.ndim != 1:
+        check_shape("labels", labels, batch, "L")
+    elif label_lengths is None:
+        raise ValueError(
+            f"labels has shape {labels.shape}, but must be ({batch}, L) unless label_lengths is "
+            "given"
+        )
     check_shape("label_lengths", label_lengths, batch)
     return options | {
         "reduction": check_reduction(reduction),
@@ -51,17 +60,25 @@ def _wrong_input_lengths(logits: Array, input_lengths: Array) -> list[Fault]:
     return _wrong_lengths("input_lengths", input_lengths, len(logits), "logits", "step")
 
 
+def _wrong_total(labels: Array, label_lengths: Array) -> list[Fault]:
+    total = label_lengths.sum(keepdims=True).reshape(())
+    because = f"labels has {counted(len(labels), 'element')}"
+    return [Fault("the sum of label_lengths", total, total != len(labels), because, ValueError)]
+
+
 def _check_targets(
     logits: Array, labels: Array, input_lengths: Array, label_lengths: Array, blank: int
 ) -> None:
-    classes, longest = logits.shape[2], labels.shape[1]
+    classes, longest, joined = logits.shape[2], labels.shape[-1], labels.ndim == 1
     unknown, blanks = outside(labels, classes), ~other_than(labels, blank)
-    if label_lengths is not None and labels.size:
+    if label_lengths is not None and labels.size and not joined:
         used = array_module(device_of(labels)).arange(longest) < label_lengths[:, None]
         unknown, blanks = unknown & used, blanks & used
+    noun = "element" if joined else "column"
     refuse(
         *_wrong_input_lengths(logits, input_lengths),
-        *_wrong_lengths("label_lengths", label_lengths, longest, "labels", "column"),
+        *_wrong_lengths("label_lengths", label_lengths, longest, "labels", noun),
+        *(_wrong_total(labels, label_lengths) if joined else []),
         Fault("labels", labels, unknown, f"must be a class below {classes}"),
         Fault("labels", labels, blanks, "that is the blank", ValueError),
     )
@@ -78,34 +95,86 @@ def _decoded(logits: Spec) -> tuple[Spec, Spec]:
 def _utterances(
     logits: Array, labels: Array, input_lengths: Array, label_lengths: Array, blank: int
 ) -> Iterator[tuple[Array, Array]]:
-    """Yield each item's `(steps, V)` log-probabilities, in float64, and its states' classes."""
-    for item, padded in enumerate(labels):
+    """Yield each item's `(steps, V)` logits, in float64, and its states' classes."""
+    start = 0
+    for item in range(logits.shape[1]):
         frames = logits[: None if input_lengths is None else input_lengths[item], item]
-        target = padded[: None if label_lengths is None else label_lengths[item]]
-        states = np.full(2 * len(target) + 1, blank)
-        states[1::2] = target
-        yield log_probabilities(frames.astype(np.float64), axis=1), states
+        length = labels.shape[1] if label_lengths is None else int(label_lengths[item])
+        states = np.full(2 * length + 1, blank)
+        states[1::2] = labels[start : start + length] if labels.ndim == 1 else labels[item, :length]
+        start += length
+        yield frames.astype(np.float64), states
 
 
-def _arrivals(logs: Array, states: Array) -> tuple[Array, float]:
-    """Return the log-odds of entering each state at each step, and the target's log-probability.
+def _split_masks(frames: Array) -> tuple[Array, Array]:
+    """Return log-probabilities in two parts, since a mask would round away what is added to it.
 
-    Each step's largest is taken off, or rounding errors would grow with the loss.
+    The masks are in `_MASK_UNIT`s and have a float's digits, so that they add up exactly.
     """
-    may_skip = states[2:] != states[:-2]
+    logs, peaks = log_probabilities(frames, axis=1), frames.max(axis=1, keepdims=True)
+    masked = np.isfinite(frames) & (frames < -(2**32)) & (np.abs(peaks) < 2**16)
+    digits, powers = np.frexp(np.where(masked, frames, 0) / _MASK_UNIT)
+    masks = np.ldexp(digits.astype(np.float32).astype(np.float64), powers)
+    return np.where(masked, logs.max(axis=1, keepdims=True) - peaks, logs), masks
+
+
+def _ways_in(row: Array, may_skip: Array) -> Array:
+    """Return what comes to each state by staying, by moving on, and by skipping a blank."""
+    ways = np.full((3, len(row)), -np.inf)
+    ways[0], ways[1, 1:], ways[2, 2:] = row, row[:-1], np.where(may_skip, row[:-2], -np.inf)
+    return ways
+
+
+def _rebased(logs: Array, masks: Array, axis: int) -> tuple[Array, Array]:
+    """Take out the mildest mask along an axis, and move the rest of each into its logarithm."""
+    masks = np.where(logs > -np.inf, masks, -np.inf)
+    mildest = masks.max(axis=axis, keepdims=True)
+    rest = np.where(masks < mildest, (masks - mildest) * _MASK_UNIT, 0)
+    return logs + rest, mildest
+
+
+def _arrivals(logs: Array, masks: Array, states: Array) -> tuple[Array, Array, float]:
+    """Return both parts of the log-odds of entering each state at each step, and one step more.
+
+    Each step's largest is taken off, or rounding errors would grow with the loss. The last result
+    is the sum of those.
+    """
+    may_skip, is_masked = states[2:] != states[:-2], masks.any()
     arrivals = np.full((len(logs) + 1, len(states)), -np.inf)
     arrivals[0, :2] = 0
-    offsets = np.zeros(len(logs))
+    carried, offsets = np.zeros_like(arrivals), np.zeros(len(logs))
     for step, frame in enumerate(logs):
-        there, onward = arrivals[step] + frame[states], arrivals[step + 1]
+        there = arrivals[step] + frame[states]
         if there.max() > -np.inf:
             offsets[step] = there.max()
-        there -= offsets[step]
-        onward[:] = there
-        onward[1:] = np.logaddexp(onward[1:], there[:-1])
-        onward[2:] = np.logaddexp(onward[2:], np.where(may_skip, there[:-2], -np.inf))
+        ways = _ways_in(there - offsets[step], may_skip)
+        if is_masked:
+            met = _ways_in(carried[step] + masks[step, states], may_skip)
+            ways, carried[step + 1 : step + 2] = _rebased(ways, met, axis=0)
+        arrivals[step + 1] = np.logaddexp.reduce(ways)
+    return arrivals, carried, offsets.sum()
+
+
+def _likelihood(frames: Array, states: Array) -> float:
+    """Return the target's log-probability. Beside a mask, it has no digits left to lose."""
+    logs = log_probabilities(frames, axis=1)
+    arrivals, _, offset = _arrivals(logs, np.zeros_like(logs), states)
     # The alignments that are complete are those that could go on to the last blank.
-    return arrivals[:-1], np.nan if np.isnan(logs).any() else offsets.sum() + arrivals[-1, -1]
+    return np.nan if np.isnan(logs).any() else offset + arrivals[-1, -1]
+
+
+def _occupancies(logs: Array, masks: Array, states: Array) -> Array | None:
+    """Return the share of the alignments in each state at each step, or None if there are none."""
+    before, masks_before, _ = _arrivals(logs, masks, states)
+    if before[-1, -1] == -np.inf:
+        return None
+    after, masks_after, _ = _arrivals(logs[::-1], masks[::-1], states[::-1])
+    through, _ = _rebased(
+        before[:-1] + logs[:, states] + after[:-1][::-1, ::-1],
+        masks_before[:-1] + masks[:, states] + masks_after[:-1][::-1, ::-1],
+        axis=1,
+    )
+    return np.exp(log_probabilities(through, axis=1))
 
 
 # The ops
@@ -119,6 +188,7 @@ def _arrivals(logs: Array, states: Array) -> tuple[Array, float]:
     samples=samples.loss,
     workload=samples.transcribed_speech,
 )
+@added(api=2, cases={"1-D labels": lambda labels: labels.ndim == 1}, samples=samples.joined_labels)
 def ctc_loss(
     logits: Array,
     labels: Array,
@@ -135,9 +205,13 @@ def ctc_loss(
     blanks dropped. A target that none spells has an infinite loss and a gradient of 0. The
     recursion runs in float64 for every dtype. What lies past a length is never read.
 
+    A class can be masked with a huge negative logit, such as the dtype's least. If a target needs
+    that class, its gradient comes from the alignments that use it least.
+
     Args:
         logits: `(T, B, V)`, unnormalised.
-        labels: `(B, L)`: the padded targets, which must not hold the blank.
+        labels: `(B, L)`: the padded targets, which must not hold the blank. Or one axis, with the
+            targets joined end to end, whose `label_lengths` must then add up to its size.
         input_lengths: `(B,)`; by default all `T`.
         label_lengths: `(B,)`; by default all `L`.
         blank: The class that spells nothing.
@@ -153,7 +227,7 @@ def ctc_loss(
         array(2.07944154)
     """
     utterances = _utterances(logits, labels, input_lengths, label_lengths, blank)
-    losses = np.array([0 - _arrivals(logs, states)[1] for logs, states in utterances])
+    losses = np.array([0 - _likelihood(frames, states) for frames, states in utterances])
     if zero_infinity:
         losses[losses == np.inf] = 0
     return reduce(losses, reduction, len(losses))
@@ -172,16 +246,16 @@ def ctc_loss_backward(
 ) -> Array:
     """Take from each step's softmax the share of the alignments that pass through each class."""
     dlogits = np.zeros(logits.shape)
-    scales = share_out(dy, (len(labels),), reduction, len(labels))
+    weights = share_out(dy, logits.shape[1:2], reduction, logits.shape[1])
     utterances = _utterances(logits, labels, input_lengths, label_lengths, blank)
-    for item, (logs, states) in enumerate(utterances):
-        before, likelihood = _arrivals(logs, states)
-        if likelihood != -np.inf:
-            after = _arrivals(logs[::-1], states[::-1])[0][::-1, ::-1]
-            shares = np.exp(log_probabilities(before + logs[:, states] + after, axis=1))
-            errors = np.exp(logs)
+    for item, (frames, states) in enumerate(utterances):
+        logs, masks = _split_masks(frames)
+        if np.isnan(logs).any():
+            dlogits[: len(frames), item] = np.nan
+        elif (shares := _occupancies(logs, masks, states)) is not None:
+            errors = np.exp(log_probabilities(frames, axis=1))
             np.subtract.at(errors.T, states, shares.T)
-            dlogits[: len(logs), item] = np.nan if np.isnan(likelihood) else scales[item] * errors
+            dlogits[: len(frames), item] = weights[item] * errors
     return dlogits
 
 

@@ -117,6 +117,8 @@ def test_loads_coalesce(name, arrays, options):
         ("softmax_cross_entropy", (ones(5, 3), WILD, ones(3)), {"reduction": "weighted_mean"}),
         ("ctc_loss", (ones(4, 5, 3), np.tile(WILD, (5, 1)), WILD, WILD), {"zero_infinity": True}),
         ("ctc_loss", (ones(9, 1, 3), WILD[None]), {}),
+        ("ctc_loss", (ones(4, 5, 3), WILD, WILD, WILD), {"zero_infinity": True}),
+        ("ctc_loss", (ones(4, 5, 3), WILD[:0], WILD, WILD), {"zero_infinity": True}),
         ("negative_sampling", (ones(5, 2), np.stack([WILD[::-1], WILD], 1), ones(3, 2)), {}),
         ("hierarchical_softmax", (ones(5, 2), WILD, ones(2, 2), *huffman_tree([1, 2, 3])), {}),
         ("hierarchical_softmax", (ones(4, 2), np.arange(4), ones(2, 2), WILD, ones(5), WILD), {}),

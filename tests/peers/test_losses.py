@@ -81,6 +81,13 @@ def test_ctc_is_pytorchs(ops, rng, reduction):
     assert_parity(ops.ctc_loss, torch_ctc(*targets, **options), logits, *targets, **options)
 
 
+def test_ctc_of_joined_labels_is_pytorchs(ops, rng):
+    logits = rng.standard_normal((30, 4, 6))
+    targets = rng.integers(1, 6, 22), np.array([30, 17, 4, 5]), np.array([9, 4, 9, 0])
+    options = {"reduction": "none", "zero_infinity": True}
+    assert_parity(ops.ctc_loss, torch_ctc(*targets, **options), logits, *targets, **options)
+
+
 def test_ctc_in_float32_at_5000_steps_is_pytorchs_in_float64(kernels, rng):
     logits = rng.standard_normal((5000, 1, 29), np.float32)
     targets = rng.integers(1, 29, (1, 60)), np.array([5000]), np.array([60])

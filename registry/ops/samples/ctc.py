@@ -38,6 +38,17 @@ def loss(rng: Generator) -> Iterator[Arguments]:
     yield extreme | {"reduction": "none"}
 
 
+def joined_labels(rng: Generator) -> Iterator[Arguments]:
+    """Targets that are empty, longer than the input and last, and no labels at all."""
+    for lengths in ([2, 0, 9, 3], [0, 0]):
+        yield {
+            "logits": rng.standard_normal((6, len(lengths), 5)),
+            "labels": rng.integers(1, 5, sum(lengths)),
+            "label_lengths": np.array(lengths, np.uint8),
+            "zero_infinity": True,
+        }
+
+
 def decode(rng: Generator) -> Iterator[Arguments]:
     """Long and short inputs, ties and NaN."""
     yield {"logits": rng.standard_normal((5, 3, 37))}
