@@ -206,7 +206,8 @@ def ctc_loss(
     recursion runs in float64 for every dtype. What lies past a length is never read.
 
     A class can be masked with a huge negative logit, such as the dtype's least. If a target needs
-    that class, its gradient comes from the alignments that use it least.
+    that class, its gradient comes from the alignments that use it least, even where the loss
+    overflows to infinity.
 
     Args:
         logits: `(T, B, V)`, unnormalised.
