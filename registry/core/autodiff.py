@@ -17,7 +17,7 @@ from .arrays import (
     place_of,
 )
 from .catalogue import is_built_in
-from .definition import Arguments, ByName, Definition, Gradient, as_names
+from .definition import Arguments, ByName, Definition, ErrorScale, Gradient, as_names
 from .dtypes import is_float
 from .errors import PluginError, raise_named
 from .lazy import library_of
@@ -37,6 +37,7 @@ def define(
     check: ByName | None,
     check_values: ByName | None,
     tolerance: float | None,
+    error_scale: ErrorScale | None,
     surrogate: bool,
 ) -> Gradient:
     """Build the backward op of `primal` around its reference `function`."""
@@ -89,6 +90,7 @@ def define(
         layout=primal.layout,
         elementwise=primal.elementwise,
         tolerance=primal.tolerance if tolerance is None else tolerance,
+        error_scale=error_scale,
         api=primal.api,
         additions=primal.additions + additions_of(function),
         forward=primal,

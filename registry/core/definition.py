@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, NamedTuple, TypeAlias, get_args
+from typing import Any, Literal, NamedTuple, TypeAlias, get_args
 
 import numpy as np
 
@@ -18,6 +18,7 @@ Arguments: TypeAlias = dict[str, Any]
 Samples: TypeAlias = Callable[[Generator], Iterable[Arguments]]
 Workload: TypeAlias = Callable[[Generator], Arguments]
 Reader: TypeAlias = Callable[[str, Any], Any]
+ErrorScale: TypeAlias = Callable[..., Any] | Literal["absolute"]
 REQUIRED = inspect.Parameter.empty
 
 
@@ -76,6 +77,7 @@ class Definition:
     per_sample: tuple[str, ...] = ()
     per_region: tuple[str, ...] = ()
     tolerance: float
+    error_scale: ErrorScale | None = None
     api: int
     additions: tuple[Addition, ...] = ()
     gradient: "Gradient | None" = None
@@ -124,6 +126,18 @@ class Definition:
         }
         self._required = [name for name, default in self.options.items() if default is REQUIRED]
         self._check_additions()
+        self._check_error_scale()
+
+    def _check_error_scale(self) -> None:
+        if self.error_scale is None:
+            return
+        if not callable(self.error_scale) and self.error_scale != "absolute":
+            raise TypeError(
+                f"{self.name}: error_scale is {self.error_scale!r}, but must be a function or "
+                "'absolute'"
+            )
+        if self.api < 2:
+            raise ValueError(f"{self.name}: error_scale needs an op that declares api=2 or later")
 
     def _check_additions(self) -> None:
         defaults = self.arrays | self.options

@@ -11,7 +11,16 @@ from .additions import additions_of
 from .arrays import Array, Role, entering
 from .backend import Backend
 from .catalogue import is_built_in
-from .definition import Arguments, ByName, Definition, Reader, Samples, Workload, as_names
+from .definition import (
+    Arguments,
+    ByName,
+    Definition,
+    ErrorScale,
+    Reader,
+    Samples,
+    Workload,
+    as_names,
+)
 from .errors import API_VERSION, INPUT_ERRORS, declared_api, raise_named
 from .intake import Intake
 from .names import OpCatalogue
@@ -99,6 +108,7 @@ class Op(Generic[P, R]):
         check: Callable[..., None] | None = None,
         check_values: Callable[..., None] | None = None,
         tolerance: float | None = None,
+        error_scale: ErrorScale | None = None,
         surrogate: bool = False,
     ) -> Callable[[Callable[Q, S]], "Op[Q, S]"]:
         """Declare the decorated function as the reference of the op `<name>_backward`.
@@ -118,6 +128,7 @@ class Op(Generic[P, R]):
             check: Checks the shapes of the saved arrays.
             check_values: Checks their values.
             tolerance: As for `opdeck.op`; by default this op's.
+            error_scale: As for `opdeck.op`, of the backward op's arguments. It is not inherited.
             surrogate: Whether the gradient is meant to differ from the true derivative.
         """
 
@@ -132,6 +143,7 @@ class Op(Generic[P, R]):
                 check=_by_name(check),
                 check_values=_by_name(check_values),
                 tolerance=tolerance,
+                error_scale=error_scale,
                 surrogate=surrogate,
             )
             # Registering can be refused, and must then leave this op's gradient as it was.
@@ -211,6 +223,7 @@ def op(
     per_sample: str | Iterable[str] = (),
     per_region: Iterable[str] = (),
     tolerance: float = 16,
+    error_scale: ErrorScale | None = None,
     workload: Workload | None = None,
     api: int = 1,
 ) -> Callable[[Callable[P, R]], Op[P, R]]:
@@ -246,7 +259,13 @@ def op(
             and is the result's too. They may be Dask arrays, as may all of an elementwise op's.
         per_region: For a result with a row for each region instead: the array with each region's
             sample, and then the others that have a row for each.
-        tolerance: How many roundings of the largest value a kernel may be off by; 0 for exact.
+        tolerance: How many roundings of its error scale an element may be off by; 0 for exact.
+            Under API 1, they are roundings of the largest value.
+        error_scale: The size of the terms that make each element, where they can cancel. By
+            default it is the element's own size. "absolute" runs the reference on the data's
+            absolute values. A function is written like the reference, but returns sizes, and
+            leaves them in the arrays that the op updates. It may also name `out`, the reference's
+            result.
         workload: Given a `Generator`, returns arguments of a realistic size for `opdeck bench`.
         api: The version of the plugin API that the op was written for, as a number. The op
             takes only the dtypes that this version had.
@@ -275,6 +294,7 @@ def op(
                 per_sample=as_names(per_sample),
                 per_region=as_names(per_region),
                 tolerance=tolerance,
+                error_scale=error_scale,
                 api=version,
                 additions=additions_of(function),
             ),

@@ -28,9 +28,9 @@ from .dispatch import DEFAULTS, choose
 from .errors import Decline, DispatchError
 from .intake import Intake
 from .modes import Modes
-from .reference import verified
 from .targets import as_out, is_same_view, may_overlap, refuse_shared_targets
 from .tree import leaves, map_leaves
+from .verification import verified
 
 Wrapper: TypeAlias = Callable[[str, Kernel], Kernel]
 """Given a back end's name and its kernel, returns what is to run in the kernel's place."""
@@ -71,7 +71,7 @@ class Plan:
         for name, offer in self.offers.items():
             kernel = wrapper(name, offer.kernel) if wrapper else offer.kernel
             if modes.verifying:
-                kernel = verified(definition, name, kernel, call.kernel_outputs)
+                kernel = verified(definition, name, kernel, call.kernel_outputs, offer.api)
             self._kernels.append((name, kernel))
 
         self._module = array_module(call.device)

@@ -14,6 +14,7 @@ from .common.index_checks import Fault, other_than, outside, refuse
 from .common.reductions import check_reduction, reduce, reduced_spec, share_out
 from .losses import log_probabilities
 from .samples import ctc as samples
+from .scales import ctc as scales
 
 _MASK_UNIT = 2.0**64  # So that a sum of the least float64s does not overflow.
 
@@ -185,6 +186,7 @@ def _occupancies(logs: Array, masks: Array, states: Array) -> Array | None:
     check_values=_check_targets,
     outputs=lambda logits, reduction: reduced_spec(logits.shape[1:2], logits.dtype, reduction),
     roles=dict.fromkeys(("labels", "input_lengths", "label_lengths"), "index"),
+    error_scale=scales.loss,
     samples=samples.loss,
     workload=samples.transcribed_speech,
 )
@@ -234,7 +236,7 @@ def ctc_loss(
     return reduce(losses, reduction, len(losses))
 
 
-@ctc_loss.backward(wrt="logits")
+@ctc_loss.backward(wrt="logits", error_scale=scales.loss_backward)
 def ctc_loss_backward(
     dy: Array,
     logits: Array,

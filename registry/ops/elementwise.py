@@ -9,6 +9,7 @@ from ..core.arrays import Array, Spec
 from ..core.definition import Arguments
 from .common.checks import finite, real
 from .common.pointwise import elementwise, erfcx_and_slope, math_erfc, summed_back
+from .scales import elementwise as scales
 
 Names = tuple[str, ...]
 Gradients = tuple[Array, ...]
@@ -115,7 +116,7 @@ def elu_backward(dy: Array, x: Array, *, alpha: float) -> Array:
     return dy * np.where(x >= 0, 1, alpha * np.exp(x))
 
 
-@elementwise(_check_sharpness, beta=1.3)
+@elementwise(_check_sharpness, beta=1.3, error_scale=scales.softplus)
 def softplus(x: Array, *, beta: float = 1.0) -> Array:
     """Return `log(1 + exp(beta * x)) / beta`, for a `beta` from 1e-30 to 1e30.
 
@@ -126,13 +127,13 @@ def softplus(x: Array, *, beta: float = 1.0) -> Array:
     return np.maximum(x, 0) + np.log1p(np.exp(-beta * np.abs(x))) / beta
 
 
-@softplus.backward(wrt="x")
+@softplus.backward(wrt="x", error_scale=scales.softplus)
 def softplus_backward(dy: Array, x: Array, *, beta: float) -> Array:
     """Multiply `dy` by `sigmoid(beta * x)`."""
     return dy * _logistic(beta * x)
 
 
-@elementwise(_check_root, r=3)
+@elementwise(_check_root, r=3, error_scale=scales.eru)
 def eru(x: Array, *, r: float) -> Array:
     """Return `(r^2 x + 1)^(1/r) - 1/r` where `x` is at least 0, and otherwise `exp(r x) - 1/r`.
 
@@ -145,13 +146,13 @@ def eru(x: Array, *, r: float) -> Array:
     return np.where(x >= 0, (r**2 * x + 1) ** (1 / r), np.exp(r * x)) - 1 / r
 
 
-@eru.backward(wrt="x")
+@eru.backward(wrt="x", error_scale=scales.eru_backward)
 def eru_backward(dy: Array, x: Array, *, r: float) -> Array:
     """Multiply `dy` by `r (r^2 x + 1)^(1/r - 1)` or by `r exp(r x)`."""
     return dy * r * np.where(x >= 0, (r**2 * x + 1) ** (1 / r - 1), np.exp(r * x))
 
 
-@elementwise(_check_root, r=3)
+@elementwise(_check_root, r=3, error_scale=scales.oru)
 def oru(x: Array, *, r: float) -> Array:
     """Return `sign(x) * ((r^2 |x| + 1)^(1/r) - 1)`.
 
@@ -164,7 +165,7 @@ def oru(x: Array, *, r: float) -> Array:
     return np.copysign(np.expm1(np.log1p(r**2 * np.abs(x)) / r), x)
 
 
-@oru.backward(wrt="x")
+@oru.backward(wrt="x", error_scale=scales.oru_backward)
 def oru_backward(dy: Array, x: Array, *, r: float) -> Array:
     """Multiply `dy` by `r (r^2 |x| + 1)^(1/r - 1)`."""
     return dy * r * (r**2 * np.abs(x) + 1) ** (1 / r - 1)
@@ -184,13 +185,13 @@ def erfc(x: Array) -> Array:
     return math_erfc(x)
 
 
-@erfc.backward(wrt="x")
+@erfc.backward(wrt="x", error_scale=scales.gaussian)
 def erfc_backward(dy: Array, x: Array) -> Array:
     """Multiply `dy` by `-2 exp(-x^2) / sqrt(pi)`."""
     return dy * -2 / math.sqrt(math.pi) * np.exp(-(x**2))
 
 
-@elementwise()
+@elementwise(error_scale=scales.erfcx)
 def erfcx(x: Array) -> Array:
     """Return `exp(x^2) * erfc(x)`, which neither overflows nor underflows for a large `x`.
 
@@ -201,7 +202,7 @@ def erfcx(x: Array) -> Array:
     return erfcx_and_slope(x)[0]
 
 
-@erfcx.backward(wrt="x")
+@erfcx.backward(wrt="x", error_scale=scales.erfcx_backward)
 def erfcx_backward(dy: Array, x: Array) -> Array:
     """Multiply `dy` by `2 x erfcx(x) - 2 / sqrt(pi)`."""
     return dy * erfcx_and_slope(x)[1]
@@ -240,7 +241,7 @@ def divide(a: Array, b: Array) -> Array:
     return a / b
 
 
-@divide.backward(wrt=("a", "b"))
+@divide.backward(wrt=("a", "b"), error_scale="absolute")
 def divide_backward(dy: Array, a: Array, b: Array, *, wrt: Names) -> Gradients:
     """Multiply `dy` by `1 / b` and by `-a / b^2`."""
     return summed_back((dy / b, a), (-dy * (a / b) / b, b))
@@ -259,7 +260,7 @@ def power(a: Array, b: Array) -> Array:
     return np.power(a, b)
 
 
-@power.backward(wrt=("a", "b"))
+@power.backward(wrt=("a", "b"), error_scale=scales.power_backward)
 def power_backward(dy: Array, a: Array, b: Array, *, wrt: Names) -> Gradients:
     """Multiply `dy` by `b a^(b - 1)` and by `a^b log(a)`."""
     da = np.where(b == 0, 0, dy * b * np.power(a, b - 1))
@@ -278,7 +279,7 @@ def arctan2(a: Array, b: Array) -> Array:
     return np.arctan2(a, b)
 
 
-@arctan2.backward(wrt=("a", "b"))
+@arctan2.backward(wrt=("a", "b"), error_scale="absolute")
 def arctan2_backward(dy: Array, a: Array, b: Array, *, wrt: Names) -> Gradients:
     """Multiply `dy` by `b / (a^2 + b^2)` and by `-a / (a^2 + b^2)`."""
     radius = np.where((a == 0) & (b == 0), 1, np.hypot(a, b))
@@ -301,7 +302,7 @@ def minimum(a: Array, b: Array) -> Array:
     return np.minimum(a, b)
 
 
-@minimum.backward(wrt=("a", "b"))
+@minimum.backward(wrt=("a", "b"), error_scale=scales.minimum_backward)
 def minimum_backward(dy: Array, a: Array, b: Array, *, wrt: Names) -> Gradients:
     """Pass `dy` to the smaller."""
     return _routed(dy, a, b, a <= b)
@@ -318,13 +319,13 @@ def maximum(a: Array, b: Array) -> Array:
     return np.maximum(a, b)
 
 
-@maximum.backward(wrt=("a", "b"))
+@maximum.backward(wrt=("a", "b"), error_scale=scales.maximum_backward)
 def maximum_backward(dy: Array, a: Array, b: Array, *, wrt: Names) -> Gradients:
     """Pass `dy` to the larger."""
     return _routed(dy, a, b, a >= b)
 
 
-@elementwise()
+@elementwise(error_scale=scales.lerp)
 def lerp(p: Array, a: Array, b: Array) -> Array:
     """Return `p * a + (1 - p) * b`.
 
@@ -335,7 +336,7 @@ def lerp(p: Array, a: Array, b: Array) -> Array:
     return p * a + (1 - p) * b
 
 
-@lerp.backward(wrt=("p", "a", "b"))
+@lerp.backward(wrt=("p", "a", "b"), error_scale=scales.lerp_backward)
 def lerp_backward(dy: Array, p: Array, a: Array, b: Array, *, wrt: Names) -> Gradients:
     """Multiply `dy` by `a - b`, by `p` and by `1 - p`."""
     return summed_back((dy * (a - b), p), (dy * p, a), (dy * (1 - p), b))

@@ -87,7 +87,7 @@ def embedding(ids: Array, weight: Array, *, ignore_index: int | None = None) -> 
     return y
 
 
-@embedding.backward(wrt="weight", roles={"weight": "shape"}, tolerance=16)
+@embedding.backward(wrt="weight", roles={"weight": "shape"}, tolerance=16, error_scale="absolute")
 def embedding_backward(dy: Array, ids: Array, weight: Array, *, ignore_index: int | None) -> Array:
     """Add each row of `dy` to the row of its id."""
     kept = ids != ignore_index
@@ -101,6 +101,7 @@ def embedding_backward(dy: Array, ids: Array, weight: Array, *, ignore_index: in
     check_values=_check_entries,
     outputs=lambda b, num_rows: Spec((*b.shape[:-2], num_rows, b.shape[-1]), b.dtype),
     roles={"row": "index", "col": "index"},
+    error_scale="absolute",
     samples=samples.coo_matmul,
     workload=samples.graph,
 )
@@ -131,7 +132,7 @@ def coo_matmul(data: Array, row: Array, col: Array, b: Array, *, num_rows: int) 
     return y
 
 
-@coo_matmul.backward(wrt=("data", "b"))
+@coo_matmul.backward(wrt=("data", "b"), error_scale="absolute")
 def coo_matmul_backward(
     dy: Array, data: Array, row: Array, col: Array, b: Array, *, wrt: tuple[str, ...]
 ) -> tuple[Array, Array]:

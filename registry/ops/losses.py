@@ -14,6 +14,7 @@ from .common.checks import axis_of, check_shape, proportion
 from .common.index_checks import Fault, ignored_index, other_than, outside, refuse
 from .common.reductions import check_reduction, reduce, reduced_spec, share_out
 from .samples import losses as samples
+from .scales import losses as scales
 
 # Checks and shapes
 
@@ -122,7 +123,13 @@ def _soft_labelled(
 # The ops
 
 
-@op(check=_check_softmax, outputs=lambda x: x, samples=samples.softmax, workload=samples.scores)
+@op(
+    check=_check_softmax,
+    outputs=lambda x: x,
+    samples=samples.softmax,
+    workload=samples.scores,
+    error_scale=scales.softmax,
+)
 def softmax(x: Array, *, axis: int = -1) -> Array:
     """Turn scores into probabilities: `exp(x) / sum(exp(x))`, without overflow.
 
@@ -142,14 +149,20 @@ def softmax(x: Array, *, axis: int = -1) -> Array:
     return np.exp(log_probabilities(x, axis))
 
 
-@softmax.backward(wrt="x")
+@softmax.backward(wrt="x", error_scale=scales.softmax_backward)
 def softmax_backward(dy: Array, x: Array, *, axis: int) -> Array:
     """Return `y * (dy - sum(y * dy))`."""
     y = np.exp(log_probabilities(x, axis))
     return y * (dy - np.sum(y * dy, axis, keepdims=True))
 
 
-@op(check=_check_softmax, outputs=lambda x: x, samples=samples.softmax, workload=samples.scores)
+@op(
+    check=_check_softmax,
+    outputs=lambda x: x,
+    samples=samples.softmax,
+    workload=samples.scores,
+    error_scale=scales.log_softmax,
+)
 def log_softmax(x: Array, *, axis: int = -1) -> Array:
     """Take the logarithm of the softmax: `x - log(sum(exp(x)))`, without overflow or underflow.
 
@@ -167,7 +180,7 @@ def log_softmax(x: Array, *, axis: int = -1) -> Array:
     return log_probabilities(x, axis)
 
 
-@log_softmax.backward(wrt="x")
+@log_softmax.backward(wrt="x", error_scale=scales.log_softmax_backward)
 def log_softmax_backward(dy: Array, x: Array, *, axis: int) -> Array:
     """Return `dy - softmax(x) * sum(dy)`."""
     return dy - np.exp(log_probabilities(x, axis)) * dy.sum(axis, keepdims=True)
@@ -176,6 +189,7 @@ def log_softmax_backward(dy: Array, x: Array, *, axis: int) -> Array:
 @op(
     check=lambda p, axis: {"axis": axis_of("p", p, axis)},
     outputs=lambda p, axis: Spec(p.shape[:axis] + p.shape[axis + 1 :], p.dtype),
+    error_scale=scales.entropy,
     samples=samples.entropy,
     workload=samples.distributions,
 )
@@ -198,7 +212,7 @@ def entropy(p: Array, *, axis: int = -1) -> Array:
     return 0 - np.sum(p * np.log(np.where(p == 0, 1, p)), axis)
 
 
-@entropy.backward(wrt="p")
+@entropy.backward(wrt="p", error_scale=scales.entropy_backward)
 def entropy_backward(dy: Array, p: Array, *, axis: int) -> Array:
     """Return `-dy * (log(p) + 1)`, and 0 where `p` is."""
     return np.where(p == 0, 0, -np.expand_dims(dy, axis) * (np.log(p) + 1))
@@ -209,6 +223,7 @@ def entropy_backward(dy: Array, p: Array, *, axis: int) -> Array:
     check_values=_check_labels,
     outputs=lambda logits, reduction: reduced_spec(items_of(logits), logits.dtype, reduction),
     roles={"labels": "index"},
+    error_scale=scales.cross_entropy,
     samples=samples.cross_entropy,
     workload=samples.next_token,
 )
@@ -267,7 +282,7 @@ def softmax_cross_entropy(
     return reduce(losses, reduction, divisor)
 
 
-@softmax_cross_entropy.backward(wrt="logits")
+@softmax_cross_entropy.backward(wrt="logits", error_scale=scales.cross_entropy_backward)
 def softmax_cross_entropy_backward(
     dy: Array,
     logits: Array,

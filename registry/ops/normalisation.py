@@ -12,6 +12,7 @@ from ..core.op import Op, op
 from .common.checks import counted, flag, integer, non_negative, positive, proportion, real
 from .common.layout import from_layout, split_shape, to_layout
 from .samples import normalisation as samples
+from .scales import normalisation as scales
 
 _LEARNED = ("x", "gamma", "beta")
 _RUNNING = ("running_mean", "running_var")
@@ -145,6 +146,7 @@ def _window_sums(planes: Array, before: int, after: int) -> Array:
     outputs=lambda x: x,
     layout="x",
     per_sample="x",
+    error_scale=scales.norm,
     samples=samples.group_norm,
     workload=samples.grouped_layer,
 )
@@ -180,7 +182,7 @@ def group_norm(
     return _like(x, _affine(unit, gamma, beta), channels_last)
 
 
-@group_norm.backward(wrt=_LEARNED)
+@group_norm.backward(wrt=_LEARNED, error_scale=scales.norm_backward)
 def group_norm_backward(
     dy: Array,
     x: Array,
@@ -207,6 +209,7 @@ def group_norm_backward(
     mutates_if="training",
     varying={"decay": proportion},
     layout="x",
+    error_scale=scales.norm,
     samples=samples.batch_norm,
     workload=samples.training_layer,
 )
@@ -259,7 +262,7 @@ def batch_norm(
     return _like(x, _affine(unit, gamma, beta), channels_last)
 
 
-@batch_norm.backward(wrt=_LEARNED)
+@batch_norm.backward(wrt=_LEARNED, error_scale=scales.norm_backward)
 def batch_norm_backward(
     dy: Array,
     x: Array,
@@ -293,6 +296,7 @@ def batch_norm_backward(
         "decay": proportion,
     },
     layout="x",
+    error_scale=scales.norm,
     samples=samples.batch_renorm,
     workload=samples.renormalised_layer,
 )
@@ -353,7 +357,9 @@ def _keep_old_statistics(renorm: Op[..., Any], **arguments: Any) -> tuple[Array,
     return renorm(**arguments), old
 
 
-@batch_renorm.backward(wrt=_LEARNED, forward=_keep_old_statistics, surrogate=True)
+@batch_renorm.backward(
+    wrt=_LEARNED, forward=_keep_old_statistics, surrogate=True, error_scale=scales.norm_backward
+)
 def batch_renorm_backward(
     dy: Array,
     x: Array,
@@ -381,6 +387,7 @@ def batch_renorm_backward(
     outputs=lambda x: x,
     layout="x",
     per_sample="x",
+    error_scale=scales.response_norm,
     samples=samples.local_response_norm,
     workload=samples.alexnet_layer,
 )
@@ -415,7 +422,7 @@ def local_response_norm(
     return _like(x, planes * base**-beta, channels_last)
 
 
-@local_response_norm.backward(wrt="x")
+@local_response_norm.backward(wrt="x", error_scale=scales.response_norm_backward)
 def local_response_norm_backward(
     dy: Array, x: Array, *, size: int, k: float, alpha: float, beta: float, channels_last: bool
 ) -> Array:

@@ -8,11 +8,12 @@ from typing import Any, ParamSpec
 import numpy as np
 
 from ..core.arrays import Array, Spec
-from ..core.definition import Reader
+from ..core.definition import ErrorScale, Reader
 from ..core.dtypes import float_type
 from ..core.op import Op, op
 from .common.checks import flag, integer, non_negative, proportion
 from .samples import optimisers as samples
+from .scales import optimisers as scales
 
 P = ParamSpec("P")
 
@@ -32,7 +33,7 @@ def _check_shapes(param: Spec, **arguments: Any) -> None:
 
 
 def _optimiser(
-    *state: str, given: dict[str, Any] | None = None, **readers: Reader
+    *state: str, error_scale: ErrorScale, given: dict[str, Any] | None = None, **readers: Reader
 ) -> Callable[[Callable[P, None]], Op[P, None]]:
     """Declare an optimiser with the arrays `state`, whose options can all change at every step.
 
@@ -57,6 +58,7 @@ def _optimiser(
         mutates=("param", *state),
         mutates_if="grad",
         varying=readers,
+        error_scale=error_scale,
         samples=functools.partial(samples.steps, state, given or {}),
         workload=functools.partial(samples.layer, state, given or {}),
     )
@@ -65,7 +67,7 @@ def _optimiser(
 # The ops
 
 
-@_optimiser(lr=non_negative)
+@_optimiser(lr=non_negative, error_scale=scales.sgd)
 def sgd(param: Array, grad: Array | None, *, lr: float = 0.01) -> None:
     """Step against the gradient: `param -= lr * grad`.
 
@@ -85,7 +87,14 @@ def sgd(param: Array, grad: Array | None, *, lr: float = 0.01) -> None:
         param -= lr * grad
 
 
-@_optimiser("v", given={"nesterov": True}, lr=non_negative, momentum=proportion, nesterov=flag)
+@_optimiser(
+    "v",
+    given={"nesterov": True},
+    lr=non_negative,
+    momentum=proportion,
+    nesterov=flag,
+    error_scale=scales.momentum_sgd,
+)
 def momentum_sgd(
     param: Array,
     grad: Array | None,
@@ -117,7 +126,7 @@ def momentum_sgd(
         param += momentum * v - lr * grad if nesterov else v
 
 
-@_optimiser("v", lr=non_negative, momentum=proportion)
+@_optimiser("v", lr=non_negative, momentum=proportion, error_scale=scales.nesterov_ag)
 def nesterov_ag(
     param: Array, grad: Array | None, v: Array, *, lr: float = 0.01, momentum: float = 0.9
 ) -> None:
@@ -146,7 +155,7 @@ def nesterov_ag(
         param += momentum**2 * v - (1 + momentum) * lr * grad
 
 
-@_optimiser("h", lr=non_negative, eps=non_negative)
+@_optimiser("h", lr=non_negative, eps=non_negative, error_scale=scales.adagrad)
 def adagrad(
     param: Array, grad: Array | None, h: Array, *, lr: float = 0.001, eps: float = 1e-8
 ) -> None:
@@ -171,7 +180,7 @@ def adagrad(
         param -= lr * grad / (np.sqrt(h) + eps)
 
 
-@_optimiser("msg", "msdx", rho=proportion, eps=non_negative)
+@_optimiser("msg", "msdx", rho=proportion, eps=non_negative, error_scale=scales.adadelta)
 def adadelta(
     param: Array,
     grad: Array | None,
@@ -215,6 +224,7 @@ def adadelta(
     eps=non_negative,
     eta=non_negative,
     weight_decay=non_negative,
+    error_scale=scales.adam,
 )
 def adam(
     param: Array,

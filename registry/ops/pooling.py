@@ -237,6 +237,7 @@ def _keep_indices(
         indices, split_shape(x.shape, channels_last)[2]
     ),
     tolerance=16,
+    error_scale="absolute",
 )
 def max_pool_backward(dy: Array, x: Array, indices: Array, *, channels_last: bool) -> Array:
     """Add each element of `dy` at its window's maximum. `indices` must be `max_pool`'s own."""
@@ -249,6 +250,7 @@ def max_pool_backward(dy: Array, x: Array, indices: Array, *, channels_last: boo
     outputs=_pooled,
     layout="x",
     per_sample="x",
+    error_scale="absolute",
     samples=functools.partial(samples.pool, count_include_pad=False),
     workload=samples.stem,
 )
@@ -291,7 +293,7 @@ def average_pool(
     return to_layout(total / _divisors(axes, counts, count_include_pad), channels_last)
 
 
-@average_pool.backward(wrt="x", roles={"x": "shape"})
+@average_pool.backward(wrt="x", roles={"x": "shape"}, error_scale="absolute")
 def average_pool_backward(dy: Array, x: Array, *, count_include_pad: bool, **options: Any) -> Array:
     """Share each element of `dy` out over its window."""
     axes, counts = _windows(x, **options)
@@ -306,6 +308,7 @@ def average_pool_backward(dy: Array, x: Array, *, count_include_pad: bool, **opt
     roles={"indices": "index"},
     layout="x",
     per_sample=("x", "indices"),
+    error_scale="absolute",
     samples=samples.max_unpool,
     workload=samples.indexed_decoder,
 )
@@ -346,6 +349,7 @@ def max_unpool_backward(dy: Array, x: Array, indices: Array, *, channels_last: b
     outputs=_unpooled,
     layout="x",
     per_sample="x",
+    error_scale="absolute",
     samples=samples.unpool,
     workload=samples.decoder,
 )
@@ -382,7 +386,7 @@ def unpool(
     return to_layout(_spread_windows(from_layout(x, channels_last), axes), channels_last)
 
 
-@unpool.backward(wrt="x", roles={"x": "shape"})
+@unpool.backward(wrt="x", roles={"x": "shape"}, error_scale="absolute")
 def unpool_backward(
     dy: Array, x: Array, *, output_size: Sequence[int], channels_last: bool, **window: Any
 ) -> Array:

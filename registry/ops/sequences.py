@@ -10,8 +10,10 @@ from ..core.definition import Arguments
 from ..core.dtypes import float_type, is_float, promote
 from ..core.op import op
 from .common.checks import axis_of, check_shape, choice, counted, flag, integer, real
+from .common.gates import activations, split_gates
 from .common.index_checks import Fault, outside, refuse
 from .samples import sequences as samples
+from .scales import sequences as scales
 
 # Checks and shapes
 
@@ -112,21 +114,6 @@ def _check_lstm(c_prev: Spec, gates: Spec, gate_order: Any) -> Arguments:
     if gates.shape[0] > batch:
         raise ValueError(f"gates has {counted(gates.shape[0], 'row')}, but c_prev has only {batch}")
     return {"gate_order": choice("gate_order", gate_order, "ifgo", "interleaved")}
-
-
-# What the references share
-
-
-def _split_gates(gates: Array, gate_order: str) -> tuple[Array, ...]:
-    """Return views of the gates i, f, g and o."""
-    if gate_order == "ifgo":
-        return tuple(np.split(gates, 4, axis=1))
-    return gates[:, 1::4], gates[:, 2::4], gates[:, 0::4], gates[:, 3::4]
-
-
-def _activations(gates: Array, gate_order: str) -> tuple[Array, ...]:
-    i, f, g, o = _split_gates(gates, gate_order)
-    return 1 / (1 + np.exp(-i)), 1 / (1 + np.exp(-f)), np.tanh(g), 1 / (1 + np.exp(-o))
 
 
 # The ops
@@ -270,6 +257,7 @@ def transpose_sequence_backward(dy: list[Array], sequences: list[Array]) -> list
 @op(
     check=_check_lstm,
     outputs=lambda c_prev, gates: (c_prev, Spec((gates.shape[0], c_prev.shape[1]), gates.dtype)),
+    error_scale=scales.lstm_cell,
     samples=samples.lstm_cell,
     workload=samples.recurrent_step,
 )
@@ -294,22 +282,22 @@ def lstm_cell(c_prev: Array, gates: Array, *, gate_order: str = "ifgo") -> tuple
         (array([[1.],
                [7.]]), array([[0.38079708]]))
     """
-    i, f, g, o = _activations(gates, gate_order)
+    i, f, g, o = activations(gates, gate_order)
     c = g * i + f * c_prev[: len(gates)]
     return np.concatenate([c, c_prev[len(gates) :]]), o * np.tanh(c)
 
 
-@lstm_cell.backward(wrt=("c_prev", "gates"))
+@lstm_cell.backward(wrt=("c_prev", "gates"), error_scale=scales.lstm_cell_backward)
 def lstm_cell_backward(
     dc: Array, dh: Array, c_prev: Array, gates: Array, *, gate_order: str, wrt: tuple[str, ...]
 ) -> tuple[Array, Array]:
     """Work the activations out again, and pass `dc` and `dh` back through them."""
-    i, f, g, o = _activations(gates, gate_order)
+    i, f, g, o = activations(gates, gate_order)
     rows = len(gates)
     squashed = np.tanh(g * i + f * c_prev[:rows])
     total = dc[:rows] + dh * o * (1 - squashed**2)
     dgates = np.empty_like(gates)
-    di, df, dg, do = _split_gates(dgates, gate_order)
+    di, df, dg, do = split_gates(dgates, gate_order)
     di[:] = total * g * i * (1 - i)
     df[:] = total * c_prev[:rows] * f * (1 - f)
     dg[:] = total * i * (1 - g**2)

@@ -1,6 +1,7 @@
 """An op's sample arguments, and the variations that the kit makes of them."""
 
-from collections.abc import Callable, Iterable, Iterator
+import math
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -12,9 +13,11 @@ from ..core.autodiff import floating_outputs, run_forward
 from ..core.definition import Arguments, Definition, Generator
 from ..core.dispatch import REFERENCE
 from ..core.dtypes import arithmetic_dtype, is_float
-from ..core.errors import API_VERSION
+from ..core.errors import API_VERSION, INPUT_ERRORS
 from ..core.op import Op
 from ..core.tree import leaves, map_leaves
+
+_SMALL = 1e-4  # Two axes make values that are too small to change a float32 sum.
 
 
 def map_arrays(
@@ -49,6 +52,38 @@ def in_dtype(definition: Definition, arguments: Arguments, dtype: npt.DTypeLike)
 
     with np.errstate(over="ignore"):
         return map_arrays(definition, arguments, convert)
+
+
+def with_mixed_magnitudes(
+    definition: Definition, arguments: Arguments, names: Collection[str], rng: Generator
+) -> Arguments:
+    """Shrink a quarter of the slices along each axis of the data in `names`, if the op takes that.
+
+    Whole rows and channels then have small results, where an error could hide behind the others.
+    """
+
+    def mix(name: str, array: Array) -> Array:
+        if name not in names or definition.roles[name] != "data" or not is_float(array.dtype):
+            return array
+        factors = (np.where(rng.random(size) < 0.25, _SMALL, 1) for size in array.shape)
+        return np.asarray(array * math.prod(np.ix_(*factors)), array.dtype)
+
+    mixed = map_arrays(definition, arguments, mix)
+    return mixed if is_taken(definition, mixed) else arguments
+
+
+def is_taken(definition: Definition, arguments: Arguments) -> bool:
+    """Tell whether the values of a call pass the op's checks."""
+    if definition.check_values is None:
+        return True
+    options = dict(arguments)
+    arrays = definition.bind_arrays((), options)
+    named = dict(zip(definition.arrays, arrays, strict=True))
+    try:
+        definition.check_values(named | abstract_eval(definition, arrays, options).options)
+    except INPUT_ERRORS:
+        return False
+    return True
 
 
 def backward_arguments(forward: Op[..., Any], arguments: Arguments, rng: Generator) -> Arguments:

@@ -1,28 +1,43 @@
 """`check`: every trial that a kernel is put through, for every sample of its op."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from ..core import modes
-from ..core.arrays import Array, Spec, array_module, require_gpu, to_host
-from ..core.backend import Kernel, Offer, backends
-from ..core.definition import Arguments, Definition
-from ..core.dispatch import line_up, obstacle
+from ..core.arrays import Array, Spec, array_module, require_gpu
+from ..core.autodiff import floating_outputs
+from ..core.backend import Offer, backends
+from ..core.definition import Arguments, Definition, Generator
+from ..core.dispatch import REFERENCE, line_up, obstacle
 from ..core.dtypes import installed_dtypes
-from ..core.errors import Decline, DispatchError, MismatchError
+from ..core.errors import DispatchError, MismatchError
 from ..core.op import Op, ops
-from ..core.reference import first_difference
-from ..core.tree import leaves
+from ..core.verification import difference_by_the_largest
 from ..cpu import threads
-from .cases import FORMS, HOST_FORMS, arrays_of, fresh, in_dtype, map_arrays, outputs_of, samples_of
+from .cases import (
+    FORMS,
+    HOST_FORMS,
+    arrays_of,
+    backward_arguments,
+    in_dtype,
+    map_arrays,
+    outputs_of,
+    samples_of,
+    with_mixed_magnitudes,
+)
 from .derivatives import check_derivatives
-from .guards import guard, same_bits
+from .guards import same_bits
+from .independence import check_independence
+from .runs import DeclinedError, outcome
 
 _THREAD_COUNTS = (1, 2, 7)
+_EMULATOR = "cuda-emulated"
+_EMULATED_ELEMENTS = 2**17  # In a workload's arrays. The emulator takes seconds over more.
 
 
 @dataclass(frozen=True)
@@ -32,7 +47,7 @@ class Report:
     Attributes:
         op: The op's name.
         backend: The back end whose kernel was checked.
-        passed: The number of cases, each a sample in one dtype, forward or backward.
+        passed: The number of cases, each a sample in one dtype or the workload, forward or backward.
         declined: The number of cases that a kernel declined.
         backward: The back end whose backward kernel was checked, or None if none was.
     """
@@ -83,6 +98,11 @@ def check_by_api(op: Op[..., Any] | str, backend: str | None, seed: int) -> tupl
             counts = _check_kernel(backward, samples_of(gradient.backward, rng, _api_of(backward)))
             passed, declined = passed + counts[0], declined + counts[1]
             api = min(api, _api_of(backward))
+    if _api_of(forward) > 1:
+        newer = backward if backward and _api_of(backward) > 1 else None
+        _check_variations(forward, newer, samples, rng)
+        counts = _check_workload(forward, newer, rng)
+        passed, declined = passed + counts[0], declined + counts[1]
     checked = backward.backend if backward else None
     return Report(op.name, str(forward.backend), passed, declined, checked), api
 
@@ -113,35 +133,105 @@ def _check_kernel(op: Op[..., Any], samples: list[Arguments]) -> tuple[int, int]
         for dtype in installed_dtypes(_api_of(op)):
             arguments = in_dtype(op._definition, sample, dtype)
             try:
-                _check_case(op, arguments, with_forms=dtype == np.float32)
+                with _blaming(op, f"sample {number}", arguments):
+                    _check_case(op, arguments, with_forms=dtype == np.float32)
                 passed += 1
-            except _DeclinedError as refusal:
+            except DeclinedError as refusal:
                 refusals.append(refusal)
-            except MismatchError as error:
-                fault = str(error).removeprefix(f"{op.name} on {op.backend}: ")
-                raise MismatchError(
-                    f"{op.name} on {op.backend}: {fault}\n"
-                    f"  in sample {number}: {_describe(op._definition, arguments)}"
-                ) from None
-            except Exception as error:
-                error.add_note(f"  in sample {number}: {_describe(op._definition, arguments)}")
-                raise
     if not passed:
         raise DispatchError(f"{op.name}: {op.backend} declined every sample: {refusals[0]}")
     return passed, len(refusals)
 
 
-def _check_case(op: Op[..., Any], arguments: Arguments, with_forms: bool) -> None:
+@contextmanager
+def _blaming(op: Op[..., Any], case: str, arguments: Arguments) -> Iterator[None]:
+    """Make any error say which case showed it."""
+    try:
+        yield
+    except MismatchError as error:
+        fault = str(error).removeprefix(f"{op.name} on {op.backend}: ")
+        raise MismatchError(
+            f"{op.name} on {op.backend}: {fault}\n"
+            f"  in {case}: {_describe(op._definition, arguments)}"
+        ) from None
+    except Exception as error:
+        error.add_note(f"  in {case}: {_describe(op._definition, arguments)}")
+        raise
+
+
+def _both_passes(
+    forward: Op[..., Any], backward: Op[..., Any] | None, arguments: Arguments, rng: Generator
+) -> Iterator[tuple[Op[..., Any], Arguments]]:
+    """Yield the op with `arguments` in float32, and then its backward op with those that follow."""
+    definition = forward._definition
+    arguments = in_dtype(definition, arguments, np.float32)
+    yield forward, arguments
+    if backward and floating_outputs(outputs_of(definition, arguments)):
+        following = backward_arguments(Op(definition, "cpu", REFERENCE), arguments, rng)
+        yield backward, in_dtype(backward._definition, following, np.float32)
+
+
+def _check_variations(
+    forward: Op[..., Any], backward: Op[..., Any] | None, samples: list[Arguments], rng: Generator
+) -> None:
+    """Put each sample through the trials that came with API 2."""
+    definition, gradient = forward._definition, forward._definition.gradient
+    for number, sample in enumerate(samples):
+        mixed = with_mixed_magnitudes(definition, sample, definition.arrays, rng)
+        for op, arguments in _both_passes(forward, backward, mixed, rng):
+            if gradient and op is backward:
+                arguments = with_mixed_magnitudes(op._definition, arguments, gradient.incoming, rng)
+            case = f"sample {number}, with mixed magnitudes"
+            with suppress(DeclinedError), _blaming(op, case, arguments):
+                _verified_outcome(op, arguments)
+        # Only the CPU's kernels promise a sample's very bits.
+        exact = _runs_on_the_cpu(forward) and _offer_of(forward) is not None
+        for dtype in (np.float32, np.float64) if exact else (np.float64,):
+            arguments = in_dtype(definition, sample, dtype)
+            with suppress(DeclinedError), _blaming(forward, f"sample {number}", arguments):
+                check_independence(forward, backward, arguments, rng, exact)
+
+
+def _check_workload(
+    forward: Op[..., Any], backward: Op[..., Any] | None, rng: Generator
+) -> tuple[int, int]:
+    """Return how many passes of the workload were right, and how many were declined."""
+    definition, passed, declined = forward._definition, 0, 0
+    if definition.workload is None:
+        return 0, 0
+    workload = definition.workload(rng)
+    elements = sum(array.size for array in arrays_of(definition, workload))
+    if forward.backend == _EMULATOR and elements > _EMULATED_ELEMENTS:
+        return 0, 0
+    for op, arguments in _both_passes(forward, backward, workload, rng):
+        try:
+            with _blaming(op, "the workload", arguments):
+                _check_case(op, arguments, with_forms=False)
+            passed += 1
+        except DeclinedError:
+            declined += 1
+    return passed, declined
+
+
+def _runs_on_the_cpu(op: Op[..., Any]) -> bool:
+    return op.device == "cpu" and op.backend != _EMULATOR
+
+
+def _verified_outcome(op: Op[..., Any], arguments: Arguments, **how: Any) -> list[Array]:
     with modes.changed(verifying=True):
-        expected = _outcome(op, arguments, guarded=True)
+        return outcome(op, arguments, **how)
+
+
+def _check_case(op: Op[..., Any], arguments: Arguments, with_forms: bool) -> None:
+    expected = _verified_outcome(op, arguments, guarded=True)
     # The emulator varies the order of its threads itself.
-    for count in _THREAD_COUNTS if op.device == "cpu" and op.backend != "cuda-emulated" else ():
+    for count in _THREAD_COUNTS if _runs_on_the_cpu(op) else ():
         with threads.forcing(count):
-            if not all(map(same_bits, _outcome(op, arguments), expected)):
+            if not all(map(same_bits, outcome(op, arguments), expected)):
                 raise MismatchError(f"the bits change when it runs again on {count} threads")
     if op.device == "cuda":
         with array_module("cuda").cuda.Stream(non_blocking=True):
-            if not all(map(same_bits, _outcome(op, arguments), expected)):
+            if not all(map(same_bits, outcome(op, arguments), expected)):
                 raise MismatchError("the bits change when it runs again, on another stream")
     if (offer := _offer_of(op)) and offer.in_place:
         _check_in_place(op, arguments, expected)
@@ -157,7 +247,7 @@ def _check_in_place(op: Op[..., Any], arguments: Arguments, expected: list[Array
     for name in op._definition.arrays:
         array = arguments.get(name)
         if isinstance(array, np.ndarray) and _is_like(array, expected[0]):
-            (result,) = _outcome(op, arguments | {name: array.copy()}, out=name)
+            (result,) = outcome(op, arguments | {name: array.copy()}, out=name)
             if not same_bits(result, expected[0]):
                 raise MismatchError(f"the bits change with out={name}")
 
@@ -173,13 +263,15 @@ def _check_forms(op: Op[..., Any], arguments: Arguments, expected: list[Array]) 
 
     def require(label: str, form: Callable[[str, Array], Array], wanted: list[Array]) -> None:
         try:
-            outcome = _outcome(op, arguments, form)
-        except _DeclinedError:  # A channels-last view can reach a kernel that does not take it.
+            results = outcome(op, arguments, form)
+        except DeclinedError:  # A channels-last view can reach a kernel that does not take it.
             return
-        for got, other in zip(outcome, wanted, strict=True):
+        for got, other in zip(results, wanted, strict=True):
             # Each side has its own rounding errors.
-            if fault := first_difference(got, other, 2 * definition.tolerance, scale):
+            if fault := difference_by_the_largest(got, other, 2 * definition.tolerance, scale):
                 raise MismatchError(f"with inputs that are {label}, the result {fault}")
+        if _api_of(op) > 1 and not all(map(same_bits, results, wanted)):
+            _verified_outcome(op, arguments, form=form)
 
     def broadcast(name: str, array: Array) -> Array:
         plain = roles[name] == "data" and name not in definition.mutates and array.ndim
@@ -190,50 +282,13 @@ def _check_forms(op: Op[..., Any], arguments: Arguments, expected: list[Array]) 
     for label, form in (FORMS | HOST_FORMS if op.device == "cpu" else FORMS).items():
         spared = definition.mutates if label in ("read-only", "exported through DLPack") else ()
         require(label, functools.partial(_unless_named, spared, form), expected)
-    require("broadcast", broadcast, _outcome(op, arguments, lambda n, a: broadcast(n, a).copy()))
+    require("broadcast", broadcast, outcome(op, arguments, lambda n, a: broadcast(n, a).copy()))
 
 
 def _unless_named(
     spared: tuple[str, ...], form: Callable[[Array], Array], name: str, array: Array
 ) -> Array:
     return array if name in spared else form(array)
-
-
-class _DeclinedError(Exception):
-    """Carries a kernel's Decline past the dispatcher, which would make an error of it."""
-
-
-def _outcome(
-    op: Op[..., Any],
-    arguments: Arguments,
-    form: Callable[[str, Array], Array] = lambda _, array: array,
-    guarded: bool = False,
-    out: str | None = None,
-) -> list[Array]:
-    """Run one case on the op's device, and list all that it returned or updated.
-
-    `out` names an argument to write the result over.
-    """
-    definition, module = op._definition, array_module(str(op.device))
-    placed = map_arrays(
-        definition, fresh(definition, arguments), lambda n, a: form(n, module.asarray(a))
-    )
-    mutated = [placed.get(name) for name in definition.mutates]
-    target = placed[out] if out else None
-
-    def watch(_: str, kernel: Kernel) -> Kernel:
-        watched = guard(definition, kernel) if guarded else kernel
-
-        def run(*inputs: Any, **keywords: Any) -> Any:
-            try:
-                return watched(*inputs, **keywords)
-            except Decline as reason:
-                raise _DeclinedError(reason) from None
-
-        return run
-
-    with op._planned((), placed, watch) as (plan, arrays):
-        return [to_host(array) for array in leaves([plan.run(arrays, target), mutated])]
 
 
 def _describe(definition: Definition, arguments: Arguments) -> str:

@@ -9,7 +9,7 @@ from typing import Any, ParamSpec
 import numpy as np
 
 from ...core.arrays import Array, Spec
-from ...core.definition import Arguments
+from ...core.definition import Arguments, ErrorScale
 from ...core.op import Op, op
 from ..samples import elementwise as samples
 
@@ -22,7 +22,9 @@ _FAR = 3  # From here on, 60 levels of the continued fraction give float64's dig
 
 
 def elementwise(
-    check: Callable[..., Arguments] | None = None, **given: float
+    check: Callable[..., Arguments] | None = None,
+    error_scale: ErrorScale | None = None,
+    **given: float,
 ) -> Callable[[Callable[P, Array]], Op[P, Array]]:
     """Declare an op whose arrays broadcast. It has at most one option, `given` for its samples."""
 
@@ -33,6 +35,7 @@ def elementwise(
             check=check,
             outputs=lambda **arguments: _broadcast({name: arguments[name] for name in names}),
             elementwise=True,
+            error_scale=error_scale,
             samples=functools.partial(samples.operands, names, given),
             workload=functools.partial(samples.feature_maps, names, given),
         )(function)

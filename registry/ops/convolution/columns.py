@@ -177,7 +177,7 @@ def im2col(
     return _im2col(x, kernel_size, channels_last, stride=stride, padding=padding, dilation=dilation)
 
 
-@im2col.backward(wrt="x", roles={"x": "shape"}, tolerance=16)
+@im2col.backward(wrt="x", roles={"x": "shape"}, tolerance=16, error_scale="absolute")
 def im2col_backward(dy: Array, x: Array, *, kernel_size: Sizes, **options: Any) -> Array:
     """Add each window of `dy` back where it came from."""
     return _col2im(dy, split_shape(x.shape, options["channels_last"])[2], **options)
@@ -187,6 +187,7 @@ def im2col_backward(dy: Array, x: Array, *, kernel_size: Sizes, **options: Any) 
     check=_check_col2im,
     outputs=_folded,
     per_sample="col",
+    error_scale="absolute",
     samples=samples.col2im,
     workload=samples.feature_columns,
 )

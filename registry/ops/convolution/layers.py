@@ -207,6 +207,7 @@ def _bias_gradient(dy: Array, channels_last: bool) -> Array:
     layout="x",
     tolerance=_TOLERANCE,
     per_sample="x",
+    error_scale="absolute",
     samples=samples.conv,
     workload=samples.residual_layer,
 )
@@ -252,7 +253,7 @@ def conv(
     return _with_bias(y, bias, channels_last)
 
 
-@conv.backward(wrt=("x", "weight", "bias"), roles={"bias": "shape"})
+@conv.backward(wrt=("x", "weight", "bias"), roles={"bias": "shape"}, error_scale="absolute")
 def conv_backward(
     dy: Array, x: Array, weight: Array, bias: Array, *, wrt: Sequence[str], **options: Any
 ) -> tuple[Array, Array, Array]:
@@ -271,6 +272,7 @@ def conv_backward(
     layout="x",
     tolerance=_TOLERANCE,
     per_sample="x",
+    error_scale="absolute",
     samples=samples.conv_transpose,
     workload=samples.upsampling_layer,
 )
@@ -321,7 +323,9 @@ def conv_transpose(
     return _with_bias(y, bias, channels_last)
 
 
-@conv_transpose.backward(wrt=("x", "weight", "bias"), roles={"bias": "shape"})
+@conv_transpose.backward(
+    wrt=("x", "weight", "bias"), roles={"bias": "shape"}, error_scale="absolute"
+)
 def conv_transpose_backward(
     dy: Array, x: Array, weight: Array, bias: Array, *, wrt: Sequence[str], **options: Any
 ) -> tuple[Array, Array, Array]:

@@ -35,7 +35,7 @@ def whole_pixels(ends: tuple[float, float], axis: int, size: int, options: Argum
     return pool_bins(ends, options["output_size"][axis], size, options["inclusive"])
 
 
-def _each_bin(
+def each_bin(
     divide: Divide, x: Array, boxes: Array, batch_indices: Array, options: Arguments
 ) -> Iterator[tuple[tuple[Any, ...], int, Bin, Bin]]:
     """Yield each bin that has samples: its place in the result, its image, its rows and columns."""
@@ -58,7 +58,7 @@ def _blend(low: Array, high: Array, fraction: Array) -> Array:
     return np.where(low == high, low, (1 - fraction) * low + fraction * high)
 
 
-def _interpolate(image: Array, rows: Bin, columns: Bin) -> Array:
+def interpolate(image: Array, rows: Bin, columns: Bin) -> Array:
     """Return a bin's samples as `(C, samples)`, in row-major order."""
     top, bottom, down = (part[:, None] for part in _neighbours(rows.positions))
     left, right, across = _neighbours(columns.positions)
@@ -67,8 +67,8 @@ def _interpolate(image: Array, rows: Bin, columns: Bin) -> Array:
     return _blend(upper, lower, down).reshape(len(image), top.size * left.size)
 
 
-def _distribute(d_image: Array, rows: Bin, columns: Bin, d_samples: Array) -> None:
-    """Add the gradients of a bin's samples to their pixels: the adjoint of `_interpolate`."""
+def distribute(d_image: Array, rows: Bin, columns: Bin, d_samples: Array) -> None:
+    """Add the gradients of a bin's samples to their pixels: the adjoint of `interpolate`."""
     top, bottom, down = (part[:, None] for part in _neighbours(rows.positions))
     left, right, across = _neighbours(columns.positions)
     d_grid = d_samples.reshape(len(d_image), top.size, left.size)
@@ -85,8 +85,8 @@ def maxima(
     """Return each bin's largest sample, or `fill` if it has none."""
     x = from_layout(x, options["channels_last"])
     y = np.full((len(boxes), x.shape[1], *options["output_size"]), fill)
-    for place, image, rows, columns in _each_bin(divide, x, boxes, batch_indices, options):
-        y[place] = _interpolate(x[image], rows, columns).max(axis=1)
+    for place, image, rows, columns in each_bin(divide, x, boxes, batch_indices, options):
+        y[place] = interpolate(x[image], rows, columns).max(axis=1)
     return to_layout(y, options["channels_last"])
 
 
@@ -96,11 +96,11 @@ def maxima_backward(
     """Return the gradient of `maxima`."""
     dy, x = from_layout(dy, options["channels_last"]), from_layout(x, options["channels_last"])
     dx = np.zeros(x.shape)
-    for place, image, rows, columns in _each_bin(divide, x, boxes, batch_indices, options):
-        values = _interpolate(x[image], rows, columns)
+    for place, image, rows, columns in each_bin(divide, x, boxes, batch_indices, options):
+        values = interpolate(x[image], rows, columns)
         d_samples = np.zeros(values.shape)
         d_samples[np.arange(len(values)), values.argmax(axis=1)] = dy[place]
-        _distribute(dx[image], rows, columns, d_samples)
+        distribute(dx[image], rows, columns, d_samples)
     return to_layout(dx, options["channels_last"])
 
 
@@ -108,8 +108,8 @@ def means(divide: Divide, x: Array, boxes: Array, batch_indices: Array, **option
     """Return the mean of each bin's samples, or 0 if it has none."""
     x = from_layout(x, options["channels_last"])
     y = np.zeros((len(boxes), x.shape[1], *options["output_size"]))
-    for place, image, rows, columns in _each_bin(divide, x, boxes, batch_indices, options):
-        total = _interpolate(x[image], rows, columns).sum(axis=1)
+    for place, image, rows, columns in each_bin(divide, x, boxes, batch_indices, options):
+        total = interpolate(x[image], rows, columns).sum(axis=1)
         y[place] = total / (rows.divisor * columns.divisor)
     return to_layout(y, options["channels_last"])
 
@@ -120,8 +120,8 @@ def means_backward(
     """Return the gradient of `means`."""
     dy, x = from_layout(dy, options["channels_last"]), from_layout(x, options["channels_last"])
     dx = np.zeros(x.shape)
-    for place, image, rows, columns in _each_bin(divide, x, boxes, batch_indices, options):
+    for place, image, rows, columns in each_bin(divide, x, boxes, batch_indices, options):
         d_samples = np.zeros((x.shape[1], len(rows.positions) * len(columns.positions)))
         d_samples[:] = dy[place][:, None] / float(rows.divisor * columns.divisor)
-        _distribute(dx[image], rows, columns, d_samples)
+        distribute(dx[image], rows, columns, d_samples)
     return to_layout(dx, options["channels_last"])

@@ -1,8 +1,7 @@
 """Aligning boxes on a feature pyramid."""
 
 import itertools
-import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -15,24 +14,21 @@ from ..common.boxes import Ratios, check_box_shapes, check_box_values, region_op
 from ..common.checks import Sizes, choice, counted, integer, is_sequence, positive
 from ..common.layout import join_shape, split_shape
 from ..samples import roi as samples
+from ..scales import roi as scales
 from . import bins
+from .levels import each_level, level_of
 from .regions import SUM_TOLERANCE, BoxFormat
 
-_NUDGE = 1e-6  # Puts a box of exactly the canonical size on the canonical level.
 _PYRAMID_OPTIONS = ("spatial_scales", "mode", "canonical_size", "canonical_level")
 
 # Checks and shapes
-
-
-def _level_of(scale: float) -> int:
-    return round(-math.log2(scale))
 
 
 def _check_scales(given: Any, count: int) -> tuple[float, ...]:
     if not is_sequence(given) or len(given) != count:
         raise ValueError(f"spatial_scales is {given!r}, but levels holds {counted(count, 'map')}")
     scales = tuple(positive(f"spatial_scales[{i}]", scale) for i, scale in enumerate(given))
-    if any(a != b and _level_of(a) >= _level_of(b) for a, b in itertools.pairwise(scales)):
+    if any(a != b and level_of(a) >= level_of(b) for a, b in itertools.pairwise(scales)):
         raise ValueError(
             f"spatial_scales is {scales}, but each must be at most half the last, or equal to it"
         )
@@ -80,27 +76,9 @@ def _per_box(levels: list[Spec], boxes: Spec, output_size: Any, channels_last: b
 # The op
 
 
-def _each_level(
-    boxes: Array, batch_indices: Array, options: Arguments
-) -> Iterator[tuple[Array, tuple[Array, Array], Arguments]]:
-    """Yield which boxes go to each level, those boxes with their images, and the options."""
-    boxes = boxes.astype(np.float64).reshape(-1, 4)
-    sides = np.sqrt(np.maximum(np.prod(boxes[:, 2:] - boxes[:, :2], axis=1), 0))
-    with np.errstate(divide="ignore"):
-        ideal = options["canonical_level"] + np.log2(sides / options["canonical_size"])
-    scales = options["spatial_scales"]
-    later_levels = [_level_of(scale) for scale in scales[1:]]
-    lasts = np.searchsorted(later_levels, np.floor(ideal + _NUDGE), side="right")
-    numbers = np.array([scales.index(scale) for scale in scales])[lasts]
-    for number, scale in enumerate(scales):
-        chosen = numbers == number
-        images = None if batch_indices is None else batch_indices[chosen]
-        yield chosen, (boxes[chosen], images), options | {"spatial_scale": scale}
-
-
 def _pool_pyramid(levels: Any, boxes: Array, batch_indices: Array, **options: Any) -> Array:
     y = np.empty(_per_box(levels, boxes, options["output_size"], options["channels_last"]).shape)
-    each = zip(levels, _each_level(boxes, batch_indices, options), strict=True)
+    each = zip(levels, each_level(boxes, batch_indices, options), strict=True)
     reduce = bins.maxima if options["mode"] == "max" else bins.means
     for x, (chosen, regions, settings) in each:
         y[chosen] = reduce(bins.interpolated, x, *regions, **settings)
@@ -117,6 +95,7 @@ def _pool_pyramid(levels: Any, boxes: Array, batch_indices: Array, **options: An
     tolerance=SUM_TOLERANCE,
     per_sample="levels",
     per_region=("batch_indices", "boxes"),
+    error_scale=scales.pyramid,
     samples=samples.pyramids,
     workload=samples.pyramid_head,
 )
@@ -170,12 +149,12 @@ def multiscale_roi_align(
     return _pool_pyramid(**locals())
 
 
-@multiscale_roi_align.backward(wrt="levels")
+@multiscale_roi_align.backward(wrt="levels", error_scale=scales.pyramid_backward)
 def multiscale_roi_align_backward(
     dy: Array, levels: Sequence[Array], boxes: Array, batch_indices: Array, **options: Any
 ) -> list[Array]:
     """Share `dy` out over the pixels of each box's level."""
-    each = zip(levels, _each_level(boxes, batch_indices, options), strict=True)
+    each = zip(levels, each_level(boxes, batch_indices, options), strict=True)
     share = bins.maxima_backward if options["mode"] == "max" else bins.means_backward
     return [
         share(bins.interpolated, dy[chosen], x, *regions, **settings)

@@ -17,6 +17,7 @@ from ..common.boxes import (
 from ..common.checks import Sizes
 from ..common.layout import join_shape, split_shape
 from ..samples import roi as samples
+from ..scales import roi as scales
 from . import bins
 
 BoxFormat: TypeAlias = Literal["xyxy", "yxyx"]
@@ -59,6 +60,7 @@ SUM_TOLERANCE = 256
 
 @op(
     **_DECLARATION,
+    error_scale=scales.max_align,
     samples=functools.partial(samples.align, fill=-np.inf),
     workload=functools.partial(samples.box_head, sampling_ratio=2),
 )
@@ -105,7 +107,7 @@ def roi_max_align(
     return bins.maxima(bins.interpolated, **locals())
 
 
-@roi_max_align.backward(wrt="x", tolerance=SUM_TOLERANCE)
+@roi_max_align.backward(wrt="x", tolerance=SUM_TOLERANCE, error_scale=scales.max_align_backward)
 def roi_max_align_backward(
     dy: Array, x: Array, boxes: Array, batch_indices: Array, **options: Any
 ) -> Array:
@@ -116,6 +118,7 @@ def roi_max_align_backward(
 @op(
     **_DECLARATION,
     tolerance=SUM_TOLERANCE,
+    error_scale="absolute",
     samples=samples.align,
     workload=functools.partial(samples.box_head, sampling_ratio=2),
 )
@@ -162,7 +165,9 @@ def roi_average_align(
     return bins.means(bins.interpolated, **locals())
 
 
-@roi_average_align.backward(wrt="x", roles={"x": "shape"}, tolerance=SUM_TOLERANCE)
+@roi_average_align.backward(
+    wrt="x", roles={"x": "shape"}, tolerance=SUM_TOLERANCE, error_scale="absolute"
+)
 def roi_average_align_backward(
     dy: Array, x: Array, boxes: Array, batch_indices: Array, **options: Any
 ) -> Array:
@@ -213,7 +218,7 @@ def roi_max_pool(
     return bins.maxima(bins.whole_pixels, **locals())
 
 
-@roi_max_pool.backward(wrt="x", tolerance=SUM_TOLERANCE)
+@roi_max_pool.backward(wrt="x", tolerance=SUM_TOLERANCE, error_scale=scales.max_pool_backward)
 def roi_max_pool_backward(
     dy: Array, x: Array, boxes: Array, batch_indices: Array, **options: Any
 ) -> Array:
@@ -221,7 +226,13 @@ def roi_max_pool_backward(
     return bins.maxima_backward(bins.whole_pixels, dy, x, boxes, batch_indices, **options)
 
 
-@op(**_DECLARATION, tolerance=SUM_TOLERANCE, samples=samples.pool, workload=samples.box_head)
+@op(
+    **_DECLARATION,
+    tolerance=SUM_TOLERANCE,
+    samples=samples.pool,
+    workload=samples.box_head,
+    error_scale="absolute",
+)
 def roi_average_pool(
     x: Array,
     boxes: Array,
@@ -259,7 +270,9 @@ def roi_average_pool(
     return bins.means(bins.whole_pixels, **locals())
 
 
-@roi_average_pool.backward(wrt="x", roles={"x": "shape"}, tolerance=SUM_TOLERANCE)
+@roi_average_pool.backward(
+    wrt="x", roles={"x": "shape"}, tolerance=SUM_TOLERANCE, error_scale="absolute"
+)
 def roi_average_pool_backward(
     dy: Array, x: Array, boxes: Array, batch_indices: Array, **options: Any
 ) -> Array:

@@ -4,7 +4,7 @@ Both are sums of logistic losses. A term has an item, a row of `weight`, and the
 product should have.
 """
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -13,8 +13,10 @@ from ...core.definition import Arguments
 from ...core.op import op
 from ..common.checks import check_shape, counted
 from ..common.index_checks import Fault, ignored_index, other_than, outside, refuse
-from ..common.reductions import check_reduction, reduce, reduced_spec, share_out
+from ..common.reductions import check_reduction, reduced_spec
 from ..samples import sampled_loss as examples
+from ..scales import sampled_loss as scales
+from .terms import along_paths, among_samples
 
 # Checks and shapes
 
@@ -70,44 +72,6 @@ def _loss_spec(x: Spec, reduction: str) -> Spec:
     return reduced_spec(x.shape[:1], x.dtype, reduction)
 
 
-# What the references share
-
-
-class _Terms(NamedTuple):
-    items: Array
-    rows: Array
-    signs: Array
-    counted_items: int
-
-    def margins(self, x: Array, weight: Array) -> Array:
-        return self.signs * np.sum(x[self.items] * weight[self.rows], axis=1)
-
-    def loss(self, x: Array, weight: Array, reduction: str) -> Array:
-        losses = np.zeros(len(x))
-        np.add.at(losses, self.items, np.logaddexp(0, -self.margins(x, weight)))
-        return reduce(losses, reduction, self.counted_items)
-
-    def gradients(self, dy: Array, x: Array, weight: Array, reduction: str) -> tuple[Array, Array]:
-        scales = share_out(dy, (len(x),), reduction, self.counted_items)[self.items]
-        slopes = -self.signs * scales / (1 + np.exp(self.margins(x, weight)))
-        dx, dweight = np.zeros_like(x), np.zeros_like(weight)
-        np.add.at(dx, self.items, slopes[:, None] * weight[self.rows])
-        np.add.at(dweight, self.rows, slopes[:, None] * x[self.items])
-        return dx, dweight
-
-
-def _among_samples(samples: Array, ignore_index: int | None) -> _Terms:
-    kept = samples[:, :1] != ignore_index
-    items, columns = np.nonzero(np.broadcast_to(kept, samples.shape))
-    return _Terms(items, samples[items, columns], np.where(columns == 0, 1, -1), kept.sum())
-
-
-def _along_paths(labels: Array, paths: Array, codes: Array, begins: Array) -> _Terms:
-    steps = [(i, p) for i, t in enumerate(labels) for p in range(begins[t], begins[t + 1])]
-    items, positions = np.array(steps, int).reshape(-1, 2).T
-    return _Terms(items, paths[positions], np.where(codes[positions] > 0, 1, -1), len(labels))
-
-
 # The ops
 
 
@@ -116,6 +80,7 @@ def _along_paths(labels: Array, paths: Array, codes: Array, begins: Array) -> _T
     check_values=_check_samples,
     outputs=_loss_spec,
     roles={"samples": "index"},
+    error_scale=scales.negative_sampling,
     samples=examples.negative_sampling,
     workload=examples.sampled_words,
 )
@@ -143,10 +108,10 @@ def negative_sampling(
         >>> negative_sampling([[1.0]], [[0, 1]], [[0.0], [50.0]])
         array(50.69314718)
     """
-    return _among_samples(samples, ignore_index).loss(x, weight, reduction)
+    return among_samples(samples, ignore_index).loss(x, weight, reduction)
 
 
-@negative_sampling.backward(wrt=("x", "weight"))
+@negative_sampling.backward(wrt=("x", "weight"), error_scale=scales.negative_sampling_backward)
 def negative_sampling_backward(
     dy: Array,
     x: Array,
@@ -158,7 +123,7 @@ def negative_sampling_backward(
     wrt: tuple[str, ...],
 ) -> tuple[Array, Array]:
     """Add each product's slope, times one of its factors, to the gradient of the other."""
-    return _among_samples(samples, ignore_index).gradients(dy, x, weight, reduction)
+    return among_samples(samples, ignore_index).gradients(dy, x, weight, reduction)
 
 
 @op(
@@ -166,6 +131,7 @@ def negative_sampling_backward(
     check_values=_check_tree,
     outputs=_loss_spec,
     roles={"labels": "index", "paths": "index", "codes": "any", "begins": "index"},
+    error_scale=scales.hierarchical_softmax,
     samples=examples.hierarchical_softmax,
     workload=examples.coded_words,
 )
@@ -202,10 +168,12 @@ def hierarchical_softmax(
         >>> hierarchical_softmax([[0.0]] * 2, [0, 2], [[1.0], [1.0]], *tree, reduction="none")
         array([0.69314718, 1.38629436])
     """
-    return _along_paths(labels, paths, codes, begins).loss(x, weight, reduction)
+    return along_paths(labels, paths, codes, begins).loss(x, weight, reduction)
 
 
-@hierarchical_softmax.backward(wrt=("x", "weight"))
+@hierarchical_softmax.backward(
+    wrt=("x", "weight"), error_scale=scales.hierarchical_softmax_backward
+)
 def hierarchical_softmax_backward(
     dy: Array,
     x: Array,
@@ -219,4 +187,4 @@ def hierarchical_softmax_backward(
     wrt: tuple[str, ...],
 ) -> tuple[Array, Array]:
     """Add each product's slope, times one of its factors, to the gradient of the other."""
-    return _along_paths(labels, paths, codes, begins).gradients(dy, x, weight, reduction)
+    return along_paths(labels, paths, codes, begins).gradients(dy, x, weight, reduction)
