@@ -10,7 +10,7 @@ from opdeck.core.tree import leaves
 from opdeck.testing import check
 from opdeck.testing.cases import backward_arguments, fresh, in_dtype
 
-from .conftest import BUILT_IN
+from .conftest import BUILDS, BUILT_IN
 
 pytestmark = pytest.mark.kernels
 
@@ -39,23 +39,17 @@ def test_opdeck_ops_lists_every_built_in_forward_op():
 
 
 @pytest.mark.parametrize("name", BUILT_IN)
-def test_kernel_passes_the_kit(name, build):
+def test_kernel_passes_the_kit(name, build, monkeypatch):
+    if build != BUILDS[-1]:  # The reference is slow on a workload, so only one build pays for it.
+        monkeypatch.setattr(registry.get(name)._definition, "workload", None)
     report = check(name)
     assert (report.backend, report.declined) == ("cython", 0)
     assert report.backward == ("cython" if registry.get(name)._definition.gradient else None)
 
 
+@pytest.mark.parametrize("build", BUILDS[:-1], indirect=True)
 @pytest.mark.parametrize("name", BUILT_IN)
-def test_workload_matches_the_reference(name):
-    # In float32, two samples within a rounding of each other can swap, and the gradient with them.
-    dtype = np.float64 if name == "roi_max_align" else np.float32
-    for op, arguments in workload_calls(name, dtype):
-        with registry.verifying():
-            assert outcome(op, arguments)[0].dtype in (dtype, np.int64)
-
-
-@pytest.mark.parametrize("name", BUILT_IN)
-def test_workload_has_the_same_bits_on_any_number_of_threads(name, build, thread_count):
+def test_the_other_builds_give_a_workload_the_same_bits_on_any_threads(name, build, thread_count):
     for op, arguments in workload_calls(name, np.float32):
         results = set()
         for count in (1, 2, 7):

@@ -230,3 +230,88 @@ def test_nothing_to_check_is_an_error():
         check("double")
     with pytest.raises(DispatchError, match="it has no kernel for max_unpool"):
         check("max_unpool", "planted")
+
+
+# The trials that came with API 2
+
+
+def planted(kernel, api, backward=None, **settings):
+    """Check `kernel` as that of an op that doubles, on a back end that was written for `api`."""
+
+    @opdeck.op(
+        outputs=lambda x: x, samples=lambda rng: [{"x": rng.random((3, 19))}], api=2, **settings
+    )
+    def double(x):
+        return 2 * x
+
+    @double.backward(wrt="x")
+    def double_backward(dy, x):
+        return 2 * dy
+
+    backend = opdeck.Backend("planted", device="cpu", api=api)
+    backend.kernel("double")(lambda x, *, out: np.copyto(out, kernel(x), "unsafe"))
+    backward = backward or kernel
+    backend.kernel("double_backward")(lambda dy, x, *, out: np.copyto(out, backward(dy), "unsafe"))
+    return check(double, "planted")
+
+
+def doubled(x):
+    return x + x
+
+
+def a_bit_off_if(condition):
+    return lambda x: np.nextafter(x + x, x) if condition(x) else x + x
+
+
+PER_SAMPLE = {"per_sample": "x"}
+LATER_FAULTS = {
+    "small values lost": (
+        lambda x: np.where(abs(x) < 1e-7, 0 * x, x + x) if x.itemsize == 4 else x + x,
+        {},
+        "the result is .*in sample 0, with mixed magnitudes",
+    ),
+    "wrong past 64 channels": (
+        lambda x: (x + x) * (np.arange(x.shape[1]) < 64),
+        {"workload": lambda rng: {"x": rng.random((2, 70))}},
+        r"the result is -?0.0 at \[0, 64\].*in the workload",
+    ),
+    "another path for one sample": (
+        a_bit_off_if(lambda x: len(x) == 1),
+        PER_SAMPLE,
+        "it is declared per_sample, but a sample's .* changes when it is alone",
+    ),
+    "another path for a NaN": (
+        a_bit_off_if(lambda x: np.isnan(x).any()),
+        PER_SAMPLE,
+        "it is declared per_sample, but a sample's .* changes beside NaN",
+    ),
+    "another path for a large batch": (
+        a_bit_off_if(lambda x: len(x) > 32),
+        PER_SAMPLE,
+        "it is declared per_sample, but a sample's .* changes among 41",
+    ),
+}
+
+
+@pytest.mark.parametrize("fault", LATER_FAULTS)
+@pytest.mark.parametrize("direction", ["forward", "backward"])
+def test_a_fault_that_only_a_later_trial_shows_is_caught(fault, direction):
+    kernel, settings, message = LATER_FAULTS[fault]
+    forward = kernel if direction == "forward" else doubled
+    with pytest.raises(MismatchError, match=f"(?s)on planted: {message}"):
+        planted(forward, 2, kernel, **settings)
+
+
+@pytest.mark.parametrize("fault", LATER_FAULTS)
+def test_a_kernel_for_api_1_is_spared_the_later_trials(fault):
+    kernel, settings, _ = LATER_FAULTS[fault]
+    assert planted(kernel, 1, **settings) == Report("double", "planted", 12, 0, "planted")
+
+
+def test_a_false_claim_of_per_sample_is_caught_without_a_kernel():
+    @opdeck.op(outputs=lambda x: x, samples=maps, per_sample="x", api=2)
+    def peak(x, *, channels_last):
+        return np.maximum.accumulate(x)
+
+    with pytest.raises(MismatchError, match="a sample's result changes when it is alone"):
+        check(peak)

@@ -62,7 +62,10 @@ cdef Walk start_walk(
 
 
 cdef void aim_taps(const Job* job, Walk* walk, const Box* box, int axis, Span bins) noexcept nogil:
-    """Trace some of a side's bins, with offsets into the ring in place of rows or columns."""
+    """Trace some of a side's bins, with offsets into the ring in place of rows or columns.
+
+    A sample's `low` is then the nearer of its pixels.
+    """
     cdef Py_ssize_t lap = box.reach.start - box.reach.start % job.ring_rows
     cdef Py_ssize_t next_lap = lap + job.ring_rows
     cdef Py_ssize_t count = trace(&job.grids[axis], &box.sides[axis], bins, &walk.taps[axis])
@@ -76,6 +79,9 @@ cdef void aim_taps(const Job* job, Walk* walk, const Box* box, int axis, Span bi
         else:
             tap.low *= job.pitch
             tap.high *= job.pitch
+        # `blend` starts from `low`, whose whole size would otherwise be in a light pixel's error.
+        if tap.high_weight > tap.low_weight:
+            tap[0] = Tap(tap.high, tap.low, tap.high_weight, tap.low_weight)
     walk.pixels[axis] = pixels
 
 

@@ -109,7 +109,7 @@ class Expectation:
                 f"error_scale gives shape {np.shape(scale)}, but the reference gives {wanted.shape}"
             ) from None
         # A term that underflows, or that a GPU flushes to 0, may have been multiplied since. So an
-        # error of the smallest normal number over epsilon, LAPACK's safe minimum, is always allowed.
+        # error of the smallest normal number over epsilon is always allowed.
         limits = np.finfo(arithmetic_dtype(got.dtype))
         underflow = float(limits.tiny) / float(limits.eps) ** 2 / self._definition.tolerance
         return np.fmax(np.maximum(np.abs(wanted), np.float64(underflow)), np.abs(scale))

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from ..core.additions import added
 from ..core.arrays import Array, Spec
 from ..core.definition import Arguments
 from ..core.op import op
@@ -105,6 +106,7 @@ def embedding_backward(dy: Array, ids: Array, weight: Array, *, ignore_index: in
     samples=samples.coo_matmul,
     workload=samples.graph,
 )
+@added(api=2, samples=samples.wide_coo_matmul)
 def coo_matmul(data: Array, row: Array, col: Array, b: Array, *, num_rows: int) -> Array:
     """Multiply a sparse matrix, in coordinate form, by a dense one.
 

@@ -130,6 +130,7 @@ def _soft_labelled(
     workload=samples.scores,
     error_scale=scales.softmax,
 )
+@added(api=2, samples=samples.long_and_masked_softmax)
 def softmax(x: Array, *, axis: int = -1) -> Array:
     """Turn scores into probabilities: `exp(x) / sum(exp(x))`, without overflow.
 
@@ -163,6 +164,7 @@ def softmax_backward(dy: Array, x: Array, *, axis: int) -> Array:
     workload=samples.scores,
     error_scale=scales.log_softmax,
 )
+@added(api=2, samples=samples.long_and_masked_softmax)
 def log_softmax(x: Array, *, axis: int = -1) -> Array:
     """Take the logarithm of the softmax: `x - log(sum(exp(x)))`, without overflow or underflow.
 
@@ -193,6 +195,7 @@ def log_softmax_backward(dy: Array, x: Array, *, axis: int) -> Array:
     samples=samples.entropy,
     workload=samples.distributions,
 )
+@added(api=2, samples=samples.long_entropy)
 def entropy(p: Array, *, axis: int = -1) -> Array:
     """Measure distributions in nats: `-sum(p * log(p))`.
 
@@ -234,6 +237,7 @@ def entropy_backward(dy: Array, p: Array, *, axis: int) -> Array:
     floats="labels",
     samples=samples.soft_cross_entropy,
 )
+@added(api=2, samples=samples.masked_and_certain_cross_entropy)
 def softmax_cross_entropy(
     logits: Array,
     labels: Array,

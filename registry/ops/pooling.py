@@ -171,6 +171,7 @@ def _divisors(axes: Sequence[Axis], counts: Sequence[int], count_include_pad: bo
     workload=samples.stem,
 )
 @added(api=2, cases=NAMED_PADDING, samples=samples.pool_padded_by_name)
+@added(api=2, samples=samples.large_pool)
 def max_pool(
     x: Array,
     *,
@@ -255,6 +256,7 @@ def max_pool_backward(dy: Array, x: Array, indices: Array, *, channels_last: boo
     workload=samples.stem,
 )
 @added(api=2, cases=NAMED_PADDING, samples=samples.pool_padded_by_name)
+@added(api=2, samples=samples.large_pool)
 def average_pool(
     x: Array,
     *,
@@ -353,6 +355,7 @@ def max_unpool_backward(dy: Array, x: Array, indices: Array, *, channels_last: b
     samples=samples.unpool,
     workload=samples.decoder,
 )
+@added(api=2, samples=samples.large_pool)
 def unpool(
     x: Array,
     *,

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ..core.additions import added
 from ..core.arrays import Array, DType, Spec, array_module, device_of, to_host
 from ..core.definition import Arguments
 from ..core.dtypes import float_type, is_float, promote
@@ -261,6 +262,7 @@ def transpose_sequence_backward(dy: list[Array], sequences: list[Array]) -> list
     samples=samples.lstm_cell,
     workload=samples.recurrent_step,
 )
+@added(api=2, samples=samples.wide_lstm_cell)
 def lstm_cell(c_prev: Array, gates: Array, *, gate_order: str = "ifgo") -> tuple[Array, Array]:
     """Take one step of an LSTM, given its gates before their activations.
 

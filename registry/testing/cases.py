@@ -87,11 +87,13 @@ def is_taken(definition: Definition, arguments: Arguments) -> bool:
 
 
 def backward_arguments(forward: Op[..., Any], arguments: Arguments, rng: Generator) -> Arguments:
-    """Run `forward`, and return arguments for its backward op, with random gradients."""
+    """Return arguments for the backward op of `forward`, with random gradients."""
     definition = forward._definition
     assert definition.gradient
     complete = dict.fromkeys(definition.arrays) | definition.options | arguments
-    result, saved = run_forward(definition, forward, fresh(definition, complete))
+    result, saved = outputs_of(definition, complete), complete
+    if definition.gradient.forward or any(None in spec.shape for spec in leaves(result)):
+        result, saved = run_forward(definition, forward, fresh(definition, complete))
     incoming = map_leaves(lambda y: rng.standard_normal(y.shape), floating_outputs(result))
     return dict(zip(definition.gradient.incoming, incoming, strict=True)) | saved | complete
 

@@ -1,5 +1,6 @@
 """Holds an op that is declared `per_sample` to its claim: that a sample stands alone."""
 
+import functools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -63,10 +64,9 @@ def check_independence(
         lambda spec: rng.standard_normal(spec.shape).astype(spec.dtype), outputs
     )
 
-    def run(call: Arguments, rows: Any) -> tuple[list[Array], list[Array]]:
-        if not (backward and incoming):
+    def run(call: Arguments, gradients: Any) -> tuple[list[Array], list[Array]]:
+        if not (backward and gradients):
             return outcome(forward, call), []
-        gradients = map_leaves(lambda dy: dy[rows], incoming)
         return outcome(forward, call), _gradients(backward, call, gradients, batched)
 
     def require(part: str, words: str, got: Array, wanted: Array) -> None:
@@ -77,10 +77,11 @@ def check_independence(
         if fault:
             raise MismatchError(f"it is declared per_sample, but a sample's {part} changes {words}")
 
-    results, gradients = run(arguments, slice(None))
+    results, gradients = run(arguments, incoming)
     made = len(leaves(outputs_of(definition, arguments)))
     for batch in _other_batches(definition, arguments, batched, larger=exact):
-        other_results, other_gradients = run(batch.arguments, batch.rows)
+        pick = functools.partial(_rows_of, rows=batch.rows, kept=batch.kept_rows)
+        other_results, other_gradients = run(batch.arguments, map_leaves(pick, incoming))
         for got, all_rows in zip(other_results[:made], results, strict=False):
             wanted = all_rows[batch.rows[batch.kept_rows]]
             require("result", batch.words, got[batch.kept_rows], wanted)
@@ -96,6 +97,14 @@ def _batched(definition: Definition, arguments: Arguments) -> list[str]:
         whole = np.broadcast_shapes(*shapes.values())
         shapes = {n: s for n, s in shapes.items() if (len(s), s[:1]) == (len(whole), whole[:1])}
     return [name for name, shape in shapes.items() if shape and shape[0]]
+
+
+def _rows_of(array: Array, rows: Array, kept: Array) -> Array:
+    """Copy some rows, with NaN for those that are not `kept`."""
+    picked = array[rows]
+    if is_float(array.dtype):
+        picked[~kept] = np.nan
+    return picked
 
 
 def _gradients(
@@ -122,15 +131,9 @@ def _other_batches(
     count = len(leaves(arguments[batched[0]])[0])
 
     def picking(words: str, samples: Array, kept: Array) -> _Batch:
-        def pick(name: str, array: Array) -> Array:
-            if name not in batched:
-                return array
-            picked = array[samples]
-            if is_float(array.dtype):
-                picked[~kept] = np.nan
-            return picked
-
-        call = map_arrays(definition, arguments, pick)
+        call = map_arrays(
+            definition, arguments, lambda n, a: _rows_of(a, samples, kept) if n in batched else a
+        )
         if not definition.per_region:
             return _Batch(words, call, samples, samples, kept, kept)
         index, *others = definition.per_region

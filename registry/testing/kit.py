@@ -47,7 +47,7 @@ class Report:
     Attributes:
         op: The op's name.
         backend: The back end whose kernel was checked.
-        passed: The number of cases, each a sample in one dtype or the workload, forward or backward.
+        passed: The number of cases, forward or backward: a sample in one dtype, or the workload.
         declined: The number of cases that a kernel declined.
         backward: The back end whose backward kernel was checked, or None if none was.
     """

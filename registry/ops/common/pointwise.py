@@ -8,6 +8,7 @@ from typing import Any, ParamSpec
 
 import numpy as np
 
+from ...core.additions import added
 from ...core.arrays import Array, Spec
 from ...core.definition import Arguments, ErrorScale
 from ...core.op import Op, op
@@ -31,6 +32,7 @@ def elementwise(
     def declare(function: Callable[P, Array]) -> Op[P, Array]:
         parameters = inspect.signature(function).parameters
         names = ARGUMENTS[function.__name__] = tuple(n for n in parameters if n not in given)
+        wide = added(api=2, samples=functools.partial(samples.wide_operands, names, given))
         return op(
             check=check,
             outputs=lambda **arguments: _broadcast({name: arguments[name] for name in names}),
@@ -38,7 +40,7 @@ def elementwise(
             error_scale=error_scale,
             samples=functools.partial(samples.operands, names, given),
             workload=functools.partial(samples.feature_maps, names, given),
-        )(function)
+        )(wide(function))
 
     return declare
 

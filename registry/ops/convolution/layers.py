@@ -213,6 +213,7 @@ def _bias_gradient(dy: Array, channels_last: bool) -> Array:
 )
 @added(api=2, arguments="algorithm", samples=samples.direct_layer)
 @added(api=2, cases=NAMED_PADDING, samples=samples.conv_padded_by_name)
+@added(api=2, samples=samples.large_conv)
 def conv(
     x: Array,
     weight: Array,
@@ -282,6 +283,7 @@ def conv_backward(
     cases={"an output_size a stride or more past the least": _has_spare_windows},
     samples=samples.conv_transpose_with_spare_windows,
 )
+@added(api=2, samples=samples.large_conv_transpose)
 def conv_transpose(
     x: Array,
     weight: Array,

@@ -5,6 +5,7 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
+from ...core.additions import added
 from ...core.arrays import Array, Spec
 from ...core.definition import Arguments
 from ...core.op import op
@@ -64,6 +65,7 @@ SUM_TOLERANCE = 256
     samples=functools.partial(samples.align, fill=-np.inf),
     workload=functools.partial(samples.box_head, sampling_ratio=2),
 )
+@added(api=2, samples=samples.large_regions)
 def roi_max_align(
     x: Array,
     boxes: Array,
@@ -122,6 +124,7 @@ def roi_max_align_backward(
     samples=samples.align,
     workload=functools.partial(samples.box_head, sampling_ratio=2),
 )
+@added(api=2, samples=samples.large_regions)
 def roi_average_align(
     x: Array,
     boxes: Array,
@@ -181,6 +184,7 @@ def roi_average_align_backward(
     samples=functools.partial(samples.pool, fill=-2.5),
     workload=samples.box_head,
 )
+@added(api=2, samples=samples.large_regions)
 def roi_max_pool(
     x: Array,
     boxes: Array,
@@ -233,6 +237,7 @@ def roi_max_pool_backward(
     workload=samples.box_head,
     error_scale="absolute",
 )
+@added(api=2, samples=samples.large_regions)
 def roi_average_pool(
     x: Array,
     boxes: Array,

@@ -174,3 +174,43 @@ def residual_layer(rng: Generator) -> Arguments:
 def upsampling_layer(rng: Generator) -> Arguments:
     """A decoder's learned doubling."""
     return _layer(rng, (2, 128, 28, 28), (128, 64, 4, 4), 64, stride=2, padding=1)
+
+
+_WINOGRAD_LAYERS: list[Layer] = [
+    ((2, 33, 7, 11), (35, 33, 3, 3), {"padding": 1}),  # Its filters are transformed as it goes,
+    ((1, 32, 35, 33), (32, 32, 3, 3), {"padding": 1}),  # and this one's beforehand.
+]
+_WIDE_LAYERS: list[Layer] = [
+    ((1, 131, 3, 5), (261, 131, 1, 2), {}),  # Deeper than a GEMM's block, and wider than a task.
+    ((2, 67, 6, 7), (67, 1, 3, 3), {"groups": 67, "padding": 1}),
+]
+
+
+def _past_winograds_guards(layer: Arguments) -> Iterator[Arguments]:
+    """Yield a layer with a no-data value, with a NaN, and with a causal mask."""
+    for value in (1e8, np.nan):
+        x = layer["x"].copy()
+        x[0, 0, 2, 2] = value
+        yield layer | {"x": x}
+    yield layer | {"weight": layer["weight"] * (np.arange(9) < 5).reshape(3, 3)}
+
+
+def large_conv(rng: Generator) -> Iterator[Arguments]:
+    """Layers that use Winograd's algorithm or must not, and layers of many channels."""
+    small, large, *wide = (
+        _layer(rng, x, weight, weight[0], **options)
+        for x, weight, options in _WINOGRAD_LAYERS + _WIDE_LAYERS
+    )
+    yield from in_both_layouts([small, *wide])
+    yield large
+    yield from _past_winograds_guards(small)
+
+
+def large_conv_transpose(rng: Generator) -> Iterator[Arguments]:
+    """The adjoints of `large_conv`'s layers."""
+    small, *wide = (
+        _layer(rng, (x[0], weight[0], *_counts(x, weight, options)), weight, x[1], **options)
+        for x, weight, options in _WINOGRAD_LAYERS[:1] + _WIDE_LAYERS
+    )
+    yield from in_both_layouts([small, *wide])
+    yield from _past_winograds_guards(small)

@@ -38,3 +38,15 @@ def operands(names: Sequence[str], given: Arguments, rng: Generator) -> Iterator
 def feature_maps(names: Sequence[str], given: Arguments, rng: Generator) -> Arguments:
     """The activations of one layer."""
     return {name: rng.uniform(0.5, 2, (2, 32, 56, 56)) for name in names} | given
+
+
+def wide_operands(names: Sequence[str], given: Arguments, rng: Generator) -> Iterator[Arguments]:
+    """Values across every branch of a formula, with huge and tiny ones among them."""
+
+    def values(name: str) -> Array:
+        sizes = 10 ** rng.uniform(-3, 1, 211)
+        if len(names) == 1:
+            sizes[::7] = 10 ** rng.uniform(-12, 7, sizes[::7].shape)
+        return sizes * rng.choice([1, 1 if name == "a" else -1], sizes.shape)
+
+    yield {name: values(name) for name in names} | given

@@ -53,3 +53,8 @@ def tokens(rng: Generator) -> Arguments:
 def graph(rng: Generator) -> Arguments:
     """A graph convolution's sum over neighbours."""
     return _entries(rng, (20_000,), 2000, (2000, 64)) | {"row": rng.integers(0, 2000, 20_000)}
+
+
+def wide_coo_matmul(rng: Generator) -> Iterator[Arguments]:
+    """Rows whose products are summed in several runs."""
+    yield _entries(rng, (11,), 4, (3, 1100))

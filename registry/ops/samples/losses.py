@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from ...core.arrays import Array
 from ...core.definition import Arguments, Generator
 from .common import with_extremes
 
@@ -94,3 +95,31 @@ def distributions(rng: Generator) -> Arguments:
 def next_token(rng: Generator) -> Arguments:
     """A language model's output layer."""
     return _classified(rng, 32, 32_000)
+
+
+def _masked(rng: Generator, shape: tuple[int, ...], mask: float) -> Array:
+    """Return scores of which a third are masked, though never the first class."""
+    hidden = rng.random(shape) < 1 / 3
+    hidden[:, 0] = False
+    return np.where(hidden, mask, 2 * rng.standard_normal(shape))
+
+
+def long_and_masked_softmax(rng: Generator) -> Iterator[Arguments]:
+    """Lines whose exponentials are too many to keep, and masks that are large but finite."""
+    yield {"x": rng.standard_normal(140_001)}
+    yield {"x": _masked(rng, (4, 37), -1e9)}
+    yield {"x": _masked(rng, (2, 70, 19), -1e9), "axis": 1}
+
+
+def long_entropy(rng: Generator) -> Iterator[Arguments]:
+    """Nearly certain distributions, along an inner axis that is summed in several runs."""
+    yield {"p": rng.dirichlet(np.full(70, 0.2), (2, 19)).swapaxes(1, 2).copy(), "axis": 1}
+
+
+def masked_and_certain_cross_entropy(rng: Generator) -> Iterator[Arguments]:
+    """Masks that are large but finite, and answers whose losses are tiny."""
+    for shape in [(4, 37), (2, 70, 19)]:
+        labels = np.zeros((shape[0], *shape[2:]), int)
+        logits = _masked(rng, shape, -1e9)
+        logits[0, 0] = 30
+        yield {"logits": logits, "labels": labels, "reduction": "none"}

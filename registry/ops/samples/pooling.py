@@ -106,3 +106,15 @@ def indexed_decoder(rng: Generator) -> Arguments:
     x = decoder(rng)["x"]
     rows, columns = (2 * grid + rng.integers(0, 2, x.shape) for grid in np.indices((56, 56)))
     return {"x": x, "indices": (112 * rows + columns).astype(np.int32), "output_size": 112}
+
+
+def large_pool(rng: Generator, **options: bool) -> Iterator[Arguments]:
+    """Rows of several segments, windows that are summed in parts, and many channels."""
+    cases: list[Case] = [
+        ((1, 2, 2, 2101), {"kernel_size": 2}),
+        ((1, 3, 11, 29), {"kernel_size": (9, 11), "stride": (2, 1)}),
+        ((2, 131, 3, 5), {"kernel_size": 2, "stride": 1}),
+    ]
+    return in_both_layouts(
+        {"x": rng.standard_normal(shape), **window, **options} for shape, window in cases
+    )

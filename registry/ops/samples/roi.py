@@ -119,3 +119,15 @@ def pyramid_head(rng: Generator) -> Arguments:
     boxes = random_boxes(rng, 100, (16, 500), (400, 544))
     options = {"boxes": boxes, "output_size": 7, "sampling_ratio": 2}
     return _pyramid(rng, (1, 64), (400, 544), (4, 8, 16, 32), **options)
+
+
+def large_regions(rng: Generator, **options: Any) -> Iterator[Arguments]:
+    """More bins than a batch, which meet in few pixels; and one bin of many pixels."""
+
+    def case(shape: tuple[int, ...], box: list[float], size: Any) -> Arguments:
+        x, boxes = rng.standard_normal(shape), np.array([box])
+        return {"x": x, "boxes": boxes, "output_size": size, **options}
+
+    yield case((1, 2, 3, 4), [0.3, 0.2, 3.1, 2.4], (2, 131))
+    yield from in_both_layouts([case((1, 3, 71, 75), [0.6, 1.3, 73.2, 69.9], 1)])
+    yield from in_both_layouts([case((1, 261, 4, 5), [0.6, 0.3, 3.2, 2.9], (1, 2))])

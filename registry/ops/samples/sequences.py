@@ -80,3 +80,9 @@ def sentences(rng: Generator) -> Arguments:
 def recurrent_step(rng: Generator) -> Arguments:
     """One step of a recurrent layer."""
     return _cell(rng, 256, 256, 512)
+
+
+def wide_lstm_cell(rng: Generator) -> Iterator[Arguments]:
+    """More units than are worked on together."""
+    for order in ("ifgo", "interleaved"):
+        yield _cell(rng, 2, 2, 261) | {"gate_order": order}

@@ -13,7 +13,7 @@ def _steps(logits: Array, input_lengths: Array | None) -> Array:
 
 
 def loss(logits: Array, input_lengths: Array | None, reduction: str, out: Array) -> Array:
-    """The logarithm turns each step's relative error into an absolute one, and they partly cancel."""
+    """The logarithm makes each step's relative error absolute. They add up as a random walk."""
     return out + reduce(np.sqrt(_steps(logits, input_lengths)), reduction, logits.shape[1])
 
 
