@@ -47,6 +47,7 @@ def wide_operands(names: Sequence[str], given: Arguments, rng: Generator) -> Ite
         sizes = 10 ** rng.uniform(-3, 1, 211)
         if len(names) == 1:
             sizes[::7] = 10 ** rng.uniform(-12, 7, sizes[::7].shape)
+        sizes[-1] = np.inf  # Which spares the sample finite differences, whose step is too long.
         return sizes * rng.choice([1, 1 if name == "a" else -1], sizes.shape)
 
     yield {name: values(name) for name in names} | given
