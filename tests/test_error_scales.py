@@ -33,10 +33,10 @@ class Call:
         call = abstract_eval(self.definition, self.arrays, options)
         self.options, self.outputs = call.options, call.outputs
         self.expectation = Expectation(self.definition, self.arrays, self.options)
-        self.exact = self._exact(self.arrays)
+        self.exact = self._evaluate(self.arrays)
 
-    def _exact(self, arrays):
-        result, updated = evaluate(self.definition, arrays, self.options, np.float64)
+    def _evaluate(self, arrays, precision=np.float64):
+        result, updated = evaluate(self.definition, arrays, self.options, precision)
         return map_leaves(lambda _, part: np.asarray(part), self.outputs, result), updated
 
     def parts(self, answer):
@@ -46,7 +46,8 @@ class Call:
         """List, for each part, the positions of its sound elements, the smallest first.
 
         No error scale has a say in this. An element has cancelled if jogging the data changes it a
-        hundred times as much, in proportion, and is as good as 0 if it is near to underflow.
+        hundred times as much, in proportion, or if the reference loses it in float32. One that is
+        near to underflow counts as 0.
         """
 
         def jog(array):
@@ -57,14 +58,14 @@ class Call:
             map_leaves(jog, array) if role in ("data", "state") else array
             for array, role in zip(self.arrays, roles, strict=True)
         ]
+        answers = self.exact, self._evaluate(jogged), self._evaluate(self.arrays, np.float32)
         found = []
         with np.errstate(all="ignore"):
-            for part, moved in zip(
-                *map(self.parts, (self.exact, self._exact(jogged))), strict=True
-            ):
-                size, change = np.abs(part).ravel(), np.abs(moved - part).ravel()
-                sound = np.flatnonzero((size > 1e-25) & (size < 1e38) & (change < 1e-7 * size))
-                found.append(sound[np.argsort(size[sound])])
+            for parts in zip(*map(self.parts, answers), strict=True):
+                exact, moved, rounded = (part.astype(float).ravel() for part in parts)
+                change = np.maximum(abs(moved / exact - 1) / 1e-7, abs(rounded / exact - 1) / 1e-3)
+                sound = np.flatnonzero((abs(exact) > 1e-25) & (abs(exact) < 1e38) & (change < 1))
+                found.append(sound[np.argsort(abs(exact[sound]))])
         return found
 
     def passes(self, part=0, where=(), factor=1):
@@ -86,9 +87,11 @@ class Call:
 
 
 def calls_of(name, rng):
-    """Yield the op's samples, and its workload."""
+    """Yield the op's samples, and its workload unless the reference takes seconds over that."""
     definition = registry.get(name)._definition
     yield from samples_of(definition, rng)
+    if "roi" in name:
+        return
     if definition.forward:
         forward = registry.get(definition.forward.name)
         yield backward_arguments(forward, forward._definition.workload(rng), rng)
