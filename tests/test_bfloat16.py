@@ -137,4 +137,5 @@ def test_a_call_does_not_import_ml_dtypes():
 def test_the_kit_does_without_ml_dtypes():
     code = "import opdeck.testing; print(opdeck.testing.check('relu', 'reference').passed)"
     without = int(python("-c", f"import sys; sys.modules['ml_dtypes'] = None; {code}"))
-    assert 4 * without == 3 * check("relu", "reference").passed
+    workload = 2  # Its cases, forward and backward, are in one dtype.
+    assert 4 * (without - workload) == 3 * (check("relu", "reference").passed - workload)
