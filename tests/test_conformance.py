@@ -42,8 +42,6 @@ def test_opdeck_ops_lists_every_built_in_forward_op():
 def test_kernel_passes_the_kit(name, build, monkeypatch):
     if build != BUILDS[-1]:  # The reference is slow on a workload, so only one build pays for it.
         monkeypatch.setattr(registry.get(name)._definition, "workload", None)
-    if name == "group_norm":
-        pytest.xfail("the bits of a channels-last sample depend on the batch")
     report = check(name)
     assert (report.backend, report.declined) == ("cython", 0)
     assert report.backward == ("cython" if registry.get(name)._definition.gradient else None)

@@ -1,17 +1,14 @@
 """Convolution and its transpose."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
-
-import numpy as np
 
 from ...core.additions import added
 from ...core.arrays import Array, Spec
 from ...core.definition import Arguments
 from ...core.op import op
 from ..common.checks import LARGEST_SIZE, Sizes, choice, flag, integer, sizes
-from ..common.layout import from_layout, join_shape, split_shape, to_layout
+from ..common.layout import join_shape, split_shape
 from ..common.windows import (
     NAMED_PADDING,
     Axis,
@@ -19,21 +16,17 @@ from ..common.windows import (
     PaddingName,
     check_fit,
     padding_in_numbers,
-    window_axes,
 )
 from ..samples import convolution as samples
-from .columns import convolution_rank, fold, sliding_options, unfold
+from ..scales import convolution as scales
+from .columns import convolution_rank, sliding_options
+from .products import bias_gradient, convolve, convolve_back, layer_axes, weight_gradient, with_bias
 
 # Sums of thousands of terms, and Winograd's transforms, round more than a small window does.
 _TOLERANCE = 128
 _ALGORITHMS = ("auto", "direct")
 
 # Checks and shapes
-
-
-def _axes(spatial: Sequence[int], weight: Spec | Array, options: Arguments) -> list[Axis]:
-    kernel = split_shape(weight.shape, options["channels_last"])[2]
-    return window_axes(spatial, kernel, options["stride"], options["padding"], options["dilation"])
 
 
 def _channels(weight: Spec, groups: int, channels_last: bool, transposed: bool) -> tuple[int, int]:
@@ -85,13 +78,13 @@ def _check_conv(
     stride, dilation = given["stride"], given["dilation"]
     padding = padding_in_numbers(given["padding"], spatial, kernel, stride, dilation)
     options |= sliding_options(x.ndim - 2, stride, padding, dilation)
-    check_fit(f"x {x.shape}", _axes(spatial, weight, options), window=f"weight {weight.shape}")
+    check_fit(f"x {x.shape}", layer_axes(spatial, weight, options), window=f"weight {weight.shape}")
     return options
 
 
 def _convolved(x: Spec, weight: Spec, **options: Any) -> Spec:
     batch, _, spatial = split_shape(x.shape, options["channels_last"])
-    counts = [axis.window_count() for axis in _axes(spatial, weight, options)]
+    counts = [axis.window_count() for axis in layer_axes(spatial, weight, options)]
     return Spec(join_shape(batch, weight.shape[0], counts, options["channels_last"]), x.dtype)
 
 
@@ -109,10 +102,10 @@ def _check_conv_transpose(
     options["algorithm"] = choice("algorithm", algorithm, *_ALGORITHMS)
     options |= sliding_options(x.ndim - 2, **given)
     counts = split_shape(x.shape, options["channels_last"])[2]
-    least = tuple(map(Axis.spread_size, _axes(counts, weight, options), counts))
+    least = tuple(map(Axis.spread_size, layer_axes(counts, weight, options), counts))
     spatial = least if output_size is None else sizes("output_size", output_size, len(counts), 0)
     for number, (axis, count) in enumerate(
-        zip(_axes(spatial, weight, options), counts, strict=True)
+        zip(layer_axes(spatial, weight, options), counts, strict=True)
     ):
         if output_size is None and count and not 1 <= axis.size <= LARGEST_SIZE:
             raise ValueError(
@@ -132,7 +125,7 @@ def _check_conv_transpose(
 
 def _has_spare_windows(x: Spec, weight: Spec, output_size: Sequence[int], **options: Any) -> bool:
     """Tell whether `output_size` has room for more windows than `x` has values."""
-    counts = tuple(axis.window_count() for axis in _axes(output_size, weight, options))
+    counts = tuple(axis.window_count() for axis in layer_axes(output_size, weight, options))
     return counts != split_shape(x.shape, options["channels_last"])[2]
 
 
@@ -141,61 +134,6 @@ def _transposed(
 ) -> Spec:
     _, made = _channels(weight, groups, channels_last, transposed=True)
     return Spec(join_shape(x.shape[0], made, output_size, channels_last), x.dtype)
-
-
-# What the references share. A convolution takes `elements` to `windows`, and its transpose back.
-
-
-def _by_group(array: Array, groups: int, rank: int) -> Array:
-    """Reshape `(N, C, *kernel, *windows)`, or `(N, C, *windows)`, to a matrix for each group."""
-    rows, columns = math.prod(array.shape[1:-rank]) // groups, math.prod(array.shape[-rank:])
-    return array.reshape(len(array), groups, rows, columns)
-
-
-def _filters(weight: Array, groups: int) -> Array:
-    return weight.reshape(groups, len(weight) // groups, math.prod(weight.shape[1:]))
-
-
-def _convolve(
-    elements: Array, weight: Array, options: Arguments, counts: Sequence[int] = ()
-) -> Array:
-    """Convolve, in the first `counts` windows or else in all."""
-    spatial = split_shape(elements.shape, options["channels_last"])[2]
-    axes, groups = _axes(spatial, weight, options), options["groups"]
-    elements, weight = (from_layout(a, options["channels_last"]) for a in (elements, weight))
-    counts = counts or [axis.window_count() for axis in axes]
-    columns = _by_group(unfold(elements, axes, counts), groups, len(axes))
-    windows = (_filters(weight, groups) @ columns).reshape(len(elements), len(weight), *counts)
-    return to_layout(windows, options["channels_last"])
-
-
-def _convolve_back(windows: Array, weight: Array, spatial: Any, options: Arguments) -> Array:
-    axes, groups = _axes(spatial, weight, options), options["groups"]
-    windows, weight = (from_layout(a, options["channels_last"]) for a in (windows, weight))
-    columns = _filters(weight, groups).swapaxes(1, 2) @ _by_group(windows, groups, len(axes))
-    shape = (len(windows), groups * weight.shape[1], *weight.shape[2:], *windows.shape[2:])
-    return to_layout(fold(columns.reshape(shape), axes), options["channels_last"])
-
-
-def _weight_gradient(elements: Array, windows: Array, weight: Array, options: Arguments) -> Array:
-    spatial = split_shape(elements.shape, options["channels_last"])[2]
-    axes, groups = _axes(spatial, weight, options), options["groups"]
-    elements, windows, weight = (
-        from_layout(a, options["channels_last"]) for a in (elements, windows, weight)
-    )
-    columns = _by_group(unfold(elements, axes, windows.shape[2:]), groups, len(axes))
-    gradient = (_by_group(windows, groups, len(axes)) @ columns.swapaxes(2, 3)).sum(axis=0)
-    return to_layout(gradient.reshape(weight.shape), options["channels_last"])
-
-
-def _with_bias(y: Array, bias: Array, channels_last: bool) -> Array:
-    if bias is None:
-        return y
-    return y + (bias if channels_last else np.expand_dims(bias, tuple(range(1, y.ndim - 1))))
-
-
-def _bias_gradient(dy: Array, channels_last: bool) -> Array:
-    return from_layout(dy, channels_last).sum(axis=(0, *range(2, dy.ndim)))
 
 
 # The ops
@@ -250,20 +188,22 @@ def conv(
         array([[[1.5, 2.5, 4.5]]])
     """
     options = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
-    y = _convolve(x, weight, options | {"channels_last": channels_last})
-    return _with_bias(y, bias, channels_last)
+    y = convolve(x, weight, options | {"channels_last": channels_last})
+    return with_bias(y, bias, channels_last)
 
 
-@conv.backward(wrt=("x", "weight", "bias"), roles={"bias": "shape"}, error_scale="absolute")
+@conv.backward(
+    wrt=("x", "weight", "bias"), roles={"bias": "shape"}, error_scale=scales.conv_backward
+)
 def conv_backward(
     dy: Array, x: Array, weight: Array, bias: Array, *, wrt: Sequence[str], **options: Any
 ) -> tuple[Array, Array, Array]:
     """Return the gradients in `wrt`: of `x`, by the transposed convolution, `weight` and `bias`."""
     spatial = split_shape(x.shape, options["channels_last"])[2]
     return (
-        _convolve_back(dy, weight, spatial, options) if "x" in wrt else None,
-        _weight_gradient(x, dy, weight, options) if "weight" in wrt else None,
-        _bias_gradient(dy, options["channels_last"]) if "bias" in wrt else None,
+        convolve_back(dy, weight, spatial, options) if "x" in wrt else None,
+        weight_gradient(x, dy, weight, options) if "weight" in wrt else None,
+        bias_gradient(dy, options["channels_last"]) if "bias" in wrt else None,
     )
 
 
@@ -321,12 +261,12 @@ def conv_transpose(
         array([[[  1.,  10., 102.,  20., 200.]]])
     """
     options = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
-    y = _convolve_back(x, weight, output_size, options | {"channels_last": channels_last})
-    return _with_bias(y, bias, channels_last)
+    y = convolve_back(x, weight, output_size, options | {"channels_last": channels_last})
+    return with_bias(y, bias, channels_last)
 
 
 @conv_transpose.backward(
-    wrt=("x", "weight", "bias"), roles={"bias": "shape"}, error_scale="absolute"
+    wrt=("x", "weight", "bias"), roles={"bias": "shape"}, error_scale=scales.conv_transpose_backward
 )
 def conv_transpose_backward(
     dy: Array, x: Array, weight: Array, bias: Array, *, wrt: Sequence[str], **options: Any
@@ -334,7 +274,7 @@ def conv_transpose_backward(
     """Return the gradients in `wrt`: of `x`, by the convolution, `weight` and `bias`."""
     counts = split_shape(x.shape, options["channels_last"])[2]
     return (
-        _convolve(dy, weight, options, counts) if "x" in wrt else None,
-        _weight_gradient(dy, x, weight, options) if "weight" in wrt else None,
-        _bias_gradient(dy, options["channels_last"]) if "bias" in wrt else None,
+        convolve(dy, weight, options, counts) if "x" in wrt else None,
+        weight_gradient(dy, x, weight, options) if "weight" in wrt else None,
+        bias_gradient(dy, options["channels_last"]) if "bias" in wrt else None,
     )

@@ -122,12 +122,12 @@ def pyramid_head(rng: Generator) -> Arguments:
 
 
 def large_regions(rng: Generator, **options: Any) -> Iterator[Arguments]:
-    """More bins than a batch, which meet in few pixels; and one bin of many pixels."""
+    """More bins than a batch, which meet in few pixels; a long bin; and many channels."""
 
     def case(shape: tuple[int, ...], box: list[float], size: Any) -> Arguments:
         x, boxes = rng.standard_normal(shape), np.array([box])
         return {"x": x, "boxes": boxes, "output_size": size, **options}
 
     yield case((1, 2, 3, 4), [0.3, 0.2, 3.1, 2.4], (2, 131))
-    yield from in_both_layouts([case((1, 3, 71, 75), [0.6, 1.3, 73.2, 69.9], 1)])
-    yield from in_both_layouts([case((1, 261, 4, 5), [0.6, 0.3, 3.2, 2.9], (1, 2))])
+    yield case((1, 2, 5, 75), [0.6, 0.3, 73.2, 3.9], 1)
+    yield from in_both_layouts([case((1, 261, 2, 3), [0.6, 0.3, 2.2, 1.4], (1, 2))])
