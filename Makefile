@@ -25,7 +25,7 @@ test-peers: .venv-peers/built .venv-oldest/built
 test-oldest: .venv-oldest/built
 	$(OLDEST)/pytest --numprocesses auto --ignore tests/gpu -k "not baseline and not emulated"
 
-bench: .venv-peers/built
+bench: .venv-peers/built .venv-peers/with-openvino
 	$(PEERS)/python -m benchmarks $(ARGS)
 
 test-nvrtc: .venv/built .venv/with-test .venv/with-nvrtc
@@ -105,6 +105,11 @@ clean:
 
 .venv-peers/with-packages: .venv-peers/with-chainer pyproject.toml
 	$(PEERS)/pip install --quiet --no-compile --group build --group test --group peers
+	touch $@
+
+# OpenVINO's only other dependency is its telemetry.
+.venv-peers/with-openvino: .venv-peers/with-packages
+	$(PEERS)/pip install --quiet --no-compile --no-deps openvino
 	touch $@
 
 .venv-peers/built: .venv-peers/with-packages $(KERNELS)

@@ -1,21 +1,26 @@
 """Convolution, on the layers of a ResNet and a MobileNet, and on a whole ResNet-18."""
 
+import copy
+import io
 import runpy
+import warnings
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 import torchvision
+from torch.fx.experimental.optimization import fuse
 from torch.nn import functional
 
 from opdeck import ops
 
 from . import device
 from .device import random, tensor
-from .harness import Case, Group
-from .peers import torch_backward
+from .harness import Call, Case, Group
+from .peers import onnx_operator, pytorch, runtimes, torch_backward
 
 TOLERANCE = 1e-4  # Both sides sum up to 100,000 terms in float32.
 
@@ -64,9 +69,25 @@ LAYERS = [
 def _forward(batch: int, channels_last: bool = False) -> Iterator[Case]:
     for layer in LAYERS:
         arrays = layer.arrays(batch, channels_last)
-        peer = partial(functional.conv2d, *map(tensor, arrays), **layer.options)
+        peers = pytorch(functional.conv2d, *arrays, **layer.options) | onnx_operator(
+            "Conv",
+            arrays[0],
+            constants=arrays[1:],
+            strides=[layer.stride] * 2,
+            pads=[layer.kernel // 2] * 4,
+            group=layer.groups,
+        )
         ours = partial(ops.conv, *arrays, **layer.options)
-        yield Case(layer.name, ours, {"PyTorch": peer}, arrays, tolerance=TOLERANCE)
+        yield Case(layer.name, ours, peers, arrays, tolerance=TOLERANCE)
+
+
+def _long_kernels() -> Iterator[Case]:
+    x, taps = random((1, 1, 48_000)), random((1, 1, 4096), seed=1)
+    peers = pytorch(functional.conv1d, x, taps) | onnx_operator("Conv", x, constants=[taps])
+    if not device.on_gpu:
+        peers["NumPy"] = lambda: np.correlate(x.ravel(), taps.ravel())[None, None]
+    ours = partial(ops.conv, x, taps)
+    yield Case("48,000 samples, 4,096 taps", ours, peers, [x], tolerance=TOLERANCE)
 
 
 def _backward() -> Iterator[Case]:
@@ -93,40 +114,51 @@ def _im2col() -> Iterator[Case]:
 
 def _col2im() -> Iterator[Case]:
     col = random((4, 64, 3, 3, 56, 56))
-    peer = partial(functional.fold, tensor(col).view(4, 576, -1), 56, 3, padding=1)
-    yield Case(
-        "4x64x56x56, 3x3",
-        partial(ops.col2im, col, output_size=56, padding=1),
-        {"PyTorch": peer},
-        [col],
-    )
+    matrices, sizes = col.reshape(4, 576, -1), [np.int64([56, 56]), np.int64([3, 3])]
+    peers = pytorch(functional.fold, matrices, output_size=56, kernel_size=3, padding=1)
+    peers |= onnx_operator("Col2Im", matrices, constants=sizes, pads=[1] * 4)
+    yield Case("4x64x56x56, 3x3", partial(ops.col2im, col, output_size=56, padding=1), peers, [col])
+
+
+def _whole_network(model: torch.nn.Module, x: Any) -> dict[str, Call]:
+    """Return every peer on a model whose batch norms are folded, and PyTorch in both layouts."""
+    last = copy.deepcopy(model).to(memory_format=torch.channels_last)
+    peers = pytorch(model, x)
+    peers["PyTorch channels-last"] = pytorch(
+        lambda images: last(images.contiguous(memory_format=torch.channels_last)), x
+    )["PyTorch"]
+    if device.on_gpu:
+        return peers
+    exported = io.BytesIO()
+    with warnings.catch_warnings(action="ignore"):
+        torch.onnx.export(model, (tensor(x),), exported, dynamo=False)
+    return peers | runtimes(exported.getvalue(), [x])
 
 
 def _resnet18() -> Iterator[Case]:
-    """The example's network, with seeded weights, beside torchvision's in eager mode."""
+    """The example's network, with seeded weights, beside torchvision's."""
     example = runpy.run_path(str(Path(__file__).parents[1] / "examples" / "resnet18.py"))
     torch.manual_seed(0)
     model = torchvision.models.resnet18().eval().requires_grad_(False)
     layers = example["fold_batch_norms"]({k: v.numpy() for k, v in model.state_dict().items()})
     layers = {name: tuple(map(device.place, pair)) for name, pair in layers.items()}
-    model.to("cuda" if device.on_gpu else "cpu")
+    model = fuse(model).to("cuda" if device.on_gpu else "cpu")
     for batch in (1, 8):
         x = random((batch, 3, 224, 224))
 
         def ours(x: Any = x) -> Any:
             return example["classify"](layers, example["features"](layers, x))
 
-        yield Case(
-            f"batch {batch}", ours, {"PyTorch": partial(model, tensor(x))}, [], tolerance=TOLERANCE
-        )
+        yield Case(f"batch {batch}", ours, _whole_network(model, x), [], tolerance=TOLERANCE)
 
 
 GROUPS = [
-    Group("conv", partial(_forward, 8), 1, least=0.7),
-    Group("conv, channels-last", partial(_forward, 8, True), 0.9),
-    Group("conv, backward", _backward, 1),
-    Group("conv, batch 1", partial(_forward, 1)),
-    Group("im2col", _im2col, 2),
-    Group("col2im", _col2im, 2),
-    Group("ResNet-18", _resnet18, 1, least=1),
+    Group("conv", partial(_forward, 8)),
+    Group("conv, channels-last", partial(_forward, 8, True)),
+    Group("conv, backward", _backward),
+    Group("conv, batch 1", partial(_forward, 1), main=False),
+    Group("conv, long kernel", _long_kernels, main=False),
+    Group("im2col", _im2col),
+    Group("col2im", _col2im),
+    Group("ResNet-18", _resnet18),
 ]

@@ -17,6 +17,7 @@ from opdeck.ops.samples.roi import random_boxes
 from . import device
 from .device import place, random, tensor
 from .harness import Case, Group
+from .peers import onnx_operator, viewing
 from .roi import IMAGE, TOLERANCE
 
 STRIDES = (4, 8, 16, 32)
@@ -42,13 +43,18 @@ def _multiscale() -> Iterator[Case]:
 
 
 def _nms() -> Iterator[Case]:
-    rng = np.random.default_rng(0)
-    arrays = [
-        place(random_boxes(rng, 5000, (32, 400), IMAGE)),
-        place(np.float32(rng.permutation(5000))),
-    ]
-    peers = {"torchvision": partial(torchvision.ops.nms, *map(tensor, arrays), 0.7)}
-    yield Case("5,000 boxes", partial(ops.nms, *arrays, iou_threshold=0.7), peers, arrays)
+    for count in (300, 5000, 30_000):
+        rng = np.random.default_rng(0)
+        boxes = place(random_boxes(rng, count, (32, 400), IMAGE))
+        scores = place(np.float32(1 + rng.permutation(count)))
+        settings = [np.int64([count]), np.float32([0.7])]
+        kept = onnx_operator(
+            "NonMaxSuppression", boxes[None], scores[None, None], constants=settings
+        )
+        peers = viewing(kept, lambda rows: rows[:, 2])
+        peers["torchvision"] = partial(torchvision.ops.nms, tensor(boxes), tensor(scores), 0.7)
+        ours = partial(ops.nms, boxes, scores, iou_threshold=0.7)
+        yield Case(f"{count:,} boxes", ours, peers, [boxes, scores])
 
 
 def _roi_stage() -> Iterator[Case]:
@@ -91,7 +97,7 @@ def _mask_rcnn() -> Iterator[Case]:
 
 
 GROUPS = [
-    Group("multiscale_roi_align", _multiscale, 10),
-    Group("nms", _nms, 5),
-    Group("Mask R-CNN on compat.torch", _mask_rcnn),
+    Group("multiscale_roi_align", _multiscale),
+    Group("nms", _nms),
+    Group("Mask R-CNN on compat.torch", _mask_rcnn, main=False),
 ]

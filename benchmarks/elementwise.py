@@ -1,4 +1,4 @@
-"""The elementwise ops, forward and backward together, on a million values."""
+"""The elementwise ops, on a million values."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -11,6 +11,7 @@ from opdeck import registry
 
 from .device import random
 from .harness import Case, Group
+from .peers import onnx_operator, pytorch
 from .steps import training_step
 
 SHAPE = (1000, 1000)
@@ -69,13 +70,22 @@ def _alike(names: Peers) -> Iterator[Case]:
         yield _case(name, name, [SHAPE] * count)
 
 
+def _forward() -> Iterator[Case]:
+    """The activations that the runtimes have too. They have no gradients."""
+    x = random(SHAPE)
+    for name in ("relu", "sigmoid", "tanh", "elu", "softplus"):
+        peers = pytorch(ACTIVATIONS[name], x) | onnx_operator(name.capitalize(), x)
+        yield Case(name, partial(registry.get(name), x), peers, [x])
+
+
 def _broadcast() -> Iterator[Case]:
     yield _case("divide by a row", "divide", [SHAPE, SHAPE[1:]])
     yield _case("maximum with a column", "maximum", [SHAPE, (SHAPE[0], 1)])
 
 
 GROUPS = [
-    Group("elementwise, one argument", partial(_alike, ACTIVATIONS), 1),
-    Group("elementwise, several", partial(_alike, ARITHMETIC), 1),
-    Group("elementwise, broadcast", _broadcast),
+    Group("elementwise, one argument", partial(_alike, ACTIVATIONS)),
+    Group("elementwise, forward", _forward),
+    Group("elementwise, several", partial(_alike, ARITHMETIC)),
+    Group("elementwise, broadcast", _broadcast, main=False),
 ]

@@ -42,7 +42,6 @@ def _benchmark(family: str, number: int) -> str:
 
     device.use_gpu()
     group = FAMILIES[family][number]
-    group = dataclasses.replace(group, target=1 if group.target else None, least=None)
     # PyTorch checks no index on the host either.
     with opdeck.registry.unchecked():
         return "\n".join(report.timing_rows(group, [measure(case) for case in group.cases()]))
@@ -74,7 +73,7 @@ def _backward_memory() -> str:
     ours, theirs = pool.total_bytes() + y.nbytes, torch.cuda.max_memory_allocated() - before
     return (
         f"\nThe box head, forward and backward, takes {ours / 1e6:.0f} MB, and torchvision's "
-        f"deterministic version {theirs / 1e6:.0f} MB. The target is a tenth."
+        f"deterministic version {theirs / 1e6:.0f} MB."
     )
 
 
@@ -84,13 +83,13 @@ def _conformance() -> Iterator[Step]:
 
 
 def _timings() -> Iterator[Step]:
-    """Yield the groups that have a target first, in case time runs out."""
+    """Yield the groups of the usual work first, in case time runs out."""
     from .families import FAMILIES
     from .report import TIMING_HEADER
 
     yield "the table", partial(str, f"\n## Speed\n\nTimes are in ms.\n\n{TIMING_HEADER}")
     numbered = [(g, family, n) for family, groups in FAMILIES.items() for n, g in enumerate(groups)]
-    for group, family, number in sorted(numbered, key=lambda entry: entry[0].target is None):
+    for group, family, number in sorted(numbered, key=lambda entry: not entry[0].main):
         yield group.title, partial(_benchmark, family, number)
     yield "the memory of a repeatable backward pass", _backward_memory
 

@@ -21,7 +21,7 @@ _ROUNDS = 5
 _BURST_SECONDS = 0.05
 # Up to here a turn has three calls, so that its median is not the first, whose memory is cold.
 _LONGEST_BURST = 0.4
-# Longer than PyTorch's and ONNX Runtime's threads spin after a call.
+# Longer than the peers' threads spin after a call.
 _IDLE_SECONDS = 0.1
 
 
@@ -48,12 +48,17 @@ class Case:
 
 @dataclass
 class Group:
-    """Workloads that share a target for the geometric mean of their ratios."""
+    """Workloads of one op, which the geometric mean of their ratios sums up.
+
+    Attributes:
+        title: Its name.
+        cases: Makes its workloads.
+        main: Whether it is an op's usual work, and not one of its odd shapes.
+    """
 
     title: str
     cases: Callable[[], Iterable[Case]]
-    target: float | None = None
-    least: float | None = None
+    main: bool = True
 
 
 @dataclass
@@ -64,6 +69,7 @@ class Timing:
     ours: float
     peers: dict[str, float]
     floor: float | None = None
+    stand_ins: Sequence[str] = ()
 
     @property
     def ratio(self) -> float:
@@ -72,11 +78,10 @@ class Timing:
 
 
 class Cost(NamedTuple):
-    """A figure, and the most that it should be."""
+    """A figure that is no op's time."""
 
     what: str
     value: float
-    limit: float
     unit: str
 
 
@@ -116,4 +121,10 @@ def measure(case: Case) -> Timing:
         | case.stand_ins
     )
     times = time_interleaved(calls)
-    return Timing(case.workload, times.pop("ours"), floor=times.pop("floor"), peers=times)
+    return Timing(
+        case.workload,
+        times.pop("ours"),
+        floor=times.pop("floor"),
+        peers=times,
+        stand_ins=list(case.stand_ins),
+    )

@@ -14,7 +14,7 @@ from opdeck import ops
 from . import device
 from .device import place, random, tensor
 from .harness import Call, Case, Group
-from .peers import torch_backward
+from .peers import onnx_operator, pytorch, torch_backward
 
 IDS, TABLE = 16_384, (50_000, 256)
 ENTRIES, NODES, COLUMNS = 200_000, 20_000, 64
@@ -27,9 +27,10 @@ def _ids(crowded: bool) -> Any:
 
 def _embedding() -> Iterator[Case]:
     ids, weight = _ids(crowded=False), random(TABLE)
-    peer = partial(functional.embedding, tensor(ids), tensor(weight))
+    peers = pytorch(functional.embedding, ids, weight) | onnx_operator("Gather", weight, ids)
+    peers["CuPy" if device.on_gpu else "NumPy"] = partial(weight.take, ids, axis=0)
     ours = partial(ops.embedding, ids, weight)
-    yield Case("16,384 of 50,000x256", ours, {"PyTorch": peer}, [weight[:IDS]])
+    yield Case("16,384 of 50,000x256", ours, peers, [weight[:IDS]])
 
 
 def _embedding_backward(workload: str, crowded: bool) -> Iterator[Case]:
@@ -55,8 +56,12 @@ def _coo_matmul() -> Iterator[Case]:
 
 
 GROUPS = [
-    Group("embedding", _embedding),
-    Group("embedding, backward", partial(_embedding_backward, "16,384 of 50,000x256", False), 1),
-    Group("embedding, backward, crowded", partial(_embedding_backward, "half are one id", True)),
-    Group("coo_matmul", _coo_matmul, 1),
+    Group("embedding", _embedding, main=False),
+    Group("embedding, backward", partial(_embedding_backward, "16,384 of 50,000x256", False)),
+    Group(
+        "embedding, backward, crowded",
+        partial(_embedding_backward, "half are one id", True),
+        main=False,
+    ),
+    Group("coo_matmul", _coo_matmul),
 ]

@@ -1,4 +1,4 @@
-"""The losses and the LSTM cell, forward and backward together."""
+"""The losses and the LSTM cell, forward and backward together unless a title says otherwise."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -12,6 +12,7 @@ from opdeck import huffman_tree, ops
 
 from .device import place, random, tensor
 from .harness import Case, Group
+from .peers import onnx_operator, pytorch
 from .steps import training_step
 
 ROWS, WIDTH, WORDS, NEGATIVES = 4096, 256, 50_000, 5
@@ -45,6 +46,13 @@ def _softmax() -> Iterator[Case]:
     for name in ("softmax", "log_softmax"):
         peer = partial(getattr(functional, name), dim=-1)
         yield training_step(f"{name}, 96x256x256", getattr(ops, name), arrays, peer)
+
+
+def _softmax_forward() -> Iterator[Case]:
+    x = random((12, 197, 197))
+    for name, operator in (("softmax", "Softmax"), ("log_softmax", "LogSoftmax")):
+        peers = pytorch(getattr(functional, name), x, dim=-1) | onnx_operator(operator, x, axis=-1)
+        yield Case(f"{name}, 12x197x197", partial(getattr(ops, name), x), peers, [x])
 
 
 def _factors(rows: int) -> tuple[Any, Any]:
@@ -98,11 +106,16 @@ def _lstm_cell() -> Iterator[Case]:
 
 
 GROUPS = [
-    Group("ctc_loss", _ctc_loss, 2),
-    Group("softmax_cross_entropy", partial(_cross_entropy, "512x32,000", 512, 32_000), 2),
-    Group("softmax_cross_entropy, maps", partial(_cross_entropy, "4x21x255x255", 4, 21, 255, 255)),
-    Group("softmax", _softmax),
-    Group("negative_sampling", _negative_sampling, 2),
-    Group("hierarchical_softmax", _hierarchical_softmax, 2),
-    Group("lstm_cell", _lstm_cell, 2),
+    Group("ctc_loss", _ctc_loss),
+    Group("softmax_cross_entropy", partial(_cross_entropy, "512x32,000", 512, 32000)),
+    Group(
+        "softmax_cross_entropy, maps",
+        partial(_cross_entropy, "4x21x255x255", 4, 21, 255, 255),
+        main=False,
+    ),
+    Group("softmax", _softmax, main=False),
+    Group("softmax, forward", _softmax_forward),
+    Group("negative_sampling", _negative_sampling),
+    Group("hierarchical_softmax", _hierarchical_softmax),
+    Group("lstm_cell", _lstm_cell),
 ]

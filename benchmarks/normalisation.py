@@ -57,10 +57,10 @@ def _local_response(channels_last: bool) -> Iterator[Case]:
 
 
 GROUPS = [
-    Group("group_norm", partial(_group_norm, RESNET), 1),
-    Group("batch_norm", partial(_batch_norm, RESNET), 1),
-    Group("local_response_norm", partial(_local_response, False), 5),
-    Group("group_norm, other shapes", partial(_group_norm, OTHER_SHAPES)),
-    Group("batch_norm, other shapes", partial(_batch_norm, OTHER_SHAPES)),
-    Group("local_response_norm, channels-last", partial(_local_response, True)),
+    Group("group_norm", partial(_group_norm, RESNET)),
+    Group("batch_norm", partial(_batch_norm, RESNET)),
+    Group("local_response_norm", partial(_local_response, False)),
+    Group("group_norm, other shapes", partial(_group_norm, OTHER_SHAPES), main=False),
+    Group("batch_norm, other shapes", partial(_batch_norm, OTHER_SHAPES), main=False),
+    Group("local_response_norm, channels-last", partial(_local_response, True), main=False),
 ]

@@ -36,9 +36,10 @@ def _step(name: str, states: int, options: dict[str, Any], peer: Any) -> Iterato
 
 
 GROUPS = [
-    Group("adam", partial(_step, "adam", 2, {"step": 1}, torch.optim.Adam), 1),
+    Group("adam", partial(_step, "adam", 2, {"step": 1}, torch.optim.Adam)),
     Group(
         "momentum_sgd",
         partial(_step, "momentum_sgd", 1, {}, partial(torch.optim.SGD, momentum=0.9)),
+        main=False,
     ),
 ]

@@ -1,6 +1,7 @@
 """The peers, as calls that can be timed."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,30 +13,94 @@ from . import device
 from .harness import Call
 
 
-def onnx_runtime(operator: str, *inputs: Any, **attributes: Any) -> dict[str, Call]:
-    """Return ONNX Runtime as a peer that runs one operator; on the GPU, no peer."""
-    if device.on_gpu:
-        return {}
+def runtimes(model: bytes, inputs: Sequence[Any], *names: str) -> dict[str, Call]:
+    """Return ONNX Runtime and OpenVINO, or those named, as peers that run an ONNX model."""
+    loaders = {"ONNX Runtime": _onnx_runtime, "OpenVINO": _openvino}
+    return {name: loaders[name](model, inputs) for name in names or loaders}
+
+
+def _onnx_runtime(model: bytes, inputs: Sequence[Any]) -> Call:
     import onnxruntime
-    from onnx import helper
 
     onnxruntime.set_default_logger_severity(3)
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = opdeck.get_num_threads()
+    session = onnxruntime.InferenceSession(model, options)
+    feed = {given.name: array for given, array in zip(session.get_inputs(), inputs, strict=True)}
+    return lambda: session.run(None, feed)
+
+
+def _openvino(model: bytes, inputs: Sequence[Any]) -> Call:
+    import openvino
+
+    core = openvino.Core()
+    settings = {"INFERENCE_PRECISION_HINT": "f32", "PERFORMANCE_HINT": "LATENCY"}
+    # Left to itself, it takes one thread for each physical core.
+    settings |= {"INFERENCE_NUM_THREADS": str(opdeck.get_num_threads())}
+    settings |= {"ENABLE_HYPER_THREADING": "YES", "ENABLE_CPU_PINNING": "NO"}
+    request = core.compile_model(core.read_model(model), "CPU", settings).create_infer_request()
+    feed = list(inputs)
+    return lambda: request.infer(feed, share_inputs=True, share_outputs=True).to_tuple()
+
+
+def onnx_operator(
+    operator: str,
+    *inputs: Any,
+    constants: Sequence[Any] = (),
+    outputs: int = 1,
+    only: Sequence[str] = (),
+    **attributes: Any,
+) -> dict[str, Call]:
+    """Return the runtimes as peers that run one operator; on the GPU, no peer.
+
+    `constants` follow `inputs`, and None leaves one out. If the first input is a view of
+    channels-last memory, the model takes that memory as it lies, and gives its results likewise.
+    """
+    if device.on_gpu:
+        return {}
+    from onnx import helper, numpy_helper
+
     names = [f"input{number}" for number in range(len(inputs))]
+    held = {f"constant{n}": array for n, array in enumerate(constants) if array is not None}
+    given = [*names, *(f"constant{n}" * (a is not None) for n, a in enumerate(constants))]
+    results = [f"output{number}" for number in range(outputs)]
+    x, rank = inputs[0], inputs[0].ndim
+    channels_last = not x.flags.c_contiguous
+    if channels_last:
+        nodes = [
+            helper.make_node(
+                "Transpose", names[:1], ["x"], perm=[0, rank - 1, *range(1, rank - 1)]
+            ),
+            helper.make_node(operator, ["x", *given[1:]], ["y"], **attributes),
+            helper.make_node("Transpose", ["y"], results, perm=[0, *range(2, rank), 1]),
+        ]
+        inputs = (np.moveaxis(x, 1, -1), *inputs[1:])
+    else:
+        nodes = [helper.make_node(operator, given, results, **attributes)]
     graph = helper.make_graph(
-        [helper.make_node(operator, names, ["output"], **attributes)],
+        nodes,
         operator,
         [
             helper.make_tensor_value_info(n, helper.np_dtype_to_tensor_dtype(a.dtype), a.shape)
             for n, a in zip(names, inputs, strict=True)
         ],
-        [helper.make_empty_tensor_value_info("output")],
+        list(map(helper.make_empty_tensor_value_info, results)),
+        [numpy_helper.from_array(np.ascontiguousarray(a), name) for name, a in held.items()],
     )
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 19)], ir_version=9)
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = opdeck.get_num_threads()
-    session = onnxruntime.InferenceSession(model.SerializeToString(), options)
-    feed = dict(zip(names, map(np.ascontiguousarray, inputs), strict=True))
-    return {"ONNX Runtime": lambda: session.run(None, feed)}
+    peers = runtimes(model.SerializeToString(), inputs, *only)
+    return viewing(peers, lambda y: np.moveaxis(y, -1, 1)) if channels_last else peers
+
+
+def viewing(peers: dict[str, Call], view: Callable[[Any], Any]) -> dict[str, Call]:
+    """Return the runtimes with their first result seen through `view`, as opdeck lays it out."""
+    return {name: lambda call=call: view(call()[0]) for name, call in peers.items()}
+
+
+def pytorch(function: Callable[..., Any], *arrays: Any, **options: Any) -> dict[str, Call]:
+    """Return PyTorch as a peer that runs a function of these arrays in inference mode."""
+    call = partial(function, *map(device.tensor, arrays), **options)
+    return {"PyTorch": torch.inference_mode()(call)}
 
 
 def torch_backward(forward: Callable[..., Any], inputs: list[Any], dy: Any) -> Call:

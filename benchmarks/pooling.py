@@ -4,13 +4,15 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
 from torch.nn import functional
 
 from opdeck import ops
 
+from . import device
 from .device import random, tensor
 from .harness import Call, Case, Group
-from .peers import onnx_runtime, torch_backward
+from .peers import onnx_operator, pytorch, torch_backward
 
 
 class Layer(NamedTuple):
@@ -34,9 +36,9 @@ class Layer(NamedTuple):
         )
 
     def onnx(self, operator: str, x: Any, **attributes: Any) -> dict[str, Call]:
-        """Return ONNX Runtime's pooling of `x`."""
+        """Return the runtimes' pooling of `x`."""
         rank = x.ndim - 2
-        return onnx_runtime(
+        return onnx_operator(
             operator,
             x,
             kernel_shape=[self.kernel_size] * rank,
@@ -51,24 +53,42 @@ OTHER_SHAPES = [
     Layer("3-D", (2, 32, 16, 56, 56), 2, 2),
     Layer("global", (32, 2048, 7, 7), 7, 7),
     Layer("stride 1, small planes", (8, 477, 14, 14), 3, 1, 1),
+    Layer("SPPF", (1, 256, 20, 20), 5, 1, 2),
+]
+LARGE_WINDOWS = [
+    Layer(f"512x512, size {size}", (1, 1, 512, 512), size, 1, size // 2) for size in (15, 51)
 ]
 
 
 def _max_with_indices() -> Iterator[Case]:
     for layer in LAYERS:
         x = random(layer.shape)
-        peer = partial(layer.pytorch("max_pool", return_indices=True), tensor(x))
+        peers = pytorch(layer.pytorch("max_pool", return_indices=True), x)
+        numbered_otherwise = layer.onnx("MaxPool", x, outputs=2)
         ours = partial(ops.max_pool, x, **layer.window, return_indices=True)
-        yield Case(layer.name, ours, {"PyTorch": peer}, [x])
+        yield Case(layer.name, ours, peers, [x], stand_ins=numbered_otherwise)
+
+
+def _scipy(layer: Layer, kind: str, x: Any) -> dict[str, Call]:
+    """Return SciPy's filter, if the layer is one: it has a window around each element."""
+    if device.on_gpu or layer.stride > 1:
+        return {}
+    from scipy import ndimage
+
+    function, fill = (
+        (ndimage.maximum_filter, -np.inf) if kind == "max" else (ndimage.uniform_filter, 0)
+    )
+    size = (1, 1, *[layer.kernel_size] * (x.ndim - 2))
+    return {"SciPy": partial(function, x, size, mode="constant", cval=fill)}
 
 
 def _pool(layers: list[Layer], kind: str, channels_last: bool = False) -> Iterator[Case]:
     for layer in layers:
         x = random(layer.shape, channels_last)
-        peers: dict[str, Call] = {"PyTorch": partial(layer.pytorch(f"{kind}_pool"), tensor(x))}
-        if not channels_last and kind == "max":
+        peers = pytorch(layer.pytorch(f"{kind}_pool"), x) | _scipy(layer, kind, x)
+        if kind == "max":
             peers |= layer.onnx("MaxPool", x)
-        elif not channels_last:
+        else:
             peers |= layer.onnx("AveragePool", x, count_include_pad=1)
         ours = partial(ops.max_pool if kind == "max" else ops.average_pool, x, **layer.window)
         yield Case(layer.name, ours, peers, [x])
@@ -99,20 +119,29 @@ def _max_unpool() -> Iterator[Case]:
 def _unpool() -> Iterator[Case]:
     for layer in LAYERS:
         y = ops.max_pool(random(layer.shape), **layer.window)
-        peer = partial(functional.interpolate, tensor(y), scale_factor=2, mode="nearest")
-        yield Case(layer.name, partial(ops.unpool, y, kernel_size=2), {"PyTorch": peer}, [y])
+        upsamplers = pytorch(functional.interpolate, y, scale_factor=2, mode="nearest")
+        upsamplers |= onnx_operator(
+            "Resize",
+            y,
+            constants=[None, np.float32([1, 1, 2, 2])],
+            coordinate_transformation_mode="asymmetric",
+            nearest_mode="floor",
+        )
+        yield Case(layer.name, partial(ops.unpool, y, kernel_size=2), upsamplers, [y])
 
 
 GROUPS = [
-    Group("max_pool with indices", _max_with_indices, 5),
-    Group("max_pool", partial(_pool, LAYERS, "max"), 1),
-    Group("average_pool", partial(_pool, LAYERS, "avg"), 3),
-    Group("max_pool, channels-last", partial(_pool, LAYERS, "max", True), 1),
-    Group("average_pool, channels-last", partial(_pool, LAYERS, "avg", True), 1),
-    Group("max_unpool", _max_unpool, 1.5),
-    Group("unpool", _unpool, 1.5),
-    Group("max_pool, backward", partial(_backward, "max")),
-    Group("average_pool, backward", partial(_backward, "avg")),
-    Group("max_pool, other shapes", partial(_pool, OTHER_SHAPES, "max")),
-    Group("average_pool, other shapes", partial(_pool, OTHER_SHAPES, "avg")),
+    Group("max_pool with indices", _max_with_indices),
+    Group("max_pool", partial(_pool, LAYERS, "max")),
+    Group("average_pool", partial(_pool, LAYERS, "avg")),
+    Group("max_pool, channels-last", partial(_pool, LAYERS, "max", True)),
+    Group("average_pool, channels-last", partial(_pool, LAYERS, "avg", True)),
+    Group("max_unpool", _max_unpool),
+    Group("unpool", _unpool),
+    Group("max_pool, backward", partial(_backward, "max"), main=False),
+    Group("average_pool, backward", partial(_backward, "avg"), main=False),
+    Group("max_pool, other shapes", partial(_pool, OTHER_SHAPES, "max"), main=False),
+    Group("average_pool, other shapes", partial(_pool, OTHER_SHAPES, "avg"), main=False),
+    Group("max_pool, large windows", partial(_pool, LARGE_WINDOWS, "max"), main=False),
+    Group("average_pool, large windows", partial(_pool, LARGE_WINDOWS, "avg"), main=False),
 ]

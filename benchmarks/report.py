@@ -15,18 +15,18 @@ from .harness import Cost, Group, Timing
 Results = list[tuple[Group, list[Timing]]]
 
 TIMING_HEADER = """\
-| Op | Workload | opdeck | Floor | Peers | Ratio | Mean ratio | Target |
-|---|---|--:|--:|---|--:|--:|---|"""
+| Op | Workload | opdeck | Floor | Peers | Ratio | Mean ratio |
+|---|---|--:|--:|---|--:|--:|"""
 COST_HEADER = """\
-| Cost | Measured | Limit |
-|---|--:|--:|"""
+| Cost | Measured |
+|---|--:|"""
 
 
 def machine() -> str:
     """Describe the hardware and the software."""
     cpuinfo = Path("/proc/cpuinfo")
     model = re.search(r"model name\s*: (.*)", cpuinfo.read_text()) if cpuinfo.exists() else None
-    packages = ("numpy", "torch", "torchvision", "onnxruntime")
+    packages = ("numpy", "torch", "torchvision", "onnxruntime", "openvino", "scipy")
     return (
         f"{model[1] if model else platform.processor()}, {opdeck.get_num_threads()} threads, the "
         f"{current_build()} build; Python {platform.python_version()}, "
@@ -45,48 +45,49 @@ def _figure(value: float) -> str:
 
 def timing_rows(group: Group, timings: list[Timing]) -> Iterator[str]:
     """Yield a table row for each of a group's workloads."""
-    mean, target = mean_ratio(timings), ""
-    if group.target:
-        met = mean >= group.target and min(t.ratio for t in timings) >= (group.least or 0)
-        each = f", each {group.least:g}x" if group.least else ""
-        target = f"{group.target:g}x{each}{'' if met else ': **missed**'}"
-    summary = [f"**{_figure(mean)}x**", target]
     for number, timing in enumerate(timings):
         cells = [
             "" if number else group.title,
             timing.workload,
             _figure(1e3 * timing.ours),
             _figure(1e3 * timing.floor) if timing.floor else "",
-            ", ".join(f"{name} {_figure(1e3 * time)}" for name, time in timing.peers.items()),
+            ", ".join(
+                f"{name}{'†' * (name in timing.stand_ins)} {_figure(1e3 * time)}"
+                for name, time in timing.peers.items()
+            ),
             f"{_figure(timing.ratio)}x",
-            *(["", ""] if number else summary),
+            "" if number else f"**{_figure(mean_ratio(timings))}x**",
         ]
         yield f"| {' | '.join(cells)} |"
 
 
 def cost_row(cost: Cost) -> str:
     """Return a table row for a cost."""
-    verdict = "" if cost.value <= cost.limit else ": **missed**"
-    limit = f"{cost.limit:.3g} {cost.unit}{verdict}"
-    return f"| {cost.what} | {_figure(cost.value)} {cost.unit} | {limit} |"
+    return f"| {cost.what} | {_figure(cost.value)} {cost.unit} |"
 
 
 def draw_chart(results: Results, path: Path) -> None:
-    """Draw a bar for each group that has a target."""
+    """Draw a bar for each group's mean, and a dot for each of its workloads."""
     from matplotlib.figure import Figure
 
-    shown = [(group, mean_ratio(timings)) for group, timings in results if group.target]
-    figure = Figure(figsize=(8, 1 + 0.27 * len(shown)), layout="constrained")
+    figure = Figure(figsize=(8, 1 + 0.2 * len(results)), layout="constrained")
     axes = figure.subplots()
-    titles, ratios = [group.title for group, _ in shown], [ratio for _, ratio in shown]
-    bars = axes.barh(titles, [ratio - 1 for ratio in ratios], left=1, color="#3274a1")
-    axes.bar_label(bars, [f"{_figure(ratio)}x" for ratio in ratios], padding=4, fontsize=8)
+    titles, means = [group.title for group, _ in results], [mean_ratio(t) for _, t in results]
+    colours = ["#8fb8d8" if mean >= 1 else "#e8a598" for mean in means]
+    axes.barh(titles, [mean - 1 for mean in means], left=1, color=colours)
+    rows, ratios = zip(
+        *((n, t.ratio) for n, (_, some) in enumerate(results) for t in some), strict=True
+    )
+    axes.scatter(
+        ratios, rows, s=9, color=["#1f4e79" if r >= 1 else "#a3200b" for r in ratios], zorder=2
+    )
+    axes.tick_params(axis="y", labelsize=8)
     axes.axvline(1, color="black", linewidth=0.8)
     axes.set_xscale("log")
-    ticks = [0.5, 1, 2, 5, 10, 20, 50, 100, 200]
+    ticks = [0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 20, 50, 100, 200]
     axes.set_xticks(ticks, [f"{tick:g}x" for tick in ticks])
-    axes.set(xlim=(0.4, 1.5 * max(ratios)), ylim=(len(shown) - 0.4, -0.6))
-    axes.set_xlabel("The fastest peer's time over opdeck's")
+    axes.set(xlim=(min(*ratios, 1) / 1.3, 1.3 * max(ratios)), ylim=(len(results) - 0.4, -0.6))
+    axes.set_xlabel("The fastest peer's time over opdeck's (dots: workloads; bars: means)")
     axes.spines[["top", "right"]].set_visible(False)
     figure.savefig(path, dpi=110)
 

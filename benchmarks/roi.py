@@ -10,11 +10,12 @@ import torch
 from torchvision.ops import roi_align, roi_pool
 
 from opdeck import ops
+from opdeck.core.arrays import to_host
 from opdeck.ops.samples.roi import random_boxes
 
 from .device import place, random, tensor
 from .harness import Case, Group, as_arrays
-from .peers import onnx_runtime, torch_backward
+from .peers import onnx_operator, torch_backward
 
 IMAGE = (800, 1088)
 TOLERANCE = 1e-3  # The peers place their samples in float32.
@@ -72,7 +73,7 @@ def _align(heads: list[Head], mode: str) -> Iterator[Case]:
         x, boxes, images = head.arrays
         vision = head.torchvision(roi_align, sampling_ratio=head.ratio or -1)
         peers = {
-            **onnx_runtime(
+            **onnx_operator(
                 "RoiAlign",
                 x,
                 boxes,
@@ -115,18 +116,29 @@ def _max_pool() -> Iterator[Case]:
         # torchvision finds bin edges in float32, which moves a few of them by a pixel.
         if np.not_equal(*as_arrays([ours(), peers["torchvision"]()])).mean() > 0.01:
             raise AssertionError(f"{head.name}: opdeck and torchvision give different results")
+        rois = np.column_stack([*map(to_host, head.arrays[:0:-1])]).astype(np.float32)
+        peers |= onnx_operator(
+            "MaxRoiPool",
+            x,
+            rois,
+            only=["ONNX Runtime"],
+            pooled_shape=[head.output_size] * 2,
+            spatial_scale=float(head.scale),
+        )
         yield Case(head.name, ours, {}, [x], stand_ins=peers)
 
 
 GROUPS = [
-    Group("roi_average_align", partial(_align, HEADS, "avg"), 10, least=6),
-    Group("roi_max_align", partial(_align, HEADS, "max"), 10, least=6),
-    Group("roi_average_align, backward", partial(_align_backward, HEADS, "avg"), 30),
-    Group("roi_max_align, backward", partial(_align_backward, HEADS, "max"), 30),
-    Group("roi_max_pool", _max_pool, 10),
-    Group("roi_average_align, few boxes", partial(_align, FEW_BOXES, "avg"), 1),
-    Group("roi_average_align, other shapes", partial(_align, OTHER_SHAPES, "avg")),
+    Group("roi_average_align", partial(_align, HEADS, "avg")),
+    Group("roi_max_align", partial(_align, HEADS, "max")),
+    Group("roi_average_align, backward", partial(_align_backward, HEADS, "avg")),
+    Group("roi_max_align, backward", partial(_align_backward, HEADS, "max")),
+    Group("roi_max_pool", _max_pool),
+    Group("roi_average_align, few boxes", partial(_align, FEW_BOXES, "avg")),
+    Group("roi_average_align, other shapes", partial(_align, OTHER_SHAPES, "avg"), main=False),
     Group(
-        "roi_average_align, other shapes, backward", partial(_align_backward, OTHER_SHAPES, "avg")
+        "roi_average_align, other shapes, backward",
+        partial(_align_backward, OTHER_SHAPES, "avg"),
+        main=False,
     ),
 ]

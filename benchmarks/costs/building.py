@@ -28,11 +28,11 @@ def build() -> Iterator[Cost]:
     with tempfile.TemporaryDirectory() as folder:
         source = Path(folder, "source")
         shutil.copytree(_ROOT, source, ignore=shutil.ignore_patterns(".*", "build", "*.so"))
-        yield Cost("A clean build for this machine alone", _time_wheel(source, "native"), 120, "s")
+        yield Cost("A clean build for this machine alone", _time_wheel(source, "native"), "s")
         (source / _SLOWEST_FILE).touch()
         what = f"That build again, after editing `{_SLOWEST_FILE}`, the slowest file"
-        yield Cost(what, _time_wheel(source, "native"), 20, "s")
+        yield Cost(what, _time_wheel(source, "native"), "s")
         shutil.rmtree(source / "build")
-        yield Cost("A clean build for every instruction set", _time_wheel(source, ""), 300, "s")
+        yield Cost("A clean build for every instruction set", _time_wheel(source, ""), "s")
         (wheel,) = source.glob("*.whl")
-        yield Cost("The wheel", wheel.stat().st_size / MEGABYTE, 10, "MB")
+        yield Cost("The wheel", wheel.stat().st_size / MEGABYTE, "MB")

@@ -30,8 +30,8 @@ def tiny_call() -> Iterator[Cost]:
 
     times = time_interleaved({"ours": ours, "theirs": theirs})
     micro = 1e6 / repeats
-    what = "`max_pool` on 4x4; the limit is PyTorch's time"
-    yield Cost(what, times["ours"] * micro, times["theirs"] * micro, "us")
+    yield Cost("`max_pool` on 4x4", times["ours"] * micro, "us")
+    yield Cost("The same in PyTorch", times["theirs"] * micro, "us")
 
 
 def new_shapes() -> Iterator[Cost]:
@@ -46,7 +46,7 @@ def new_shapes() -> Iterator[Cost]:
             ops.roi_average_align(*arrays, output_size=1, sampling_ratio=1)
 
     time = time_interleaved({"ours": ours})["ours"] / 128
-    yield Cost("`roi_average_align` on tiny arrays of shapes not seen before", time * 1e6, 60, "us")
+    yield Cost("`roi_average_align` on tiny arrays of shapes not seen before", time * 1e6, "us")
 
 
 def start_up() -> Iterator[Cost]:
@@ -61,6 +61,5 @@ def start_up() -> Iterator[Cost]:
     calls = {"bare": python("pass"), "numpy": python("import numpy"), "ours": python(first_call)}
     times = time_interleaved(calls)
     numpy, ours = (1e3 * (times[name] - times["bare"]) for name in ("numpy", "ours"))
-    yield Cost(
-        "`import opdeck` and a first call; the limit is twice NumPy's import", ours, 2 * numpy, "ms"
-    )
+    yield Cost("`import opdeck` and a first call, NumPy's import included", ours, "ms")
+    yield Cost("`import numpy` alone", numpy, "ms")

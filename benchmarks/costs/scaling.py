@@ -16,13 +16,13 @@ from ..harness import MEGABYTE, Call, Cost, as_arrays, time_interleaved
 def scratch() -> Iterator[Cost]:
     """Kernels take their scratch from NumPy, so tracemalloc sees all of it."""
     most = 0
-    for group in (group for groups in FAMILIES.values() for group in groups if group.target):
+    for group in (group for groups in FAMILIES.values() for group in groups if group.main):
         for case in group.cases():
             tracemalloc.start()
             results = as_arrays(case.ours())
             most = max(most, tracemalloc.get_traced_memory()[1] - sum(r.nbytes for r in results))
             tracemalloc.stop()
-    yield Cost("The most memory beyond inputs and outputs", most / MEGABYTE, 64, "MB")
+    yield Cost("The most memory beyond inputs and outputs", most / MEGABYTE, "MB")
 
 
 def time() -> Iterator[Cost]:
@@ -39,4 +39,4 @@ def time() -> Iterator[Cost]:
 
     for what, call, size in [("box head's boxes", align, 1000), ("SegNet's batch", pool, 2)]:
         times = time_interleaved({"once": call(size), "tenfold": call(10 * size)})
-        yield Cost(f"Time for ten times the {what}", times["tenfold"] / times["once"], 12, "x")
+        yield Cost(f"Time for ten times the {what}", times["tenfold"] / times["once"], "x")

@@ -62,16 +62,16 @@ def _slowdown(between: Call = lambda: None) -> float:
 def busy_cores() -> Iterator[Cost]:
     """Time a short call while something else wants the cores."""
     what = "A short `relu` on two threads over one thread's mean, {}"
-    yield Cost(what.format("on an idle machine"), _slowdown(), 1, "x")
+    yield Cost(what.format("on an idle machine"), _slowdown(), "x")
     with ExitStack() as loops:
         for _ in range(os.cpu_count() or 1):
             loops.enter_context(_beside(_BUSY_LOOP))
-        yield Cost(what.format("with a busy loop on each core"), _slowdown(), 3, "x")
+        yield Cost(what.format("with a busy loop on each core"), _slowdown(), "x")
     with _beside(_SECOND_OPDECK):
-        yield Cost(what.format("beside a second process that does the same"), _slowdown(), 3, "x")
+        yield Cost(what.format("beside a second process that does the same"), _slowdown(), "x")
     matrix = random((256, 256))
     slowdown = _slowdown(lambda: matrix @ matrix)
-    yield Cost(what.format("with NumPy's 256x256 `A @ A` between calls"), slowdown, 3, "x")
+    yield Cost(what.format("with NumPy's 256x256 `A @ A` between calls"), slowdown, "x")
 
 
 def taking_turns() -> Iterator[Cost]:
@@ -81,9 +81,7 @@ def taking_turns() -> Iterator[Cost]:
     calls = {"ours": partial(ops.max_pool, x, kernel_size=2), "theirs": tensor.sigmoid}
     times = time_interleaved(calls | {"both": lambda: [call() for call in calls.values()]})
     ratio = times["both"] / (times["ours"] + times["theirs"])
-    yield Cost(
-        "opdeck and PyTorch taking turns, over the sum of their times alone", ratio, 1.25, "x"
-    )
+    yield Cost("opdeck and PyTorch taking turns, over the sum of their times alone", ratio, "x")
 
 
 def interruption() -> Iterator[Cost]:
@@ -105,4 +103,4 @@ def interruption() -> Iterator[Cost]:
         waits.append(time.perf_counter() - sent)
     signal.signal(signal.SIGALRM, before)
     what = "The longest wait after Ctrl-C, in `conv`, `max_pool`, `nms` and `ctc_loss`"
-    yield Cost(what, 1e3 * max(waits), 500, "ms")
+    yield Cost(what, 1e3 * max(waits), "ms")
