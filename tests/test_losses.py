@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
+import opdeck
 from opdeck import registry
 
 from .conftest import DTYPES, assert_alike, assert_refused, gradient
@@ -164,3 +165,25 @@ def test_no_probabilities_give_a_loss_of_zero(ops, shape):
 def test_a_bad_classification_is_refused(ops, changes, error, message):
     arguments = {"logits": np.zeros((2, 4)), "labels": [0, 1]} | changes
     assert_refused(ops.softmax_cross_entropy, arguments, error, message)
+
+
+@pytest.mark.parametrize("length", [2, 8, 16, 17, 197, 2049, 4096, 4097])
+@pytest.mark.parametrize("name", ["softmax", "log_softmax"])
+def test_rows_of_any_length_match_the_reference_beside_masks_and_nans(build, rng, name, length):
+    x = rng.standard_normal((21, length), np.float32) * np.float32(rng.uniform(0, 9, (21, 1)))
+    x[1, 1::3], x[2, 1::2], x[3], x[4, -1], x[5, 0], x[6, 0] = (
+        -1e9,
+        -np.inf,
+        -np.inf,
+        np.nan,
+        np.inf,
+        70,
+    )
+    op = opdeck.registry.get(name)
+    with opdeck.registry.verifying():
+        y, pullback = op.vjp(x)
+        pullback(rng.standard_normal(x.shape))
+    assert np.isnan(y).all(axis=1).nonzero()[0].tolist() == [3, 4, 5]
+    assert all(
+        op(row).tobytes() == result.tobytes() for row, result in zip(x[6:], y[6:], strict=True)
+    )

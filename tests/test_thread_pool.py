@@ -159,8 +159,8 @@ ENDLESS = {
     "conv_transpose": "ops.conv_transpose(ones(1, 1, 2 * 10**6), ones(1, 1, 2 * 10**6))",
     "conv's weights": """registry.get("conv_backward")(
         ones(1, 1, 2000, 2000), ones(1, 1, 2999, 2999), ones(1, 1, 1000, 1000), wrt="weight")""",
-    "max_pool": "ops.max_pool(ones(1, 1, 10**7), kernel_size=5 * 10**6, stride=1)",
-    "unpool": "ops.unpool(ones(1, 1, 5 * 10**6), kernel_size=5 * 10**6, stride=1)",
+    "max_pool": "ops.max_pool(ones(1, 1, 10**7), kernel_size=6 * 10**6, stride=1)",
+    "unpool": "ops.unpool(ones(1, 1, 5 * 10**6), kernel_size=6 * 10**6, stride=1)",
     "align": """ops.roi_max_align(
         ones(1, 8, 9, 9), [[0, 0, 8, 8]], output_size=1000, sampling_ratio=1024)""",
     "align's gradient": """registry.get("roi_max_align_backward")(
@@ -209,7 +209,7 @@ def test_a_handler_that_does_not_raise_can_call_an_op_and_the_kernel_goes_on():
     signal.signal(signal.SIGALRM, handle)
     signal.setitimer(signal.ITIMER_REAL, 0.2)
     try:
-        ops.max_pool(x, kernel_size=5 * 10**6, stride=1)
+        ops.max_pool(x, kernel_size=6 * 10**6, stride=1)
     except KeyboardInterrupt:
         print(*sums)
     """
@@ -227,7 +227,7 @@ def test_a_child_that_a_handler_forks_in_a_kernel_gets_an_error_and_does_not_han
     signal.signal(signal.SIGALRM, handle)
     signal.setitimer(signal.ITIMER_REAL, 1)
     try:
-        ops.max_pool(x, kernel_size=5 * 10**6, stride=1)
+        ops.max_pool(x, kernel_size=6 * 10**6, stride=1)
     except RuntimeError as error:
         print(error)
     """

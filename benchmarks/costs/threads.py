@@ -90,7 +90,7 @@ def interruption() -> Iterator[Cost]:
     boxes = np.arange(10**6)[:, None] + np.array([0.0, 0, 1, 1])
     calls = [
         partial(ops.conv, signals, signals[..., : 10**6]),
-        partial(ops.max_pool, signals, kernel_size=10**6, stride=1),
+        partial(ops.max_pool, signals, kernel_size=10**6, stride=1, return_indices=True),
         partial(ops.nms, boxes, boxes[:, 0], iou_threshold=0.5),
         partial(ops.ctc_loss, signals.reshape(-1, 1, 2), np.ones((1, 10**5), int)),
     ]

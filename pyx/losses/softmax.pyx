@@ -1,13 +1,15 @@
 """Softmax, and its logarithm."""
 
+from common.parallel cimport run_tasks
 from common.reduce cimport (
     VALUE, WEIGHTED_EXPONENTIAL, Normaliser, Strip, exponential, fetch, put, strip_at, total_of
 )
 from losses.job cimport Job, normalise_strip, run_strips
+from losses.short_rows cimport MOST_COLUMNS, softmax_of_rows
 from runtime.abi cimport Call, Integers, Task
 from simd.maths cimport vec_log1p
 from simd.storage cimport stored
-from simd.vector cimport real, splat, vec
+from simd.vector cimport LANES, real, splat, vec, whole_vectors
 
 
 cdef void softmax_task(
@@ -55,6 +57,32 @@ cdef void softmax_backward_task(
             put(job.out, strip, i, dy - y * total if job.logarithmic else y * (dy - total))
 
 
+cdef inline void each_short_row(
+    const Job* job, Py_ssize_t first, Py_ssize_t last, real* kept, bint backward, bint logarithmic
+) noexcept nogil:
+    cdef Py_ssize_t together = min(MOST_COLUMNS // whole_vectors(job.length), LANES), row, start
+    for row from first <= row < last by together:
+        start = row * job.length
+        softmax_of_rows(
+            job.x + start, job.dy + start if backward else NULL, job.out + start, kept,
+            min(last - row, together), job.length, logarithmic,
+        )
+
+
+cdef void short_rows_task(
+    const void* shared, Py_ssize_t first, Py_ssize_t last, char* scratch
+) noexcept nogil:
+    cdef Job job = (<const Job*>shared)[0]
+    if job.dy and job.logarithmic:
+        each_short_row(&job, first, last, <real*>scratch, True, True)
+    elif job.dy:
+        each_short_row(&job, first, last, <real*>scratch, True, False)
+    elif job.logarithmic:
+        each_short_row(&job, first, last, <real*>scratch, False, True)
+    else:
+        each_short_row(&job, first, last, <real*>scratch, False, False)
+
+
 cdef public void softmax(
     Call* call,
     const stored* x,  # in
@@ -67,4 +95,8 @@ cdef public void softmax(
     cdef Job job
     cdef Task task = softmax_task if dy == NULL else softmax_backward_task
     job.x, job.dy, job.out, job.logarithmic = x, dy, out, logarithmic
-    run_strips(call, task, &job, shape, threads)
+    job.length = shape.items[1]
+    if shape.items[2] == 1 and LANES <= job.length <= MOST_COLUMNS:
+        run_tasks(call, short_rows_task, &job, shape.items[0], threads, MOST_COLUMNS * sizeof(real))
+    else:
+        run_strips(call, task, &job, shape, threads)

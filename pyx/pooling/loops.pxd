@@ -12,6 +12,7 @@ from libc.math cimport INFINITY
 from libc.stdint cimport int32_t, int64_t
 
 from common.windows cimport Axis, Run, extent
+from pooling.problem cimport INDEXED_MAXIMUM, MAXIMUM, SPREAD, SUM, Kind
 from simd.storage cimport load, load_some, store_some, stored, to_real, to_stored
 from simd.vector cimport (
     LANES, any_lane, both, choose, choose_lane, displaces, either, equal, even_lanes, from_wide,
@@ -19,13 +20,6 @@ from simd.vector cimport (
     multiply_add, odd_lanes, permute, prefetch, real, splat, splat_lane, store_indices_some,
     sum_of_lanes, to_wide, vec, wide, within
 )
-
-
-cdef enum Kind:
-    MAXIMUM
-    INDEXED_MAXIMUM
-    SUM  # of a window's elements, over a divisor if there is one
-    SPREAD  # the sum of the windows that hold an element, each over its divisor if there is one
 
 
 cdef enum:

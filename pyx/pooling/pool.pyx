@@ -3,17 +3,24 @@
 Every op here is a gather: an element of the result is made in one go from the source elements that
 it depends on. Pooling reads each window, and its adjoint reads the windows that hold an element.
 This file finds the source rows for each line of the result, over any number of axes, and hands them
-to one of the loops in loops.pxd.
+to one of the loops in loops.pxd. pairs.pyx, global_pool.pyx and separable.pyx take the windows for
+which they are quicker.
 """
 
 from libc.stdint cimport INT32_MAX, int32_t
 
 from common.parallel cimport allocate, run_tasks, should_stop
 from common.windows cimport Axis, Run, axis_of, extent, holder_spacing, holders, taps_between
+from pooling.global_pool cimport pool_globally
 from pooling.loops cimport (
-    INDEXED_MAXIMUM, LONG_SUM, MAXIMUM, SPREAD, SUM, Kind, Line, Row, Shape, across_channels,
-    along_row, spread_along_row, within_windows
+    LONG_SUM, Line, Row, Shape, across_channels, along_row, spread_along_row, within_windows
 )
+from pooling.pairs cimport pool_pairs
+from pooling.problem cimport (
+    INDEXED_MAXIMUM, MAXIMUM, NO_DIVISOR, REAL_ELEMENTS, SPREAD, SUM, WITH_PADDING, Divisor, Kind,
+    Problem, divisor_along
+)
+from pooling.separable cimport pool_separably
 from runtime.abi cimport Array, Call, IndexArray, Integers
 from simd.storage cimport stored
 from simd.vector cimport LANES, ceil_divide, real
@@ -24,12 +31,6 @@ cdef enum:
     # Windows of more elements are made a few columns at a time, so that the call can stop soon.
     LARGE_WINDOW = 1 << 16
     FEW_COLUMNS = 16  # whole vectors
-
-
-cdef enum Divisor:
-    NO_DIVISOR
-    REAL_ELEMENTS
-    WITH_PADDING
 
 
 cdef enum Loop:
@@ -281,7 +282,7 @@ cdef Loop choose_loop(const Job* job, double most_rows) noexcept nogil:
     return ALONG_ROW if fits_lanes and axis.kernel <= widest else WITHIN_WINDOWS
 
 
-cdef void tabulate_factors(Job* job, bint count_include_pad) noexcept nogil:
+cdef void tabulate_factors(Job* job, Divisor divisor) noexcept nogil:
     """Fill in an average's divisors."""
     cdef double total = 0
     cdef int number
@@ -291,14 +292,12 @@ cdef void tabulate_factors(Job* job, bint count_include_pad) noexcept nogil:
     if factors == NULL:
         return
     cdef const Axis* axis
-    cdef Py_ssize_t window, low, high, taps
+    cdef Py_ssize_t window, taps
     for number in range(job.rank):
         axis = &job.axes[number]
-        low = -axis.before if count_include_pad else 0
-        high = axis.size + axis.after if count_include_pad else axis.size
         # A vector can be loaded from the last window on.
         for window in range(axis.count + LANES):
-            taps = taps_between(axis, window, low, high).count if window < axis.count else 1
+            taps = divisor_along(axis, divisor, window) if window < axis.count else 1
             factors[window] = <real>(1.0 / taps if job.kind == SPREAD else taps)
         job.factors[number] = factors
         factors += axis.count + LANES
@@ -326,6 +325,14 @@ cdef void run_windows(
         )
         job.factors[axis] = NULL
     merge_whole_axes(&job)
+    cdef Problem problem = Problem(
+        call, threads, kind, divisor, job.source, job.target, job.planes, job.channels, job.rank,
+        &job.axes[0],
+    )
+    if kind != INDEXED_MAXIMUM and (
+        pool_pairs(&problem) or pool_globally(&problem) or pool_separably(&problem)
+    ):
+        return
 
     job.source_size, job.lines = source_length(&job, job.rank - 1), 1
     for axis in range(job.rank - 1):
@@ -337,7 +344,7 @@ cdef void run_windows(
     if most_rows * most_sources(&job, job.rank - 1) * job.channels > LARGE_WINDOW:
         job.together = FEW_COLUMNS
     if divisor != NO_DIVISOR:
-        tabulate_factors(&job, divisor == WITH_PADDING)
+        tabulate_factors(&job, divisor)
     run_tasks(
         call, window_task, &job,
         job.planes * job.lines * ceil_divide(target_length(&job, job.rank - 1), SEGMENT),

@@ -1,0 +1,3 @@
+from pooling.problem cimport Problem
+
+cdef extern bint pool_globally(const Problem* problem) noexcept nogil
