@@ -254,7 +254,7 @@ def test_demo_takes_a_negative_box_and_names_the_file_that_it_wrote(run, tmp_pat
     assert {path.name for path in tmp_path.iterdir()} == {"photo.png", written}
 
 
-@pytest.mark.parametrize("box", ["3,2.5,40,61", "-30,-41,70,150"])
+@pytest.mark.parametrize("box", ["3,2.5,40,61", "-30,-41,70,150", "0,0,50,2001"])
 def test_demo_works_in_bands_shows_progress_and_gets_the_same_images(run, monkeypatch, rng, box):
     Image.fromarray(rng.integers(0, 256, (71, 45, 3), np.uint8)).save("photo.png")
     drawn = []

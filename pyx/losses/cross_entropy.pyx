@@ -25,7 +25,7 @@ cdef struct Labelled:  # A strip's lines, each in the place of its lane
     real counted[LANES]  # 1 or 0
 
 
-cdef bint read_labels(const Job* job, const Strip* strip, Labelled* lines) noexcept nogil:
+cdef inline bint read_labels(const Job* job, const Strip* strip, Labelled* lines) noexcept nogil:
     """Fill `lines`, and return whether any of them counts."""
     cdef Py_ssize_t k, label
     cdef bint found = False

@@ -1,6 +1,7 @@
 """Run ROI align, pooling and unpooling on a photograph, and draw the results."""
 
 import argparse
+import itertools
 import math
 import re
 from collections.abc import Iterator
@@ -115,11 +116,14 @@ def _align(trials: _Trials, photo: Array, box: tuple[float, ...]) -> dict[str, A
     images = {n: np.empty((_BINS, _BINS, 3)) for n in ("roi_average_align", "roi_max_align")}
     for start, stop in _bands("align", _BINS, min((bottom - top) / _BINS, height) * width):
         first = min(max(math.floor(edges[start]) - 1, 0), height - 1)
-        x = _as_batch(photo[first : max(math.ceil(edges[stop]), first) + 1])
+        band = photo[first : max(math.ceil(edges[stop]), first) + 1]
         part = np.array([[left, edges[start] - first, right, edges[stop] - first]])
-        for name, image in images.items():
+        # In a box far larger than the photograph, even one row of bins is too much at once.
+        colours = [np.s_[:]] if len(band) * width <= 2 * _BAND else np.s_[:1, 1:2, 2:]
+        for colour, name in itertools.product(colours, images):
+            x = _as_batch(band[..., colour])
             bins = trials.run(name, x, part, output_size=(stop - start, _BINS), aligned=True)
-            image[start:stop] = _as_image(bins)
+            images[name][start:stop, :, colour] = _as_image(bins)
     return images
 
 
