@@ -313,3 +313,28 @@ RELEASED_WRT = {
 @pytest.mark.parametrize("name", RELEASED_WRT)
 def test_a_released_ops_pullback_keeps_its_tuple(name):
     assert registry.get(name)._definition.gradient.wrt == tuple(RELEASED_WRT[name].split())
+
+
+ROW = np.ones((1, 1, 2))
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments", "addition"),
+    [
+        ("softmax_cross_entropy", {"logits": ROW, "labels": [[0, 0]]}, {"label_smoothing": 0.1}),
+        ("softmax_cross_entropy", {"logits": ROW, "labels": [[0, 0]]}, {"labels": ROW}),
+        ("conv", {"x": ROW, "weight": ROW}, {"padding": "same"}),
+        ("im2col", {"x": ROW, "kernel_size": 2}, {"padding": "same"}),
+        ("max_pool", {"x": ROW, "kernel_size": 2}, {"padding": "valid"}),
+        ("average_pool", {"x": ROW, "kernel_size": 2}, {"padding": "valid"}),
+        ("conv_transpose", {"x": ROW, "weight": ROW, "dilation": 2}, {"output_size": 5}),
+    ],
+)
+def test_a_first_version_kernel_gets_no_call_that_was_refused(
+    catalogues, name, arguments, addition
+):
+    opdeck.Backend("early", device="cpu", api=1).kernel(name)(lambda *_, out, **__: out.fill(7))
+    pinned = registry.get(name, backend="early")
+    assert (pinned(**arguments) == 7).all()
+    with pytest.raises(opdeck.DispatchError, match="came with API 2"):
+        pinned(**arguments | addition)

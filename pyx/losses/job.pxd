@@ -20,12 +20,13 @@ cdef struct Job:
     # Cross entropy's
     Indices labels
     Py_ssize_t ignored
-    const real* probabilities  # In place of the labels, or NULL.
-    real confidence, floor  # A smoothed probability is confidence * p + floor.
     const stored* class_weight  # NULL for ones
     double* losses  # One for each line: written by the forward pass.
     const double* shares  # Their gradients, for the backward pass,
     Py_ssize_t share_step  # which is 0 if all have the same.
+    # Soft cross entropy's too
+    const real* probabilities  # In place of the labels, or NULL.
+    real confidence, floor  # A smoothed probability is confidence * p + floor.
 
 
 cdef extern Normaliser normalise_strip(

@@ -11,9 +11,12 @@ from .threads import threads_for
 
 def _cross_entropy(logits: Array, targets: Targets, per_item: Array, dlogits: Array) -> None:
     shape, threads = around_axis(logits.shape, 1), threads_for(2 * logits.size)
-    kernels[logits.dtype].cross_entropy(
-        logits, *targets, per_item, per_item.size > 1, dlogits, shape, threads
-    )
+    rest = per_item, per_item.size > 1, dlogits, shape, threads
+    if targets.are_soft:
+        kernels[logits.dtype].soft_cross_entropy(logits, *targets, *rest)
+    else:
+        labels, _, class_weight, ignored, _ = targets
+        kernels[logits.dtype].cross_entropy(logits, labels, class_weight, ignored, *rest)
 
 
 class _Losses(Losses):
