@@ -10,7 +10,7 @@ from runtime.abi cimport Call, IndexArray, Integers, Task
 from simd.maths cimport vec_exp, vec_log1p
 from simd.storage cimport load_some, stored, to_real, to_stored
 from simd.vector cimport (
-    LANES, choose, equal, load_reals, load_reals_some, mask, real, splat, store_reals, to_wide,
+    LANES, choose, equal, load_reals, load_reals_some, real, splat, store_reals, to_wide,
     vec, wide
 )
 
@@ -97,7 +97,6 @@ cdef void soft_cross_entropy_backward_task(
     cdef real shares[LANES]
     cdef real at_label[LANES]
     cdef vec zero = splat(0), share, weight, mass, factor, values
-    cdef mask ignored
     store_reals(shares, zero)
     for number in range(first, last):
         strip = strip_at(number, job.length, job.inner)
@@ -110,13 +109,12 @@ cdef void soft_cross_entropy_backward_task(
         norm = normalise_strip(job.x, &strip, kept)
         share = for_each_line(load_reals(shares), strip)
         weight = for_each_line(load_reals(lines.weights), strip)
-        ignored = equal(for_each_line(load_reals(lines.counted), strip), zero)
         mass = sum_of_spread_targets(&job, strip, False, zero, zero)
         factor = (mass + splat(job.confidence) * weight) / norm.total
         for i in range(strip.vectors):
             values = exponential(job.x, strip, i, norm.peak, kept) * factor
             values = (values - spread_target(&job, strip, i)) * share
-            put(job.out, strip, i, choose(ignored, zero, values))
+            put(job.out, strip, i, values)
         if job.probabilities:
             continue
         values = vec_exp(load_reals(lines.logits) - norm.peak) * factor
@@ -124,6 +122,9 @@ cdef void soft_cross_entropy_backward_task(
         for k in range(strip.lines):
             if lines.counted[k]:
                 job.out[lines.offsets[k]] = to_stored(at_label[k])
+            else:  # Cleared afterwards: a mask in the loop above crashes GCC 12 for SSE2.
+                for i in range(job.length):
+                    job.out[strip.start + i * job.inner + k] = to_stored(0)
 
 
 cdef public void soft_cross_entropy(
