@@ -455,15 +455,25 @@ def test_both_layouts_give_the_same_bits(build, rng, name, channels, bins):
     assert_allclose(first[:, -1:], expected, atol=1e-5)
 
 
+@pytest.mark.parametrize("name", ALIGNS)
+def test_a_boxs_bits_do_not_depend_on_how_many_others_there_are(build, rng, name):
+    # So many boxes' taps are more than the kernels keep, so the last ones are traced as they come.
+    x = rng.standard_normal((1, 136, 9, 9), np.float32)
+    boxes = np.tile([[0.2, 0.4, 7.7, 8.1], [1.1, 3.2, 6.3, 7.4]], (12000, 1))
+    y = registry.get(name)(x, boxes, output_size=1, sampling_ratio=6)
+    pair = registry.get(name)(x, boxes[:2], output_size=1, sampling_ratio=6)
+    assert_array_equal(y, np.tile(pair, (12000, 1, 1, 1)))
+
+
 @pytest.mark.parametrize("ratio", [None, 1, 2, (5, 3)])
 @pytest.mark.parametrize("name", ALIGNS)
 def test_a_channels_bits_do_not_depend_on_the_others(build, rng, name, ratio):
-    # With 64 channels the box is too long for a band, and with 16 it is not.
-    x = rng.standard_normal((1, 64, 9, 80), np.float32)
+    # With 64 channels the box is too long for a line, and with 16 it is not.
+    x = rng.standard_normal((1, 64, 9, 320), np.float32)
     x[0, 3, 4, 30] = inf
+    options = {"output_size": (3, 160), "sampling_ratio": ratio}
     many, few = (
-        registry.get(name)(part, [[1.3, 0.7, 77.1, 7.9]], output_size=(3, 40), sampling_ratio=ratio)
-        for part in (x, x[:, :16])
+        registry.get(name)(part, [[1.3, 0.7, 317.1, 7.9]], **options) for part in (x, x[:, :16])
     )
     assert_array_equal(many[:, :16], few)
 

@@ -38,6 +38,7 @@ cdef struct Taps:  # Some of a side's bins, of which number i has taps[starts[i]
     Tap* taps
     Py_ssize_t* starts
     Py_ssize_t bins
+    Span pixels  # that they read
 
 
 cdef inline Side side_of(const Grid* grid, double start, double end) noexcept nogil:

@@ -46,10 +46,10 @@ cdef void make_room(const Job* job, Walk* walk, const Box* box) noexcept nogil:
         * bins_per_pixel(&job.grids[1], &box.sides[1], walk.taps[1].bins)
     )
     cdef const Span* needed = job.needed + walk.image * job.grids[0].size
-    cdef Py_ssize_t first = walk.pixels[1].start // TILE_WIDTH, row, number
-    cdef Py_ssize_t stop = ceil_divide(walk.pixels[1].stop, TILE_WIDTH)
+    cdef Py_ssize_t first = walk.taps[1].pixels.start // TILE_WIDTH, row, number
+    cdef Py_ssize_t stop = ceil_divide(walk.taps[1].pixels.stop, TILE_WIDTH)
     cdef Tile* tiles
-    for row in range(walk.pixels[0].start, walk.pixels[0].stop):
+    for row in range(walk.taps[0].pixels.start, walk.taps[0].pixels.stop):
         tiles = walk.tiles + row % job.ring_rows * job.tiles
         for number in range(first, stop if needed[row].stop else 0):
             if tiles[number].terms + terms > MOST_TERMS:

@@ -10,14 +10,16 @@
 # Channels-last reals need no packing, so the forward pass reads and writes them where they lie.
 
 from common.pack cimport Steps
-from roi.boxes cimport Grid, Side, Span, Tap, Taps, most_taps
+from roi.boxes cimport Grid, Side, Span, Tap, Taps, most_taps, taps_per_bin
 from runtime.abi cimport CACHE_LINE, Call
 from simd.storage cimport stored
-from simd.vector cimport prefetch, real
+from simd.vector cimport ceil_divide, prefetch, real
 
 cdef enum:
     BIN_BATCH = 256  # Bins of one box that are traced and transposed together; 14 x 14 fit.
-    LONGEST_LINE = 4096  # reals
+    MOST_BLOCK = 64  # channels to a ring
+    BATCH_SAMPLES = 1 << 22  # Few enough that a call which is told to stop soon does.
+    LONGEST_LINE = 16384  # reals
     LINE_PITCH = LONGEST_LINE + 32  # A vector can reach past the last pixel.
     MOST_LINES = 4  # A maximum keeps a line for each row of samples.
 
@@ -25,9 +27,12 @@ cdef enum:
 cdef struct Box:
     Py_ssize_t number  # its row in `boxes`
     Py_ssize_t image
+    Py_ssize_t place  # in the walk down its image: its top row, unless the job is in place
     Span reach  # the rows that it reads
     Span breadth  # and the columns
     Side[2] sides
+    Py_ssize_t tap_count  # of both sides
+    Taps* taps  # both sides', if they are traced once for all blocks of channels; or NULL
 
 
 cdef struct Job:
@@ -35,7 +40,6 @@ cdef struct Job:
     const stored* x  # NULL where it is not read
     stored* dx  # NULL in the forward pass
     stored* y  # written in the forward pass; the backward pass reads dy here
-    size_t item_size
     Steps map_steps
     Steps y_steps
     Py_ssize_t images
@@ -43,17 +47,16 @@ cdef struct Job:
     Grid[2] grids
     real fill
 
-    Box* boxes  # by image, then by top row
+    Box* boxes  # by image, then by place
     Py_ssize_t box_count
     Py_ssize_t* first_box  # of each image, and then box_count
     Span* needed  # for each row of each image, the columns that any box reads
 
-    Py_ssize_t block  # channels to a task
+    Py_ssize_t block  # channels to a task, and reals from one bin's slot to the next
     Py_ssize_t pitch  # reals from one pixel of the ring to the next
     Py_ssize_t row_length  # reals from one row of the ring to the next
     Py_ssize_t ring_rows
     bint in_place  # Whether x serves as the ring, and y as the slots.
-    Py_ssize_t slot_pitch  # reals from one bin's slot to the next
     Py_ssize_t tiles  # to a row, for carries.pyx; 0 if the bins are too few to need it
 
 
@@ -76,7 +79,7 @@ cdef struct Walk:  # A task's progress down one image, for one block of channels
     real* slots  # a batch's results, or their gradients
     real* lines  # for a row of bins, whose rows of the map are blended first
     Taps[2] taps  # of a batch, as offsets into a ring
-    Span[2] pixels  # the rows and columns that those read
+    char* tap_scratch  # for those, where the box has none of its own
 
 
 cdef struct Ahead:  # The part of y that comes next, to be prefetched a little with each bin.
@@ -89,6 +92,15 @@ cdef inline void prefetch_bins(Ahead* ahead, Py_ssize_t bins) noexcept nogil:
     for offset from 0 <= offset < bins * ahead.step by CACHE_LINE:
         prefetch(ahead.address + offset)
     ahead.address += bins * ahead.step
+
+
+cdef inline Py_ssize_t batch_size(const Job* job, const Box* box) noexcept nogil:
+    """Return how many of a box's bins may be visited at once."""
+    cdef double samples = (
+        taps_per_bin(&job.grids[0], &box.sides[0]) * taps_per_bin(&job.grids[1], &box.sides[1])
+    )
+    samples *= ceil_divide(job.block, MOST_BLOCK)  # Only a job in place has more.
+    return <Py_ssize_t>min(1 + BATCH_SAMPLES / samples, <double>BIN_BATCH)
 
 
 cdef inline Py_ssize_t most_bins(const Grid* grid) noexcept nogil:

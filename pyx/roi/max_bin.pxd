@@ -5,8 +5,8 @@ from libc.math cimport INFINITY
 
 from roi.boxes cimport Tap
 from simd.vector cimport (
-    any_lane, at_least, choose, choose_lane, displaces, equal, is_nan, ivec, lane, load_reals, mask,
-    multiply_add, real, splat, splat_lane, store_reals, vec, within
+    any_lane, at_least, choose, choose_lane, displaces, equal, greater_or_second, is_nan, ivec,
+    lane, load_reals, mask, multiply_add, real, splat, splat_lane, store_reals, vec, within
 )
 
 
@@ -63,6 +63,9 @@ cdef inline Winner search(
         for j in reversed(range(bin.column_count)):
             value = sample(ring, &bin.rows[i], &bin.columns[j], interpolates, careful)
             best.total += value
+            if not (careful or locates):
+                best.value = greater_or_second(best.value, value)
+                continue
             wins = displaces(value, best.value) if careful else at_least(value, best.value)
             best.value = choose(wins, value, best.value)
             if locates:

@@ -4,11 +4,14 @@
 from libc.math cimport INFINITY
 
 from roi.boxes cimport Tap
-from roi.job cimport LINE_PITCH, MOST_LINES
+from roi.job cimport LINE_PITCH, MOST_LINES, Ahead, prefetch_bins
 from roi.max_bin cimport blend
 from simd.vector cimport (
-    LANES, any_lane, greater_or_second, is_nan, load_reals, prefetch, real, splat, store_reals, vec
+    LANES, any_lane, greater_or_second, is_nan, load_reals, real, splat, store_reals, vec
 )
+
+cdef enum:
+    MOST_VECTORS = 4  # of channels that are searched together, in registers
 
 
 cdef struct BinRow:
@@ -23,41 +26,69 @@ cdef struct BinRow:
     real* lines  # scratch: MOST_LINES * LINE_PITCH
     real* slots  # out: a result for each bin, `block` apart
     Py_ssize_t block
-    Py_ssize_t channels
-    size_t ahead  # Memory to prefetch, `step` bytes further with each bin.
-    size_t step
-    size_t item_size
+    Py_ssize_t vectors  # of channels
+    Ahead ahead
+
+
+cdef inline void blend_rows(BinRow bins) noexcept nogil:
+    cdef const real* line = bins.ring + bins.start
+    cdef Py_ssize_t i, j
+    cdef Tap row
+    cdef vec value
+    for i in range(bins.row_count):
+        row = bins.rows[i]
+        for j from 0 <= j < bins.length by LANES:
+            value = blend(load_reals(line + row.low + j), load_reals(line + row.high + j), &row, 0)
+            store_reals(bins.lines + i * LINE_PITCH + j, value)
+
+
+cdef inline vec search_lines(
+    BinRow bins, Py_ssize_t number, Py_ssize_t channel, int vectors
+) noexcept nogil:
+    """Store a bin's maxima for a constant number of vectors, and return the sum of the samples."""
+    cdef vec[MOST_VECTORS] best, totals
+    cdef vec value, total = splat(-0.0)
+    cdef const real* line
+    cdef Tap column
+    cdef Py_ssize_t i, j
+    cdef int v
+    for v in range(vectors):
+        best[v], totals[v] = splat(-INFINITY), splat(-0.0)
+    for i in range(bins.row_count):
+        line = bins.lines + (i * LINE_PITCH + channel - bins.start)
+        for j in range(bins.column_count):
+            column = bins.columns[number * bins.column_count + j]
+            for v in range(vectors):
+                value = blend(
+                    load_reals(line + column.low + v * LANES),
+                    load_reals(line + column.high + v * LANES), &column, False,
+                )
+                best[v] = greater_or_second(value, best[v])
+                totals[v] += value
+    for v in range(vectors):
+        store_reals(bins.slots + number * bins.block + channel + v * LANES, best[v])
+        total += totals[v]
+    return total
+
+
+cdef inline bint search_row(BinRow bins, int vectors) noexcept nogil:
+    cdef Py_ssize_t number, c
+    cdef vec doubt = splat(0)
+    for number in range(bins.count):
+        prefetch_bins(&bins.ahead, 1)
+        for c from 0 <= c < bins.vectors * LANES by vectors * LANES:
+            doubt += search_lines(bins, number, c, vectors)
+    return not any_lane(is_nan(doubt - doubt))
 
 
 cdef inline bint row_maxima(BinRow bins) noexcept nogil:
     """Return whether the maxima are right, which they are if every sample is finite."""
-    cdef Py_ssize_t i, j, number, c
-    cdef const Tap* columns
-    cdef const real* line
-    cdef Tap row
-    cdef vec value, best, total, doubt = splat(0)
-    for i in range(bins.row_count):
-        row, line = bins.rows[i], bins.ring + bins.start
-        for j from 0 <= j < bins.length by LANES:
-            value = blend(load_reals(line + row.low + j), load_reals(line + row.high + j), &row, 0)
-            store_reals(bins.lines + i * LINE_PITCH + j, value)
-    for number in range(bins.count):
-        columns = bins.columns + number * bins.column_count
-        for c from 0 <= c < bins.channels by LANES:
-            prefetch(bins.ahead + number * bins.step + c * bins.item_size)
-            best, total = splat(-INFINITY), splat(-0.0)
-            for i in range(bins.row_count):
-                line = bins.lines + i * LINE_PITCH + c
-                for j in range(bins.column_count):
-                    value = blend(
-                        load_reals(line + (columns[j].low - bins.start)),
-                        load_reals(line + (columns[j].high - bins.start)), &columns[j], False,
-                    )
-                    best = greater_or_second(value, best)
-                    total += value
-            doubt += total
-            store_reals(bins.slots + number * bins.block + c, best)
-    return not any_lane(is_nan(doubt - doubt))
+    blend_rows(bins)
+    if bins.vectors % MOST_VECTORS == 0:
+        return search_row(bins, MOST_VECTORS)
+    if bins.vectors == 2:
+        return search_row(bins, 2)
+    return search_row(bins, 1)
 
 
 cdef inline bint sampled_row_maxima(

@@ -7,7 +7,7 @@ from roi.job cimport LONGEST_LINE, Ahead, Box, Job, Walk, prefetch_bins
 from roi.max_bin cimport Bin, bin_maximum, bin_maximum_backward
 from roi.max_row cimport BinRow, max_row
 from roi.ring cimport prefetch_rows
-from simd.vector cimport LANES, load_reals, real, splat, store_reals
+from simd.vector cimport LANES, ceil_divide, load_reals, real, splat, store_reals
 
 
 cdef inline void visit_bin(
@@ -27,9 +27,9 @@ cdef inline void visit_bin(
 cdef inline bint suits_rows(const Job* job, const Walk* walk, const Box* box) noexcept nogil:
     """Tell whether every column of samples is on the map, and they skip few of its pixels."""
     cdef Py_ssize_t across = walk.taps[1].bins, count = walk.taps[1].starts[across]
-    cdef Py_ssize_t length = (walk.pixels[1].stop - walk.pixels[1].start) * job.pitch
+    cdef Py_ssize_t length = (walk.taps[1].pixels.stop - walk.taps[1].pixels.start) * job.pitch
     return (
-        count > 0 and count == across * box.sides[1].cells and job.pitch <= job.block
+        count > 0 and count == across * box.sides[1].cells
         and length <= min(2 * count * job.block, LONGEST_LINE)
     )
 
@@ -43,19 +43,19 @@ cdef inline void visit_batch(
     cdef Py_ssize_t c, i, j
     cdef Bin bin
     cdef bint by_rows = interpolates and not backward and suits_rows(job, walk, box)
+    cdef BinRow row
+    row.ring, row.lines, row.block = walk.ring, walk.lines, job.block
+    row.columns, row.column_count, row.count = columns.taps, box.sides[1].cells, columns.bins
+    row.start = columns.pixels.start * job.pitch
+    row.length = columns.pixels.stop * job.pitch - row.start
+    row.vectors = ceil_divide(walk.channels, LANES)
     for i in range(rows.bins):
         prefetch_rows(job, walk)
         bin.rows = rows.taps + rows.starts[i]
         bin.row_count = rows.starts[i + 1] - rows.starts[i]
-        if by_rows and max_row(
-            BinRow(
-                walk.ring, bin.rows, bin.row_count, columns.taps, box.sides[1].cells, columns.bins,
-                walk.pixels[1].start * job.pitch,
-                (walk.pixels[1].stop - walk.pixels[1].start) * job.pitch, walk.lines, slot,
-                job.slot_pitch, walk.channels, ahead.address, ahead.step, job.item_size,
-            )
-        ):
-            slot += columns.bins * job.slot_pitch
+        row.rows, row.row_count, row.slots, row.ahead = bin.rows, bin.row_count, slot, ahead
+        if by_rows and max_row(row):
+            slot += columns.bins * job.block
             ahead.address += columns.bins * ahead.step
             continue
         for j in range(columns.bins):
@@ -72,7 +72,7 @@ cdef inline void visit_batch(
             elif not backward:
                 for c from 0 <= c < walk.channels by LANES:
                     store_reals(slot + c, splat(job.fill))
-            slot += job.slot_pitch
+            slot += job.block
 
 
 cdef void batch_maxima(const Job* job, Walk* walk, const Box* box, Ahead ahead) noexcept nogil:

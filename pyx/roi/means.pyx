@@ -6,8 +6,8 @@ columns, and then the columns. Every loop here keeps to that order, so all give 
 
 # dtypes: arithmetic
 
-from roi.boxes cimport Tap, Taps
-from roi.job cimport Ahead, Job, Walk, prefetch_bins
+from roi.boxes cimport Span, Tap, Taps
+from roi.job cimport LONGEST_LINE, Ahead, Job, Walk, prefetch_bins
 from roi.ring cimport prefetch_rows
 from simd.vector cimport (
     LANES, ceil_divide, from_wide, load_reals, multiply_add, real, splat, store_reals, to_wide, vec,
@@ -89,24 +89,29 @@ cdef struct BinRow:
     Run rows
     Taps columns
     real* slots
-    Py_ssize_t slot_pitch
+    Py_ssize_t block  # reals from one slot to the next
     Py_ssize_t vectors  # of channels
     Ahead ahead
+    Span line  # The reals of a row that its columns lie in.
+    real* sums  # scratch for the line's sums over the rows, or NULL to sum them bin by bin
 
 
 cdef inline void visit_in_groups(BinRow bins, int vectors, bint backward) noexcept nogil:
     """Visit each bin, a constant number of vectors at a time. That divides `bins.vectors`."""
     cdef Py_ssize_t j, c
     cdef Run columns
+    if vectors == 1:  # Several bins share a cache line.
+        prefetch_bins(&bins.ahead, bins.columns.bins)
     for j in range(bins.columns.bins):
-        prefetch_bins(&bins.ahead, 1)
+        if vectors > 1:
+            prefetch_bins(&bins.ahead, 1)
         columns = run_of(&bins.columns, j)
         for c from 0 <= c < bins.vectors * LANES by vectors * LANES:
             if backward:
                 scatter(bins.ring + c, bins.rows, columns, bins.slots + c, vectors)
             else:
                 gather(bins.ring + c, bins.rows, columns, bins.slots + c, vectors)
-        bins.slots += bins.slot_pitch
+        bins.slots += bins.block
 
 
 cdef inline void take_groups(BinRow* bins, int vectors, bint backward) noexcept nogil:
@@ -129,14 +134,34 @@ cdef inline void visit_channels(BinRow bins, bint backward) noexcept nogil:
     take_groups(&bins, 1, backward)
 
 
+cdef inline void sum_rows(BinRow bins) noexcept nogil:
+    """Sum the rows in one straight run, so that bins which share a column share that work."""
+    cdef Py_ssize_t i
+    for i from bins.line.start <= i < bins.line.stop by LANES:
+        store_reals(bins.sums + (i - bins.line.start), column_sum(bins.ring + i, bins.rows))
+
+
+cdef void gather_from_sums(const BinRow* summed) noexcept nogil:
+    """Finish the bins from the sums, which serve as a map of one row."""
+    cdef Tap whole = Tap(0, 0, 1, 0)
+    cdef BinRow bins = summed[0]
+    bins.ring, bins.rows = bins.sums - bins.line.start, Run(&whole, 1)
+    visit_channels(bins, False)
+
+
 cdef inline void visit_few_rows(BinRow bins, int count, bint backward) noexcept nogil:
     # Copies can stay in registers. The compiler must assume that stores change the taps themselves.
     cdef Tap[FEW_ROWS] rows
     cdef int i
     for i in range(count):
         rows[i] = bins.rows.taps[i]
-    bins.rows = Run(&rows[0], count)
-    visit_channels(bins, backward)
+    cdef BinRow copy = bins
+    copy.rows = Run(&rows[0], count)
+    if backward or bins.sums == NULL:
+        visit_channels(copy, backward)
+    else:
+        sum_rows(copy)
+        gather_from_sums(&bins)
 
 
 cdef inline void visit_row(BinRow bins, bint backward) noexcept nogil:
@@ -164,7 +189,7 @@ cdef void gather_in_parts(BinRow bins) noexcept nogil:
                 for j from 0 <= j < columns.count by LONGEST_SUM:
                     gather(bins.ring + c, part_of(bins.rows, i), part_of(columns, j), part, 1)
                     total += to_wide(load_reals(part))
-            store_reals(bins.slots + number * bins.slot_pitch + c, from_wide(total))
+            store_reals(bins.slots + number * bins.block + c, from_wide(total))
 
 
 cdef void divide_by_areas(BinRow bins) noexcept nogil:
@@ -174,9 +199,15 @@ cdef void divide_by_areas(BinRow bins) noexcept nogil:
     cdef vec area
     for j in range(bins.columns.bins):
         area = splat(<real>max(bins.rows.count * run_of(&bins.columns, j).count, 1))
-        slot = bins.slots + j * bins.slot_pitch
+        slot = bins.slots + j * bins.block
         for c from 0 <= c < bins.vectors * LANES by LANES:
             store_reals(slot + c, load_reals(slot + c) / area)
+
+
+cdef inline bint suits_lines(const Job* job, const BinRow* bins) noexcept nogil:
+    """Tell whether summing rows in one straight run takes no more vectors than bin by bin."""
+    cdef Py_ssize_t taps = bins.columns.starts[bins.columns.bins]
+    return bins.line.stop - bins.line.start <= min(taps * job.block, LONGEST_LINE)
 
 
 cdef void batch_means(const Job* job, Walk* walk, Ahead ahead) noexcept nogil:
@@ -184,8 +215,10 @@ cdef void batch_means(const Job* job, Walk* walk, Ahead ahead) noexcept nogil:
     cdef bint backward = job.dx != NULL, pools = not job.grids[0].interpolates
     cdef BinRow bins
     bins.ring = walk.d_ring if backward else walk.ring
-    bins.columns, bins.slots, bins.slot_pitch = walk.taps[1], walk.slots, job.slot_pitch
+    bins.columns, bins.slots, bins.block = walk.taps[1], walk.slots, job.block
     bins.vectors, bins.ahead = ceil_divide(walk.channels, LANES), ahead
+    bins.line = Span(bins.columns.pixels.start * job.pitch, bins.columns.pixels.stop * job.pitch)
+    bins.sums = walk.lines if suits_lines(job, &bins) else NULL
     cdef Py_ssize_t i, widest = 0
     for i in range(bins.columns.bins):
         widest = max(widest, run_of(&bins.columns, i).count)
@@ -202,5 +235,5 @@ cdef void batch_means(const Job* job, Walk* walk, Ahead ahead) noexcept nogil:
             gather_in_parts(bins)
         if pools and not backward:
             divide_by_areas(bins)
-        bins.slots += bins.columns.bins * bins.slot_pitch
+        bins.slots += bins.columns.bins * bins.block
         bins.ahead.address += bins.columns.bins * ahead.step

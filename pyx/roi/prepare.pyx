@@ -14,6 +14,11 @@ from common.parallel cimport allocate, refuse, should_stop
 from roi.boxes cimport Span, Tap, Taps, cover, side_of, trace
 from roi.job cimport BIN_BATCH, Box, Job, place_taps, taps_size
 
+cdef enum:
+    # With no ring to keep to, boxes go from left to right along bands of this height, so that
+    # those which overlap come close together.
+    BAND_ROWS = 16
+
 
 cdef void prepare_box(Job* job, Box* box, Taps* taps) noexcept nogil:
     """Find the rows that a box reads, and mark its columns as needed in each."""
@@ -22,6 +27,7 @@ cdef void prepare_box(Job* job, Box* box, Taps* taps) noexcept nogil:
     cdef Tap* tap
     cdef int axis
     box.reach = box.breadth = Span(0, 0)
+    box.tap_count, box.taps = 0, NULL
     for axis in reversed(range(2)):
         bins = job.grids[axis].bins
         for first from 0 <= first < bins by BIN_BATCH:
@@ -31,6 +37,7 @@ cdef void prepare_box(Job* job, Box* box, Taps* taps) noexcept nogil:
                 &job.grids[axis], &box.sides[axis], Span(first, min(first + BIN_BATCH, bins)),
                 &taps[axis],
             )
+            box.tap_count += count
             for tap in taps[axis].taps[:count]:
                 if axis == 1:
                     cover(&box.breadth, tap.low, tap.high + 1)
@@ -45,7 +52,7 @@ cdef int walking_order(const void* first, const void* second) noexcept nogil:
     cdef const Box* a = <const Box*>first
     cdef const Box* b = <const Box*>second
     cdef Py_ssize_t difference = (
-        a.image - b.image or a.reach.start - b.reach.start or a.number - b.number
+        a.image - b.image or a.place - b.place or a.number - b.number
     )
     return (difference > 0) - (difference < 0)
 
@@ -81,6 +88,9 @@ cdef bint prepare_boxes(Job* job, GivenBoxes given) noexcept nogil:
         for axis in range(2):
             box.sides[axis] = side_of(&job.grids[axis], ends[axis], ends[axis + 2])
         prepare_box(job, box, taps)
+        box.place = box.reach.start
+        if job.in_place:
+            box.place = box.reach.start // BAND_ROWS * job.grids[1].size + box.breadth.start
         job.first_box[box.image + 1] += 1
     for number in range(job.images):
         job.first_box[number + 1] += job.first_box[number]

@@ -4,35 +4,37 @@ from libc.string cimport memset
 
 from common.indices cimport indices_of
 from common.pack cimport pack, steps_of, unpack
-from common.parallel cimport run_tasks, should_stop, touch_pages
-from roi.boxes cimport Grid, Span, Tap, cover, taps_per_bin, trace
+from common.parallel cimport run_tasks, should_stop, touch_pages, whole_lines
+from roi.boxes cimport Grid, Span
 from roi.carries cimport MOST_TERMS, TILE_WIDTH, make_room
 from roi.job cimport (
-    BIN_BATCH, LINE_PITCH, MOST_LINES, Ahead, Box, Job, Tile, Walk, place_taps, ring_count,
-    taps_size
+    BIN_BATCH, LINE_PITCH, MOST_BLOCK, MOST_LINES, Ahead, Box, Job, Tile, Walk, batch_size,
+    place_taps, ring_count, taps_size
 )
 from roi.maxima cimport batch_maxima
 from roi.means cimport batch_means
 from roi.prepare cimport GivenBoxes, prepare_boxes
 from roi.ring cimport close_rows, open_rows
+from roi.taps cimport aim_taps, keep_taps, prefetch_taps
 from runtime.abi cimport Array, Call, IndexArray, Integers
 from simd.storage cimport STORES_REALS, stored
 from simd.vector cimport LANES, ceil_divide, real, whole_vectors
 
 cdef enum:
-    # Channels to a block. More of them share the work on geometry, while the rings fit the cache.
+    # Channels to a block. More of them share the work on each bin, while the rings fit the cache.
     LEAST_BLOCK = 16
-    MOST_BLOCK = 64
     RING_BYTES = 600 << 10
-    IN_PLACE_BLOCK = 256
-    BATCH_SAMPLES = 1 << 22  # Few enough that a call which is told to stop soon does.
     SPARE_BYTES = 64 << 20  # Scratch that a call may use, however small its arrays.
+
+
+cdef inline Py_ssize_t slots_length(const Job* job) noexcept nogil:
+    return 0 if job.in_place else BIN_BATCH * job.block
 
 
 cdef double walk_size(const Job* job) noexcept nogil:
     cdef double rings = ring_count(job) + (job.tiles > 0)
     cdef double reals = rings * job.ring_rows * job.row_length
-    reals += BIN_BATCH * job.block + MOST_LINES * LINE_PITCH
+    reals += slots_length(job) + MOST_LINES * LINE_PITCH
     return (
         reals * sizeof(real) + <double>job.ring_rows * job.tiles * sizeof(Tile)
         + taps_size(&job.grids[0]) + taps_size(&job.grids[1])
@@ -49,40 +51,16 @@ cdef Walk start_walk(
     walk.channels = min(job.block, job.channels - walk.first_channel)
     walk.opened = walk.closed = walk.fetched = 0
     walk.slots = <real*>scratch
-    walk.lines = walk.slots + BIN_BATCH * job.block
+    walk.lines = walk.slots + slots_length(job)
     walk.ring = walk.lines + MOST_LINES * LINE_PITCH
     walk.d_ring = walk.ring + (ring_length if job.x != NULL and not job.in_place else 0)
     walk.carry_ring = walk.d_ring + (ring_length if job.dx != NULL else 0)
     walk.tiles = <Tile*>(walk.carry_ring + (ring_length if job.tiles else 0))
     memset(walk.tiles, 0, job.ring_rows * job.tiles * sizeof(Tile))
-    place_taps(job, walk.taps, <char*>(walk.tiles + job.ring_rows * job.tiles))
+    walk.tap_scratch = <char*>(walk.tiles + job.ring_rows * job.tiles)
     if job.in_place:
-        walk.ring = <real*>job.x + image * ring_length + walk.first_channel
+        walk.ring = <real*>job.x + image * ring_length
     return walk
-
-
-cdef void aim_taps(const Job* job, Walk* walk, const Box* box, int axis, Span bins) noexcept nogil:
-    """Trace some of a side's bins, with offsets into the ring in place of rows or columns.
-
-    A sample's `low` is then the nearer of its pixels.
-    """
-    cdef Py_ssize_t lap = box.reach.start - box.reach.start % job.ring_rows
-    cdef Py_ssize_t next_lap = lap + job.ring_rows
-    cdef Py_ssize_t count = trace(&job.grids[axis], &box.sides[axis], bins, &walk.taps[axis])
-    cdef Span pixels = Span(0, 0)
-    cdef Tap* tap
-    for tap in walk.taps[axis].taps[:count]:
-        cover(&pixels, tap.low, tap.high + 1)
-        if axis == 0:
-            tap.low = (tap.low - (lap if tap.low < next_lap else next_lap)) * job.row_length
-            tap.high = (tap.high - (lap if tap.high < next_lap else next_lap)) * job.row_length
-        else:
-            tap.low *= job.pitch
-            tap.high *= job.pitch
-        # `blend` starts from `low`, whose whole size would otherwise be in a light pixel's error.
-        if tap.high_weight > tap.low_weight:
-            tap[0] = Tap(tap.high, tap.low, tap.high_weight, tap.low_weight)
-    walk.pixels[axis] = pixels
 
 
 cdef inline stored* in_y(const Job* job, const Walk* walk, const Box* box) noexcept nogil:
@@ -90,19 +68,24 @@ cdef inline stored* in_y(const Job* job, const Walk* walk, const Box* box) noexc
     return job.y + box.number * job.channels * bins + walk.first_channel * job.y_steps.channel
 
 
+cdef inline const Box* box_after(const Job* job, const Box* box) noexcept nogil:
+    """Return the next box, or the last one again."""
+    return box + (box + 1 < job.boxes + job.box_count)
+
+
 cdef void visit_batch(const Job* job, Walk* walk, const Box* box, Py_ssize_t first) noexcept nogil:
     """Visit the bins that have been traced, which lie together in y from the box's bin `first`."""
     cdef Py_ssize_t count = walk.taps[0].bins * walk.taps[1].bins
     cdef stored* y = in_y(job, walk, box) + first * job.y_steps.pixel
     cdef Ahead ahead = Ahead(
-        <size_t>in_y(job, walk, box + (box + 1 < job.boxes + job.box_count)),
+        <size_t>in_y(job, walk, box_after(job, box)),
         0 if job.in_place else max(job.y_steps.pixel, walk.channels) * sizeof(stored),
     )
     ahead.address += first * ahead.step
     if job.in_place:
         walk.slots = <real*>y
     if job.dx != NULL:
-        pack(y, job.y_steps, walk.channels, count, walk.slots, job.slot_pitch)
+        pack(y, job.y_steps, walk.channels, count, walk.slots, job.block)
     if job.tiles:
         make_room(job, walk, box)
     if job.grids[0].maximum:
@@ -110,25 +93,27 @@ cdef void visit_batch(const Job* job, Walk* walk, const Box* box, Py_ssize_t fir
     else:
         batch_means(job, walk, ahead)
     if job.dx == NULL and not job.in_place:
-        unpack(walk.slots, job.slot_pitch, walk.channels, count, y, job.y_steps)
+        unpack(walk.slots, job.block, walk.channels, count, y, job.y_steps)
 
 
 cdef void visit_box(const Job* job, Walk* walk, const Box* box) noexcept nogil:
     """Visit a box's bins in batches, each of whole rows of bins or else of part of one row."""
-    cdef Py_ssize_t down = job.grids[0].bins, across = job.grids[1].bins, i, j
-    cdef double samples = (
-        taps_per_bin(&job.grids[0], &box.sides[0]) * taps_per_bin(&job.grids[1], &box.sides[1])
-    )
-    cdef Py_ssize_t batch = <Py_ssize_t>min(1 + BATCH_SAMPLES / samples, <double>BIN_BATCH)
-    cdef Py_ssize_t rows = max(batch // across, 1)
     if not job.in_place:
         open_rows(job, walk, box.reach)
+    prefetch_taps(job, box_after(job, box))
+    if box.taps != NULL:
+        walk.taps[0], walk.taps[1] = box.taps[0], box.taps[1]
+        visit_batch(job, walk, box, 0)
+        return
+    cdef Py_ssize_t down = job.grids[0].bins, across = job.grids[1].bins, i, j
+    cdef Py_ssize_t batch = batch_size(job, box), rows = max(batch // across, 1)
+    place_taps(job, walk.taps, walk.tap_scratch)
     for j from 0 <= j < across by batch:
-        aim_taps(job, walk, box, 1, Span(j, min(j + batch, across)))
+        aim_taps(job, box, 1, Span(j, min(j + batch, across)), &walk.taps[1])
         for i from 0 <= i < down by rows:
             if (i or j) and should_stop(job.call):
                 return
-            aim_taps(job, walk, box, 0, Span(i, min(i + rows, down)))
+            aim_taps(job, box, 0, Span(i, min(i + rows, down)), &walk.taps[0])
             visit_batch(job, walk, box, i * across + j)
 
 
@@ -178,15 +163,13 @@ cdef void size_rings(Job* job, int threads) noexcept nogil:
     # Few channels are packed tight, so that the ring is never much larger than the map. A vector
     # then reaches into the next pixels, whose lanes are ignored, or have zero added to them.
     job.pitch = job.channels if job.channels < LANES else job.block
-    job.row_length = whole_vectors(width * job.pitch + LANES)
-    job.slot_pitch = job.block
+    job.row_length = whole_lines((width * job.pitch + LANES) * sizeof(real)) // sizeof(real)
     if job.dx != NULL and job.box_count * job.grids[0].bins * job.grids[1].bins > MOST_TERMS:
         job.tiles = ceil_divide(width, TILE_WIDTH)
 
 
 cdef void use_map_as_ring(Job* job) noexcept nogil:
-    job.block = min(job.channels, <Py_ssize_t>IN_PLACE_BLOCK)
-    job.pitch = job.slot_pitch = job.channels
+    job.block = job.pitch = job.channels
     job.ring_rows, job.row_length = max(job.grids[0].size, 1), job.grids[1].size * job.channels
 
 
@@ -213,11 +196,14 @@ cdef public void roi(
     cdef Array whole = dx if dx.data else x
     cdef int axis, first_spatial = 1 if channels_last else 2
     cdef Job job
-    job.call, job.item_size, job.box_count = call, sizeof(stored), box_count
+    job.call, job.box_count = call, box_count
     job.x, job.dx, job.y = <const stored*>x.data, <stored*>dx.data, <stored*>y.data
     job.images, job.channels = whole.shape[0], whole.shape[3 if channels_last else 1]
     job.fill, job.tiles = fill, 0
-    job.in_place = STORES_REALS and channels_last and job.dx == NULL and job.channels % LANES == 0
+    job.in_place = (
+        STORES_REALS and channels_last and job.dx == NULL and job.channels % LANES == 0
+        and box_count >= threads  # A task then takes all of a box's channels.
+    )
     for axis in range(2):
         job.grids[axis] = Grid(
             whole.shape[first_spatial + axis], y.shape[first_spatial + axis],
@@ -233,9 +219,10 @@ cdef public void roi(
         use_map_as_ring(&job)
     else:
         size_rings(&job, threads)
-    cdef double scratch = walk_size(&job), held = <double>(whole.size + y.size) * sizeof(stored)
-    threads = <int>max(min(threads, max(held, SPARE_BYTES) / scratch), 1)
     cdef Py_ssize_t blocks = ceil_divide(job.channels, job.block)
+    cdef double scratch = walk_size(&job), held = <double>(whole.size + y.size) * sizeof(stored)
+    cdef double spare = max(held, SPARE_BYTES) - (keep_taps(&job, threads) if blocks > 2 else 0)
+    threads = <int>max(min(threads, spare / scratch), 1)
     if job.dx == NULL:
         if fresh:
             touch_pages(call, y, threads)

@@ -1,0 +1,8 @@
+from roi.boxes cimport Span, Taps
+from roi.job cimport Box, Job
+
+cdef extern void aim_taps(
+    const Job* job, const Box* box, int axis, Span bins, Taps* out
+) noexcept nogil
+cdef extern void prefetch_taps(const Job* job, const Box* box) noexcept nogil
+cdef extern size_t keep_taps(Job* job, int threads) noexcept nogil
