@@ -7,7 +7,7 @@ columns, and then the columns. Every loop here keeps to that order, so all give 
 # dtypes: arithmetic
 
 from roi.boxes cimport Span, Tap, Taps
-from roi.job cimport LONGEST_LINE, Ahead, Job, Walk, prefetch_bins
+from roi.job cimport LINE_PITCH, LONGEST_LINE, Ahead, Job, Walk, prefetch_bins
 from roi.ring cimport prefetch_rows
 from simd.vector cimport (
     LANES, ceil_divide, from_wide, load_reals, multiply_add, real, splat, store_reals, to_wide, vec,
@@ -17,6 +17,7 @@ from simd.vector cimport (
 cdef enum:
     MOST_VECTORS = 8  # of channels that are summed together, in registers
     FEW_ROWS = 4  # Up to here, the loop over a bin's rows is unrolled.
+    FEW_COLUMNS = 4  # Two samples read no more.
     LONGEST_SUM = 64  # Taps on either axis. A larger bin is summed in parts, which add as doubles.
 
 
@@ -92,6 +93,7 @@ cdef struct BinRow:
     Py_ssize_t block  # reals from one slot to the next
     Py_ssize_t vectors  # of channels
     Ahead ahead
+    Py_ssize_t widest  # The most columns that a bin has.
     Span line  # The reals of a row that its columns lie in.
     real* sums  # scratch for the line's sums over the rows, or NULL to sum them bin by bin
 
@@ -141,12 +143,33 @@ cdef inline void sum_rows(BinRow bins) noexcept nogil:
         store_reals(bins.sums + (i - bins.line.start), column_sum(bins.ring + i, bins.rows))
 
 
+cdef inline void gather_padded(BinRow bins) noexcept nogil:
+    """For one vector of channels, where a loop over a bin's columns would cost more than its sums.
+    Every bin is given FEW_COLUMNS, of which the spare ones add -0, and so change no bit."""
+    cdef Tap spare = Tap(bins.line.start + LINE_PITCH, 0, -0.0, 0)
+    cdef const Tap* tap
+    cdef Py_ssize_t number, j
+    cdef Run columns
+    cdef vec total
+    store_reals(bins.ring + spare.low, splat(0))
+    prefetch_bins(&bins.ahead, bins.columns.bins)
+    for number in range(bins.columns.bins):
+        columns, total = run_of(&bins.columns, number), splat(0)
+        for j in range(FEW_COLUMNS):
+            tap = columns.taps + j if j < columns.count else &spare
+            total = multiply_add(load_reals(bins.ring + tap.low), splat(tap.low_weight), total)
+        store_reals(bins.slots + number * bins.block, total)
+
+
 cdef void gather_from_sums(const BinRow* summed) noexcept nogil:
     """Finish the bins from the sums, which serve as a map of one row."""
     cdef Tap whole = Tap(0, 0, 1, 0)
     cdef BinRow bins = summed[0]
     bins.ring, bins.rows = bins.sums - bins.line.start, Run(&whole, 1)
-    visit_channels(bins, False)
+    if bins.vectors == 1 and bins.widest <= FEW_COLUMNS:
+        gather_padded(bins)
+    else:
+        visit_channels(bins, False)
 
 
 cdef inline void visit_few_rows(BinRow bins, int count, bint backward) noexcept nogil:
@@ -219,9 +242,10 @@ cdef void batch_means(const Job* job, Walk* walk, Ahead ahead) noexcept nogil:
     bins.vectors, bins.ahead = ceil_divide(walk.channels, LANES), ahead
     bins.line = Span(bins.columns.pixels.start * job.pitch, bins.columns.pixels.stop * job.pitch)
     bins.sums = walk.lines if suits_lines(job, &bins) else NULL
-    cdef Py_ssize_t i, widest = 0
+    bins.widest = 0
+    cdef Py_ssize_t i
     for i in range(bins.columns.bins):
-        widest = max(widest, run_of(&bins.columns, i).count)
+        bins.widest = max(bins.widest, run_of(&bins.columns, i).count)
     for i in range(walk.taps[0].bins):
         prefetch_rows(job, walk)
         bins.rows = run_of(&walk.taps[0], i)
@@ -229,7 +253,7 @@ cdef void batch_means(const Job* job, Walk* walk, Ahead ahead) noexcept nogil:
             divide_by_areas(bins)
         if backward:
             visit_row(bins, True)
-        elif bins.rows.count and max(bins.rows.count, widest) <= LONGEST_SUM:
+        elif bins.rows.count and max(bins.rows.count, bins.widest) <= LONGEST_SUM:
             visit_row(bins, False)
         else:
             gather_in_parts(bins)
