@@ -191,6 +191,7 @@ def _occupancies(logs: Array, masks: Array, states: Array) -> Array | None:
     workload=samples.transcribed_speech,
 )
 @added(api=2, cases={"1-D labels": lambda labels: labels.ndim == 1}, samples=samples.joined_labels)
+@added(api=2, samples=samples.masked_targets)
 def ctc_loss(
     logits: Array,
     labels: Array,

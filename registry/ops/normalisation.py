@@ -391,6 +391,7 @@ def batch_renorm_backward(
     samples=samples.local_response_norm,
     workload=samples.alexnet_layer,
 )
+@added(api=2, samples=samples.long_response_window)
 def local_response_norm(
     x: Array,
     *,

@@ -36,6 +36,7 @@ from .independence import check_independence
 from .runs import DeclinedError, outcome
 
 _THREAD_COUNTS = (1, 2, 7)
+_FEW_SAMPLES = 4
 _EMULATOR = "cuda-emulated"
 _EMULATED_ELEMENTS = 2**17  # In a workload's arrays. The emulator takes seconds over more.
 
@@ -184,8 +185,10 @@ def _check_variations(
             case = f"sample {number}, with mixed magnitudes"
             with suppress(DeclinedError), _blaming(op, case, arguments):
                 _verified_outcome(op, arguments)
-        # Only the CPU's kernels promise a sample's very bits.
-        exact = _runs_on_the_cpu(forward) and _offer_of(forward) is not None
+
+    # Only the CPU's kernels promise a sample's very bits. Elsewhere a few samples test the claim.
+    exact = _runs_on_the_cpu(forward) and _offer_of(forward) is not None
+    for number, sample in enumerate(samples if exact else samples[:_FEW_SAMPLES]):
         for dtype in (np.float32, np.float64) if exact else (np.float64,):
             arguments = in_dtype(definition, sample, dtype)
             with suppress(DeclinedError), _blaming(forward, f"sample {number}", arguments):

@@ -65,7 +65,7 @@ SUM_TOLERANCE = 256
     samples=functools.partial(samples.align, fill=-np.inf),
     workload=functools.partial(samples.box_head, sampling_ratio=2),
 )
-@added(api=2, samples=samples.large_regions)
+@added(api=2, samples=samples.large_aligned_regions)
 def roi_max_align(
     x: Array,
     boxes: Array,
@@ -124,7 +124,7 @@ def roi_max_align_backward(
     samples=samples.align,
     workload=functools.partial(samples.box_head, sampling_ratio=2),
 )
-@added(api=2, samples=samples.large_regions)
+@added(api=2, samples=samples.large_aligned_regions)
 def roi_average_align(
     x: Array,
     boxes: Array,

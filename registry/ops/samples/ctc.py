@@ -68,3 +68,13 @@ def transcribed_speech(rng: Generator) -> Arguments:
 def speech(rng: Generator) -> Arguments:
     """A batch of utterances, to be spelled in word pieces."""
     return {"logits": rng.standard_normal((200, 8, 512))}
+
+
+def masked_targets(rng: Generator) -> Iterator[Arguments]:
+    """A target's class that is masked at one step, and at every step, by large finite values."""
+    for mask in (-1e30, float(np.finfo(np.float32).min)):
+        sample = _transcribed(rng, 7, 3, 5, 2)
+        logits, labels = sample["logits"], sample["labels"]
+        logits[3, 0, labels[0, 0]] = logits[:, 1, labels[1, 1]] = mask
+        logits[0, 2, 0] = -np.inf  # Which spares it finite differences, lost in such a loss.
+        yield sample | {"reduction": "none"}

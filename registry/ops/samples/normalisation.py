@@ -95,3 +95,8 @@ def renormalised_layer(rng: Generator) -> Arguments:
 def alexnet_layer(rng: Generator) -> Arguments:
     """AlexNet's first layer."""
     return {"x": rng.standard_normal((2, 96, 55, 55))}
+
+
+def long_response_window(rng: Generator) -> Iterator[Arguments]:
+    """A window of over a thousand channels on each side."""
+    yield {"x": rng.standard_normal((1, 1031, 2)), "size": 2059, "alpha": 0.01}

@@ -108,13 +108,12 @@ def indexed_decoder(rng: Generator) -> Arguments:
     return {"x": x, "indices": (112 * rows + columns).astype(np.int32), "output_size": 112}
 
 
-def large_pool(rng: Generator, **options: bool) -> Iterator[Arguments]:
-    """Rows of several segments, windows that are summed in parts, and many channels."""
+def large_pool(rng: Generator) -> Iterator[Arguments]:
+    """Rows of several segments, windows that are summed in parts, many channels, and 3 x 3."""
     cases: list[Case] = [
         ((1, 2, 2, 2101), {"kernel_size": 2}),
         ((1, 3, 11, 29), {"kernel_size": (9, 11), "stride": (2, 1)}),
         ((2, 131, 3, 5), {"kernel_size": 2, "stride": 1}),
+        ((2, 2, 4, 37), {"kernel_size": 3, "stride": 1}),
     ]
-    return in_both_layouts(
-        {"x": rng.standard_normal(shape), **window, **options} for shape, window in cases
-    )
+    return in_both_layouts({"x": rng.standard_normal(shape), **window} for shape, window in cases)

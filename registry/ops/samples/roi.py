@@ -121,13 +121,20 @@ def pyramid_head(rng: Generator) -> Arguments:
     return _pyramid(rng, (1, 64), (400, 544), (4, 8, 16, 32), **options)
 
 
-def large_regions(rng: Generator, **options: Any) -> Iterator[Arguments]:
+def large_regions(rng: Generator) -> Iterator[Arguments]:
     """More bins than a batch, which meet in few pixels; a long bin; and many channels."""
 
     def case(shape: tuple[int, ...], box: list[float], size: Any) -> Arguments:
         x, boxes = rng.standard_normal(shape), np.array([box])
-        return {"x": x, "boxes": boxes, "output_size": size, **options}
+        return {"x": x, "boxes": boxes, "output_size": size}
 
-    yield case((1, 2, 3, 4), [0.3, 0.2, 3.1, 2.4], (2, 131))
+    yield case((1, 2, 3, 4), [0.3, 0.2, 3.1, 2.4], (1, 259))
     yield case((1, 2, 5, 75), [0.6, 0.3, 73.2, 3.9], 1)
-    yield from in_both_layouts([case((1, 261, 2, 3), [0.6, 0.3, 2.2, 1.4], (1, 2))])
+    yield from in_both_layouts([case((1, 272, 2, 3), [0.6, 0.3, 2.2, 1.4], (1, 2))])
+
+
+def large_aligned_regions(rng: Generator) -> Iterator[Arguments]:
+    """`large_regions`, and a box that is inside out and hangs over the map's edges."""
+    yield from large_regions(rng)
+    x, boxes = rng.standard_normal((1, 3, 4, 5)), np.array([[9.2, 7.7, -3.1, -2.6]])
+    yield {"x": x, "boxes": boxes, "output_size": 2, "sampling_ratio": 5, "aligned": True}
