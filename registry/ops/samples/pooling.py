@@ -109,11 +109,14 @@ def indexed_decoder(rng: Generator) -> Arguments:
 
 
 def large_pool(rng: Generator) -> Iterator[Arguments]:
-    """Rows of several segments, windows that are summed in parts, many channels, and 3 x 3."""
+    """Long rows, many channels, and the windows that have a method of their own."""
     cases: list[Case] = [
         ((1, 2, 2, 2101), {"kernel_size": 2}),
         ((1, 3, 11, 29), {"kernel_size": (9, 11), "stride": (2, 1)}),
         ((2, 131, 3, 5), {"kernel_size": 2, "stride": 1}),
         ((2, 2, 4, 37), {"kernel_size": 3, "stride": 1}),
+        ((1, 3, 13, 19), {"kernel_size": 7, "stride": 1, "padding": 3}),
+        ((2, 3, 4, 38), {"kernel_size": 2}),
+        ((3, 7, 7, 5), {"kernel_size": (7, 5)}),
     ]
     return in_both_layouts({"x": rng.standard_normal(shape), **window} for shape, window in cases)
