@@ -15,11 +15,6 @@ cdef inline void* allocate(Call* call, double size) noexcept nogil:
     return call.allocate(call, size)
 
 
-cdef inline void free_scratch(Call* call) noexcept nogil:
-    """Give back all that has been allocated, the tables of the call's lists included."""
-    call.free_scratch(call)
-
-
 cdef inline void run_tasks(
     Call* call, Task task, const void* job, Py_ssize_t items, int threads, double scratch_size
 ) noexcept nogil:

@@ -21,7 +21,6 @@ typedef void (*Task)(const void *job, Py_ssize_t first, Py_ssize_t last, char *s
 typedef struct Call Call;
 struct Call {
     void *(*allocate)(Call *, double size);
-    void (*free_scratch)(Call *);
     void (*run_tasks)(Call *, Task, const void *job, Py_ssize_t items, int threads, double scratch);
     int (*should_stop)(Call *);
     void (*defer_signals)(Call *);

@@ -39,7 +39,6 @@ cdef extern from "runtime/abi.h" nogil:
 
     ctypedef struct Call:  # The run-time's services, which common/parallel.pxd describes.
         void* (*allocate)(Call*, double) noexcept nogil
-        void (*free_scratch)(Call*) noexcept nogil
         void (*run_tasks)(Call*, Task, const void*, Py_ssize_t, int, double) noexcept nogil
         bint (*should_stop)(Call*) noexcept nogil
         void (*defer_signals)(Call*) noexcept nogil

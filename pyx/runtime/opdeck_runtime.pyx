@@ -144,10 +144,6 @@ cdef void* allocate(Call* call, double size) noexcept with gil:
         return NULL
 
 
-cdef void free_scratch(Call* call) noexcept with gil:
-    (<list>(<Frame*>call).scratch).clear()
-
-
 cdef void run_tasks(
     Call* call, Task task, const void* job, Py_ssize_t items, int threads, double scratch
 ) noexcept with gil:
@@ -289,7 +285,7 @@ cdef class Kernel:
             named = dict(zip(self.names, positional)) | keywords
             entered.append((self, {name: named[name] for name in self.names}))
             return
-        frame.call = Call(allocate, free_scratch, run_tasks, should_stop, defer_signals, refuse)
+        frame.call = Call(allocate, run_tasks, should_stop, defer_signals, refuse)
         frame.scratch, frame.errors, frame.words_used = <PyObject*>scratch, <PyObject*>errors, 0
         start_watching(&frame.interruption, handle_signals, main_thread)
         for i in range(count):
