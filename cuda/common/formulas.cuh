@@ -1,4 +1,4 @@
-// What the formulas in formulas/ are written in, for scalars. pyx/formulas.h has it
+// What the formulas in formulas/ are written in, for scalars. pyx/common/formulas.h has it
 // for vectors. Those files are in the common subset of C and C++. A kernel file includes one inside
 // a struct template that defines `real`, and begins with FORMULA_TYPES.
 #pragma once
