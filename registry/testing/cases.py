@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Collection, Iterable, Iterator
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import numpy.typing as npt
@@ -185,13 +185,16 @@ class _Exporter:
         return self._array.__dlpack_device__()
 
 
-FORMS: dict[str, Callable[[Array], Array]] = {
+Forms: TypeAlias = dict[str, Callable[[Array], Array]]
+
+CHANNELS_LAST = "channels-last in memory"
+FORMS: Forms = {
     "exported through DLPack": _Exporter,
     "strided": _strided,
     "reversed": _reversed,
-    "channels-last in memory": lambda a: channels_to_first(channels_to_last(a).copy(order="C")),
+    CHANNELS_LAST: lambda a: channels_to_first(channels_to_last(a).copy(order="C")),
 }
-HOST_FORMS: dict[str, Callable[[Array], Array]] = {
+HOST_FORMS: Forms = {
     "read-only": _read_only,
     "unaligned": _unaligned,
     "byte-swapped": lambda a: a.astype(a.dtype.newbyteorder()),

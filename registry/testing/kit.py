@@ -20,8 +20,10 @@ from ..core.op import Op, ops
 from ..core.verification import difference_by_the_largest
 from ..cpu import threads
 from .cases import (
+    CHANNELS_LAST,
     FORMS,
     HOST_FORMS,
+    Forms,
     arrays_of,
     backward_arguments,
     in_dtype,
@@ -131,17 +133,26 @@ def _check_kernel(op: Op[..., Any], samples: list[Arguments]) -> tuple[int, int]
     """Return how many cases passed, and how many were declined."""
     passed, refusals = 0, []
     for number, sample in enumerate(samples):
+        forms = _forms_for(op, number)
         for dtype in installed_dtypes(_api_of(op)):
             arguments = in_dtype(op._definition, sample, dtype)
             try:
                 with _blaming(op, f"sample {number}", arguments):
-                    _check_case(op, arguments, with_forms=dtype == np.float32)
+                    _check_case(op, arguments, forms if dtype == np.float32 else {})
                 passed += 1
             except DeclinedError as refusal:
                 refusals.append(refusal)
     if not passed:
         raise DispatchError(f"{op.name}: {op.backend} declined every sample: {refusals[0]}")
     return passed, len(refusals)
+
+
+def _forms_for(op: Op[..., Any], number: int) -> Forms:
+    """Return the ways of lying in memory in which a sample is tried."""
+    # The core copies the others before a kernel sees them, so the slow emulator is spared repeats.
+    if op.backend == _EMULATOR and _api_of(op) > 1 and number >= _FEW_SAMPLES:
+        return {CHANNELS_LAST: FORMS[CHANNELS_LAST]}
+    return FORMS | HOST_FORMS if op.device == "cpu" else FORMS
 
 
 @contextmanager
@@ -209,7 +220,7 @@ def _check_workload(
     for op, arguments in _both_passes(forward, backward, workload, rng):
         try:
             with _blaming(op, "the workload", arguments):
-                _check_case(op, arguments, with_forms=False)
+                _check_case(op, arguments, {})
             passed += 1
         except DeclinedError:
             declined += 1
@@ -225,7 +236,7 @@ def _verified_outcome(op: Op[..., Any], arguments: Arguments, **how: Any) -> lis
         return outcome(op, arguments, **how)
 
 
-def _check_case(op: Op[..., Any], arguments: Arguments, with_forms: bool) -> None:
+def _check_case(op: Op[..., Any], arguments: Arguments, forms: Forms) -> None:
     expected = _verified_outcome(op, arguments, guarded=True)
     # The emulator varies the order of its threads itself.
     for count in _THREAD_COUNTS if _runs_on_the_cpu(op) else ():
@@ -238,8 +249,8 @@ def _check_case(op: Op[..., Any], arguments: Arguments, with_forms: bool) -> Non
                 raise MismatchError("the bits change when it runs again, on another stream")
     if (offer := _offer_of(op)) and offer.in_place:
         _check_in_place(op, arguments, expected)
-    if with_forms:
-        _check_forms(op, arguments, expected)
+    if forms:
+        _check_forms(op, arguments, forms, expected)
 
 
 def _check_in_place(op: Op[..., Any], arguments: Arguments, expected: list[Array]) -> None:
@@ -259,7 +270,9 @@ def _is_like(first: Array, second: Array) -> bool:
     return bool(first.shape == second.shape and first.dtype == second.dtype)
 
 
-def _check_forms(op: Op[..., Any], arguments: Arguments, expected: list[Array]) -> None:
+def _check_forms(
+    op: Op[..., Any], arguments: Arguments, forms: Forms, expected: list[Array]
+) -> None:
     """Require the same answer however the inputs lie in memory."""
     definition, module = op._definition, array_module(str(op.device))
     roles = definition.roles
@@ -282,7 +295,7 @@ def _check_forms(op: Op[..., Any], arguments: Arguments, expected: list[Array]) 
 
     first = next(iter(arrays_of(definition, arguments)), np.zeros(0))
     scale = float(np.abs(first[np.isfinite(first)]).max(initial=0))
-    for label, form in (FORMS | HOST_FORMS if op.device == "cpu" else FORMS).items():
+    for label, form in forms.items():
         spared = definition.mutates if label in ("read-only", "exported through DLPack") else ()
         require(label, functools.partial(_unless_named, spared, form), expected)
     require("broadcast", broadcast, outcome(op, arguments, lambda n, a: broadcast(n, a).copy()))
