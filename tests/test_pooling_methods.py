@@ -79,6 +79,6 @@ def test_a_huge_window_takes_a_few_passes_and_bounded_scratch(rng):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < y.nbytes + 2**26 + 2**20
-    assert y[0, 0, 3, 700] == np.float32(x[0, 0, 3:, 700:][:size, :size].sum()) / size**2
+    assert y[0, 0, 3, 700] == x[0, 0, 3:, 700:][:size, :size].sum() / np.float32(size**2)
     dx = gradient(ops.average_pool, x[..., :1200, :1200], kernel_size=size, stride=1)
     assert dx[0, 0, 600, 9] == pytest.approx(200 * 10 / size**2)

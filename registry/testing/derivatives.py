@@ -16,6 +16,7 @@ from .cases import arrays_of, fresh
 # In float64, a step of this size leaves truncation and rounding both far below the tolerance.
 _STEP = 1e-6
 _TOLERANCE = 1e-5
+_ROUNDINGS = 4 * 2.0**-52
 
 
 def check_derivatives(definition: Definition, samples: list[Arguments], rng: Generator) -> None:
@@ -58,7 +59,12 @@ def _compare(reference: Op[..., Any], sample: Arguments, name: str, rng: Generat
     # The two sides differ at a kink, and one of them is NaN at the edge of the op's domain.
     if np.isnan(ahead - behind) or abs(ahead - behind) > 10 * slack:
         return False
-    if not abs((ahead + behind) / 2 - claimed) <= slack + abs(ahead - behind):
+    error = abs((ahead + behind) / 2 - claimed)
+    if not error <= slack + abs(ahead - behind):
+        # Beside a huge result, a step is lost in the rounding, and the sample can show nothing.
+        terms = map_leaves(lambda w, y: w * np.where(np.isfinite(y), y, 0), weights, outputs)
+        if error <= _ROUNDINGS * _dot(terms, terms) ** 0.5 / _STEP:
+            return False
         raise MismatchError(
             f"{definition.name}: the gradient of {name} gives a slope of {claimed:.8g}, but "
             f"finite differences give {(ahead + behind) / 2:.8g}"
