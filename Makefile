@@ -88,7 +88,7 @@ clean:
 	touch $@
 
 .venv/built-native: .venv/with-build $(KERNELS)
-	@echo "Compiling the kernels for this machine; the first time takes about a minute."
+	@echo "Compiling the kernels for this machine; the first time takes a minute or two."
 	OPDECK_BUILDS=native $(BIN)/python $(EDITABLE) ".[demo]"
 	touch $@
 
