@@ -7,6 +7,7 @@ from runtime.abi cimport CACHE_LINE, Array, Call, Task
 
 cdef enum:
     HUGE_PAGE = 2 << 20
+    SCRATCH_BYTES = 64 << 20  # What all threads together may use, however small the arrays.
 
 
 cdef inline void* allocate(Call* call, double size) noexcept nogil:

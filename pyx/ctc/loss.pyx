@@ -9,7 +9,7 @@ from libc.math cimport INFINITY, M_LN2, NAN, exp2, isnan, log, rint, sqrt
 from libc.string cimport memcpy, memset
 
 from common.indices cimport Indices, index_below, indices_of, length_at
-from common.parallel cimport run_tasks, should_stop, touch_pages
+from common.parallel cimport SCRATCH_BYTES, run_tasks, should_stop, touch_pages
 from common.reduce cimport Normaliser, Strip, fetch, normaliser_of, put, single_line
 from ctc.extended_float cimport (
     ExtendedFloat, ExtendedRow, exponentiate, extended_product, extended_sum, load_extended, masked,
@@ -39,7 +39,6 @@ cdef enum:
     # Asking whether to stop costs nothing beside so many steps, or a step of so many states.
     MANY_STEPS = 64
     MANY_STATES = 4096
-    SCRATCH_BYTES = 64 << 20  # For all threads together, unless the logits are larger.
 
 
 cdef struct Job:

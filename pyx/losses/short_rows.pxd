@@ -6,8 +6,8 @@
 from simd.maths cimport vec_exp, vec_log1p
 from simd.storage cimport load, store, stored
 from simd.vector cimport (
-    LANES, any_lane, at_least, choose, either, equal, first_lanes, greater_or_second, is_nan,
-    largest_lane, load_reals, mask, prefetch, real, splat, store_reals, sum_of_lanes, vec,
+    LANES, any_lane, at_least, choose, either, equal, greater_or_second, is_nan, largest_lane,
+    load_reals, mask, prefetch, real, repeated_lanes, splat, store_reals, sum_of_lanes, vec,
     whole_vectors
 )
 
@@ -52,7 +52,7 @@ cdef struct Sums:
 
 
 cdef inline Row row_of(Py_ssize_t length) noexcept nogil:
-    return Row(length - LANES, first_lanes((LANES - length % LANES) % LANES))
+    return Row(length - LANES, repeated_lanes(length))
 
 
 cdef inline (real, bint) peak_of_row(const stored* x, Row row) noexcept nogil:

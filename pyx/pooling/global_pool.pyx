@@ -8,8 +8,8 @@ from common.windows cimport Axis
 from pooling.problem cimport MAXIMUM, NO_DIVISOR, SPREAD, Problem, divisor_along
 from simd.storage cimport load, store_some, stored, to_real
 from simd.vector cimport (
-    LANES, any_lane, ceil_divide, choose, equal, first_lanes, larger, mask, prefetch, real, splat,
-    transpose, vec
+    LANES, any_lane, ceil_divide, choose, equal, larger, mask, prefetch, real, repeated_lanes,
+    splat, transpose, vec
 )
 
 cdef enum:
@@ -31,7 +31,7 @@ cdef inline void reduce_planes(
 ) noexcept nogil:
     """A plane's last vector steps back to be whole."""
     cdef Py_ssize_t size = problem.axes.size, last = size - LANES, i
-    cdef mask repeated = first_lanes((LANES - size % LANES) % LANES)
+    cdef mask repeated = repeated_lanes(size)
     cdef const stored* planes = problem.source + first * size
     cdef const stored* plane
     cdef vec[LANES] partial

@@ -10,7 +10,7 @@ The adjoint is the same sum, over a buffer that has the windows a stride apart a
 
 from libc.math cimport INFINITY, log2
 
-from common.parallel cimport run_tasks
+from common.parallel cimport SCRATCH_BYTES, run_tasks
 from common.windows cimport Axis, extent
 from pooling.problem cimport MAXIMUM, NO_DIVISOR, SPREAD, Problem, divisor_along
 from simd.storage cimport load, store, stored, to_real, to_stored
@@ -24,7 +24,6 @@ cdef enum:
     BUFFER_BYTES = 96 << 10  # So that all three stay in the L2 cache, unless windows are larger.
     MOST_CHANNELS = 32  # In a tile of channels-last data.
     SLACK = 80  # Reals: for a last vector that hangs over, and to keep buffers on other cache sets.
-    SCRATCH_BYTES = 64 << 20
 
 
 cdef struct Job:

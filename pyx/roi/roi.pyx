@@ -4,7 +4,7 @@ from libc.string cimport memset
 
 from common.indices cimport indices_of
 from common.pack cimport pack, steps_of, unpack
-from common.parallel cimport run_tasks, should_stop, touch_pages, whole_lines
+from common.parallel cimport SCRATCH_BYTES, run_tasks, should_stop, touch_pages, whole_lines
 from roi.boxes cimport Grid, Span
 from roi.carries cimport MOST_TERMS, TILE_WIDTH, make_room
 from roi.job cimport (
@@ -24,7 +24,6 @@ cdef enum:
     # Channels to a block. More of them share the work on each bin, while the rings fit the cache.
     LEAST_BLOCK = 16
     RING_BYTES = 600 << 10
-    SPARE_BYTES = 64 << 20  # Scratch that a call may use, however small its arrays.
 
 
 cdef inline Py_ssize_t slots_length(const Job* job) noexcept nogil:
@@ -221,7 +220,7 @@ cdef public void roi(
         size_rings(&job, threads)
     cdef Py_ssize_t blocks = ceil_divide(job.channels, job.block)
     cdef double scratch = walk_size(&job), held = <double>(whole.size + y.size) * sizeof(stored)
-    cdef double spare = max(held, SPARE_BYTES) - (keep_taps(&job, threads) if blocks > 2 else 0)
+    cdef double spare = max(held, SCRATCH_BYTES) - (keep_taps(&job, threads) if blocks > 2 else 0)
     threads = <int>max(min(threads, spare / scratch), 1)
     if job.dx == NULL:
         if fresh:

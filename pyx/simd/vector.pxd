@@ -63,6 +63,11 @@ cdef inline mask first_lanes(Py_ssize_t count) noexcept nogil:
     return within(lane_numbers(), splat_lane(min(count, <Py_ssize_t>LANES)))
 
 
+cdef inline mask repeated_lanes(Py_ssize_t length) noexcept nogil:
+    """Where the last vector of a line steps back to be whole, its lanes that the one before has."""
+    return first_lanes((LANES - length % LANES) % LANES)
+
+
 cdef inline mask displaces(vec earlier, vec best) noexcept nogil:
     """Where a value wins over the best of those after it. Searching backwards from -inf with this
     finds the first NaN, or else the first largest value, even if that is -inf."""
