@@ -35,12 +35,12 @@ test-nvrtc: .venv/built .venv/with-test .venv/with-nvrtc
 CUDA ?= cuda13
 gpu-report:
 	@if $(PYTHON) -c "import cupy, Cython, torchvision, tqdm" 2> /dev/null; then \
-		$(PYTHON) -m pip install --quiet --no-index --no-build-isolation --no-deps --upgrade \
-			--target build/gpu-report . && \
-		PYTHONPATH=build/gpu-report $(PYTHON) -m benchmarks.gpu_report; \
+		OPDECK_BUILDS=baseline $(PYTHON) -m pip install --quiet --no-index --no-build-isolation \
+			--no-deps --upgrade --target build/gpu-report . && \
+		PYTHONPATH=build/gpu-report $(PYTHON) -m benchmarks.gpu_report $(ARGS); \
 	else \
 		$(MAKE) .venv-peers/built && $(PEERS)/python $(EDITABLE) ".[$(CUDA)]" && \
-		$(PEERS)/python -m benchmarks.gpu_report; \
+		$(PEERS)/python -m benchmarks.gpu_report $(ARGS); \
 	fi
 
 # The suites that reach every kernel, on a build with AddressSanitizer and UBSan.

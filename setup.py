@@ -15,6 +15,8 @@ sys.path.insert(0, str(Path(__file__).parent))
 from build_support.command import BUILD_BASE, BuildKernels, extensions
 
 setup(
+    # In pyproject.toml, this would stop a setuptools older than 77, as `make gpu-report` may meet.
+    license_expression="MIT",
     ext_modules=extensions(),
     cmdclass={"build_ext": BuildKernels},
     options={"build": {"build_base": str(BUILD_BASE)}},

@@ -1,7 +1,7 @@
 """Where the benchmarks run: on the CPU, or after `use_gpu` on the GPU."""
 
-import time
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
@@ -14,8 +14,11 @@ def use_gpu() -> None:
     """Put the workloads on the GPU from now on. PyTorch and CuPy share its default stream."""
     global on_gpu
     on_gpu = True
-    # Convolutions are compared in true float32, with the best algorithm that cuDNN can find.
-    torch.backends.cudnn.allow_tf32, torch.backends.cudnn.benchmark = False, True
+
+
+def without_tf32() -> AbstractContextManager[Any]:
+    """Return a context for comparing results. By default, cuDNN rounds float32 to 10 bits."""
+    return torch.backends.cudnn.flags(enabled=True, allow_tf32=False)
 
 
 def place(array: Any) -> Any:
@@ -29,27 +32,19 @@ def place(array: Any) -> Any:
 
 def random(shape: Sequence[int], channels_last: bool = False, seed: int = 0) -> Any:
     """Return float32 data on the device. Channels-last is a transposed view, as in PyTorch."""
-    values = np.random.default_rng(seed).standard_normal(shape, np.float32)
-    return place(np.moveaxis(np.moveaxis(values, 1, -1).copy(), -1, 1) if channels_last else values)
+    if on_gpu:
+        import cupy
+
+        generator = torch.Generator("cuda").manual_seed(seed)
+        values = cupy.from_dlpack(torch.randn(tuple(shape), generator=generator, device="cuda"))
+    else:
+        values = np.random.default_rng(seed).standard_normal(shape, np.float32)
+    return np.moveaxis(np.moveaxis(values, 1, -1).copy(), -1, 1) if channels_last else values
 
 
 def tensor(array: Any) -> torch.Tensor:
     """View a NumPy or CuPy array as a tensor."""
     return torch.from_numpy(array) if isinstance(array, np.ndarray) else torch.from_dlpack(array)
-
-
-def duration(call: Callable[[], Any]) -> float:
-    """Time one call, in seconds; on the GPU with events."""
-    if not on_gpu:
-        start = time.perf_counter()
-        call()
-        return time.perf_counter() - start
-    before, after = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-    before.record()
-    call()
-    after.record()
-    after.synchronize()
-    return before.elapsed_time(after) / 1e3
 
 
 def floor(reads: Sequence[Any], results: Sequence[Any]) -> Callable[[], Any]:

@@ -2,150 +2,172 @@
 
 import argparse
 import contextlib
-import dataclasses
 import io
-import multiprocessing
-import queue
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, TextIO
 
 import opdeck
 from opdeck import cli, testing
-from opdeck.core.arrays import require_gpu
+from opdeck.core.arrays import array_module, require_gpu
+from opdeck.cpu.cores import usable_cores
+from opdeck.lowering import FAMILIES
 
-Step = tuple[str, Callable[[], str]]
+from .workers import Failure, Outcome, Step, run_steps
 
-_TOTAL_SECONDS = 400  # Leaves time, of eight minutes, to build opdeck first.
-_STEP_SECONDS = 90
-_MOST_WORKERS = 8
+_PARTS = ("kit", "memory", "calls", "kernels")
+_BYTES_PER_WORKER = 4e9
+_COLUMNS = "| Op | Workload | opdeck | Floor | Peers | Ratio |"
+_RULE = "|---|---|--:|--:|---|--:|"
+_CALLS = f"\n## Time for the call, in us\n\n{_COLUMNS}\n{_RULE}"
+_KERNELS = f"\n## Time in the kernels, in us\n\n{_COLUMNS} opdeck's kernels |\n{_RULE}---|"
 
 
-def _doctor() -> str:
+class Report:
+    """A file that gets each line as it comes. Failures are kept for its end, whole."""
+
+    def __init__(self, file: TextIO) -> None:
+        self._file = file
+        self.failures: list[Failure] = []
+
+    def add(self, outcome: Outcome) -> None:
+        """Write a line, or keep a failure. Either is printed at once."""
+        if isinstance(outcome, Failure):
+            self.failures.append(outcome)
+            print(f"{outcome.title} failed:\n{outcome.details}", flush=True)
+        else:
+            print(outcome, file=self._file, flush=True)
+            print(outcome, flush=True)
+
+    def finish(self) -> None:
+        """Write the failures."""
+        for title, details in self.failures:
+            print(f"\n## Failed: {title}\n\n```text\n{details.strip()}\n```", file=self._file)
+
+
+def _say(text: str) -> Step:
+    return Step("a heading", partial(list, [text]))
+
+
+def _doctor() -> Iterator[Outcome]:
     with contextlib.redirect_stdout(io.StringIO()) as text:
         cli.main(["doctor"])
-    return f"# opdeck on a GPU\n\n```text\n{text.getvalue()}```\n\n## Conformance\n"
+    yield f"```text\n{text.getvalue()}```\n"
 
 
-def _check(name: str) -> str:
-    return f"- {name}: {testing.check(name, 'cupy').passed} cases pass"
+def _check(name: str) -> Iterator[Outcome]:
+    start, passed = time.monotonic(), testing.check(name, "cupy").passed
+    yield f"- {name}: {passed} cases pass ({time.monotonic() - start:.0f} s)"
 
 
-def _benchmark(family: str, number: int) -> str:
-    from . import device, report
-    from .families import FAMILIES
-    from .harness import measure
-
-    device.use_gpu()
-    group = FAMILIES[family][number]
-    # PyTorch checks no index on the host either.
-    with opdeck.registry.unchecked():
-        return "\n".join(report.timing_rows(group, [measure(case) for case in group.cases()]))
-
-
-def _backward_memory() -> str:
-    """Compare the box head's backward pass with torchvision's deterministic one."""
-    import cupy
-    import torch
-    from torchvision.ops import roi_align
-
+def _each_case(family: str, act: Callable[..., Iterator[str]]) -> Iterator[Outcome]:
+    """Run `act` on a family's workloads, going on past any that fails."""
     from . import device
-    from .peers import torch_backward
-    from .roi import HEADS
+    from .families import FAMILIES as GROUPS
 
     device.use_gpu()
-    head = dataclasses.replace(HEADS[0])
-    y, pullback = opdeck.ops.roi_average_align.vjp(*head.arrays, **head.options, sampling_ratio=2)
-    pool = cupy.cuda.MemoryPool()
-    with cupy.cuda.using_allocator(pool.malloc):
-        pullback(y)
-    torch.use_deterministic_algorithms(True)
-    try:
-        torch.cuda.reset_peak_memory_stats()
-        before = torch.cuda.memory_allocated()
-        torch_backward(head.torchvision(roi_align, sampling_ratio=2), [head.arrays[0]], y)()
-    finally:
-        torch.use_deterministic_algorithms(False)
-    ours, theirs = pool.total_bytes() + y.nbytes, torch.cuda.max_memory_allocated() - before
-    return (
-        f"\nThe box head, forward and backward, takes {ours / 1e6:.0f} MB, and torchvision's "
+    for group in GROUPS.get(family, ()):
+        try:
+            for case in group.cases():
+                try:
+                    yield from act(group.title, case)
+                except Exception:
+                    yield Failure.caught(f"{group.title}, {case.workload}")
+        except Exception:
+            yield Failure.caught(group.title)
+
+
+def _compare(_: str, case: Any) -> Iterator[str]:
+    from . import device, harness
+
+    with device.without_tf32():
+        harness.compare(case)
+    yield from ()
+
+
+def _call_row(title: str, case: Any) -> Iterator[str]:
+    from . import gpu_timing, report
+
+    yield report.row(title, *report.cells(gpu_timing.time_calls(case), 1e6))
+
+
+def _kernel_row(title: str, case: Any) -> Iterator[str]:
+    from . import gpu_timing, report
+
+    timing, kernels = gpu_timing.time_kernels(case)
+    longest = ", ".join(f"{name} {1e6 * seconds:.1f}" for name, seconds in kernels.most_common(6))
+    yield report.row(title, *report.cells(timing, 1e6), longest)
+
+
+def _backward_memory() -> Iterator[Outcome]:
+    from . import device, roi
+
+    device.use_gpu()
+    ours, theirs = roi.repeatable_backward_memory()
+    yield (
+        f"- The box head, forward and backward, takes {ours / 1e6:.0f} MB, and torchvision's "
         f"deterministic version {theirs / 1e6:.0f} MB."
     )
 
 
-def _conformance() -> Iterator[Step]:
-    yield "opdeck doctor", _doctor
-    yield from ((name, partial(_check, name)) for name in opdeck.ops.__all__)
+def _ops_of(family: str) -> list[str]:
+    module = f"{opdeck.ops.__name__}.{family}"
+    return [n for n in opdeck.ops.__all__ if getattr(opdeck.ops, n).__module__.startswith(module)]
 
 
-def _timings() -> Iterator[Step]:
-    """Yield the groups of the usual work first, in case time runs out."""
-    from .families import FAMILIES
-    from .report import TIMING_HEADER
+def _checks(families: Sequence[str], parts: Sequence[str]) -> Iterator[Step]:
+    """Yield what can run side by side. It also compiles the kernels that the timings need."""
+    yield Step("opdeck doctor", _doctor)
+    if "memory" in parts and "roi" in families:
+        yield Step("the memory of a repeatable backward pass", _backward_memory)
+    if "calls" in parts or "kernels" in parts:
+        for family in families:
+            yield Step(f"{family} beside its peers", partial(_each_case, family, _compare))
+    if "kit" in parts:
+        for family in families:
+            yield from (Step(name, partial(_check, name)) for name in _ops_of(family))
 
-    yield "the table", partial(str, f"\n## Speed\n\nTimes are in ms.\n\n{TIMING_HEADER}")
-    numbered = [(g, family, n) for family, groups in FAMILIES.items() for n, g in enumerate(groups)]
-    for group, family, number in sorted(numbered, key=lambda entry: not entry[0].main):
-        yield group.title, partial(_benchmark, family, number)
-    yield "the memory of a repeatable backward pass", _backward_memory
+
+def _timings(families: Sequence[str], parts: Sequence[str]) -> Iterator[Step]:
+    for part, heading, act in (("calls", _CALLS, _call_row), ("kernels", _KERNELS, _kernel_row)):
+        if part in parts:
+            yield _say(heading)
+            yield from (Step(f"{f}'s {part}", partial(_each_case, f, act)) for f in families)
 
 
-def run_steps(steps: Iterable[Step], file: TextIO, workers: int, seconds: float) -> int:
-    """Write each step's text to `file` as it comes, and return how many steps failed.
-
-    They run in processes, each replaced after a failure, since a CUDA error spoils its process.
-    """
-    deadline = time.monotonic() + seconds
-    new_worker = partial(multiprocessing.get_context("spawn").Pool, 1)
-    idle: queue.SimpleQueue[Any] = queue.SimpleQueue()
-    for _ in range(workers):
-        idle.put(new_worker())
-
-    def attempt(step: Step) -> tuple[str, bool]:
-        allowed = min(deadline - time.monotonic(), _STEP_SECONDS)
-        if allowed <= 0:
-            return f"- **{step[0]} was not run**: the report's time is up", True
-        worker = idle.get()
-        try:
-            return worker.apply_async(step[1]).get(allowed), False
-        except Exception as error:
-            worker.terminate()
-            worker = new_worker()
-            return f"- **{step[0]} failed**: {type(error).__name__}: {error}", True
-        finally:
-            idle.put(worker)
-
-    failures = 0
-    with ThreadPoolExecutor(workers) as threads:
-        for text, failed in threads.map(attempt, steps):
-            failures += failed
-            print(text, file=file, flush=True)
-            print(text, flush=True)
-    while not idle.empty():
-        idle.get().terminate()
-    return failures
+def _arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.gpu_report", description=__doc__)
+    parser.add_argument("path", nargs="?", type=Path, default=Path("gpu-report.md"))
+    parser.add_argument("--families", nargs="+", choices=FAMILIES, default=FAMILIES)
+    parser.add_argument("--parts", nargs="+", choices=_PARTS, default=_PARTS)
+    parser.add_argument("--seconds", type=float, default=420, help="when to stop (default: 420)")
+    return parser.parse_args()
 
 
 def main() -> None:
     """Write the report, and exit with 1 if any part of it failed."""
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.gpu_report", description=__doc__)
-    parser.add_argument("path", nargs="?", type=Path, default=Path("gpu-report.md"))
-    path = parser.parse_args().path
+    arguments = _arguments()
     try:
         require_gpu()
     except opdeck.DispatchError as error:
         sys.exit(str(error))
-    start = time.monotonic()
-    with path.open("w") as file:
-        # The kit's time goes on compiling, which the host's cores can share. Timings run alone.
-        workers = min(opdeck.get_num_threads(), _MOST_WORKERS)
-        failures = run_steps(_conformance(), file, workers, _TOTAL_SECONDS / 2)
-        failures += run_steps(_timings(), file, 1, start + _TOTAL_SECONDS - time.monotonic())
-    print(f"\nWrote {path}; {failures} steps failed.")
+    free, _ = array_module("cuda").cuda.runtime.memGetInfo()
+    workers = max(min(usable_cores(), int(free / _BYTES_PER_WORKER)), 1)
+    chosen, seconds, start = (arguments.families, arguments.parts), arguments.seconds, time.time()
+    with arguments.path.open("w") as file:
+        report = Report(file)
+        report.add("# opdeck on a GPU\n")
+        try:
+            run_steps(_checks(*chosen), report.add, workers, 0.6 * seconds)
+            report.add(f"\nThe checks took {time.time() - start:.0f} s.")
+            run_steps(_timings(*chosen), report.add, 1, start + seconds - time.time())
+        finally:
+            report.finish()
+    failures = len(report.failures)
+    print(f"\nWrote {arguments.path} in {time.time() - start:.0f} s, with {failures} failures.")
     sys.exit(1 if failures else 0)
 
 

@@ -71,6 +71,12 @@ class Timing:
     floor: float | None = None
     stand_ins: Sequence[str] = ()
 
+    @classmethod
+    def of(cls, case: Case, times: dict[str, float]) -> "Timing":
+        """Return the timing of a case, given the time of each of its `sides`."""
+        peers = {name: times[name] for name in case.peers | case.stand_ins}
+        return cls(case.workload, times["ours"], peers, times["floor"], list(case.stand_ins))
+
     @property
     def ratio(self) -> float:
         """The fastest peer's time over ours."""
@@ -85,11 +91,16 @@ class Cost(NamedTuple):
     unit: str
 
 
+def _parts(result: Any) -> list[Any]:
+    if isinstance(result, (tuple, list)):
+        return [array for part in result if part is not None for array in _parts(part)]
+    return [result]
+
+
 def as_arrays(result: Any) -> list[Any]:
     """Flatten a result into NumPy arrays."""
-    if isinstance(result, (tuple, list)):
-        return [array for part in result if part is not None for array in as_arrays(part)]
-    return [to_host(result.detach().cpu() if isinstance(result, torch.Tensor) else result)]
+    parts = _parts(result)
+    return [to_host(a.detach().cpu() if isinstance(a, torch.Tensor) else a) for a in parts]
 
 
 def time_interleaved(calls: dict[str, Call]) -> dict[str, float]:
@@ -97,16 +108,18 @@ def time_interleaved(calls: dict[str, Call]) -> dict[str, float]:
     seen: dict[str, list[float]] = {name: [] for name in calls}
     for _ in range(_ROUNDS):
         for name, call in calls.items():
-            time.sleep(0 if device.on_gpu else _IDLE_SECONDS)
+            time.sleep(_IDLE_SECONDS)
             burst: list[float] = []
             while sum(burst) < (_BURST_SECONDS if len(burst) >= 3 else _LONGEST_BURST):
-                burst.append(device.duration(call))
+                start = time.perf_counter()
+                call()
+                burst.append(time.perf_counter() - start)
             seen[name].append(statistics.median(burst))
     return {name: statistics.median(times) for name, times in seen.items()}
 
 
-def measure(case: Case) -> Timing:
-    """Compare the results, which also warms everything up, and then time the case."""
+def compare(case: Case) -> None:
+    """Require the peers' results to match ours. This also warms every side up."""
     results = as_arrays(case.ours())
     for name, peer in case.peers.items():
         for ours, theirs in zip(results, as_arrays(peer()), strict=True):
@@ -115,16 +128,15 @@ def measure(case: Case) -> Timing:
                 raise AssertionError(f"{case.workload}: opdeck and {name} give different results")
     for stand_in in case.stand_ins.values():
         stand_in()
-    calls = (
-        {"ours": case.ours, "floor": device.floor(case.reads, results)}
-        | case.peers
-        | case.stand_ins
-    )
-    times = time_interleaved(calls)
-    return Timing(
-        case.workload,
-        times.pop("ours"),
-        floor=times.pop("floor"),
-        peers=times,
-        stand_ins=list(case.stand_ins),
-    )
+
+
+def sides(case: Case) -> dict[str, Call]:
+    """Return all that is timed: "ours", the "floor", and each peer."""
+    floor = device.floor(case.reads, _parts(case.ours()))
+    return {"ours": case.ours, "floor": floor} | case.peers | case.stand_ins
+
+
+def measure(case: Case) -> Timing:
+    """Compare the results, and then time the case on the CPU."""
+    compare(case)
+    return Timing.of(case, time_interleaved(sides(case)))

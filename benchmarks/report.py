@@ -43,22 +43,27 @@ def _figure(value: float) -> str:
     return f"{value:.0f}" if value >= 100 else f"{value:#.3g}" if value >= 1 else f"{value:#.2g}"
 
 
+def row(*cells: str) -> str:
+    """Return a row of a table."""
+    return f"| {' | '.join(cells)} |"
+
+
+def cells(timing: Timing, per_second: float) -> list[str]:
+    """Return a timing's workload, times and ratio, with `per_second` units of time to a second."""
+    peers = ", ".join(
+        f"{name}{'†' * (name in timing.stand_ins)} {_figure(per_second * time)}"
+        for name, time in timing.peers.items()
+    )
+    floor = _figure(per_second * timing.floor) if timing.floor else ""
+    ours, ratio = _figure(per_second * timing.ours), f"{_figure(timing.ratio)}x"
+    return [timing.workload, ours, floor, peers, ratio]
+
+
 def timing_rows(group: Group, timings: list[Timing]) -> Iterator[str]:
     """Yield a table row for each of a group's workloads."""
+    mean = f"**{_figure(mean_ratio(timings))}x**"
     for number, timing in enumerate(timings):
-        cells = [
-            "" if number else group.title,
-            timing.workload,
-            _figure(1e3 * timing.ours),
-            _figure(1e3 * timing.floor) if timing.floor else "",
-            ", ".join(
-                f"{name}{'†' * (name in timing.stand_ins)} {_figure(1e3 * time)}"
-                for name, time in timing.peers.items()
-            ),
-            f"{_figure(timing.ratio)}x",
-            "" if number else f"**{_figure(mean_ratio(timings))}x**",
-        ]
-        yield f"| {' | '.join(cells)} |"
+        yield row("" if number else group.title, *cells(timing, 1e3), "" if number else mean)
 
 
 def cost_row(cost: Cost) -> str:

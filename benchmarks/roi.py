@@ -128,6 +128,25 @@ def _max_pool() -> Iterator[Case]:
         yield Case(head.name, ours, {}, [x], stand_ins=peers)
 
 
+def repeatable_backward_memory() -> tuple[int, int]:
+    """Return the GPU memory of the box head's two passes, and of torchvision's repeatable ones."""
+    import cupy
+
+    head = replace(HEADS[0])
+    y, pullback = ops.roi_average_align.vjp(*head.arrays, **head.options, sampling_ratio=2)
+    pool = cupy.cuda.MemoryPool()
+    with cupy.cuda.using_allocator(pool.malloc):
+        pullback(y)
+    torch.use_deterministic_algorithms(True)
+    try:
+        torch.cuda.reset_peak_memory_stats()
+        before = torch.cuda.memory_allocated()
+        torch_backward(head.torchvision(roi_align, sampling_ratio=2), [head.arrays[0]], y)()
+    finally:
+        torch.use_deterministic_algorithms(False)
+    return pool.total_bytes() + y.nbytes, torch.cuda.max_memory_allocated() - before
+
+
 GROUPS = [
     Group("roi_average_align", partial(_align, HEADS, "avg")),
     Group("roi_max_align", partial(_align, HEADS, "max")),
