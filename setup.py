@@ -16,7 +16,7 @@ from build_support.command import BUILD_BASE, BuildKernels, extensions
 
 setup(
     # In pyproject.toml, this would stop a setuptools older than 77, as `make gpu-report` may meet.
-    license_expression="MIT",
+    license="MIT",
     ext_modules=extensions(),
     cmdclass={"build_ext": BuildKernels},
     options={"build": {"build_base": str(BUILD_BASE)}},
