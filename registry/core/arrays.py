@@ -23,6 +23,9 @@ Role: TypeAlias = Literal["data", "shape", "state", "float", "index", "any"]
 
 DEVICES = ("cpu", "cuda")
 PYTHON_VALUES = (bool, int, float, list, tuple)
+WIDEST_LOAD = 16
+"""The most bytes that a GPU's thread loads at once."""
+
 _DLPACK_HOST = (1, 3)  # kDLCPU, kDLCUDAHost
 _DLPACK_CUDA = (2, 13)  # kDLCUDA, kDLCUDAManaged
 _NO_CARD = nullcontext()
@@ -103,6 +106,12 @@ def device_of(array: Array) -> str:
 def place_of(array: Array) -> str:
     """Return "cpu", or "cuda:N" with the number of the card."""
     return "cpu" if isinstance(array, np.ndarray) else f"cuda:{array.device.id}"
+
+
+def address_of(array: Array) -> int:
+    """Return the address of an array's first element."""
+    address: int = array.ctypes.data if isinstance(array, np.ndarray) else array.data.ptr
+    return address
 
 
 def to_host(array: Array) -> Array:

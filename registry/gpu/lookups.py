@@ -11,7 +11,7 @@ from ..lowering.common.declarations import SOURCES, Struct
 from ..lowering.lookups import Lookups, as_tables
 from .common.launching import backend, blocks_for, float_number, index_dtype, is_wide
 from .common.reduce import launch_lines
-from .common.vector_copy import word_size
+from .common.vectors import word_size
 from .module import CudaModule
 
 _module = CudaModule(SOURCES / "lookups.cu")

@@ -11,7 +11,7 @@ from ..lowering.common.arrays import module_of
 from ..lowering.common.declarations import SOURCES, Struct
 from ..lowering.sequences import Sequences
 from .common.launching import backend, blocks_for
-from .common.vector_copy import word_size
+from .common.vectors import word_size
 from .lookups import move_rows
 from .module import CudaModule
 

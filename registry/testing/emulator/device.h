@@ -51,6 +51,10 @@ template <typename T> T max(T a, T b) { return b > a ? b : a; }
 
 inline int __ffs(int bits) { return __builtin_ffs(bits); }
 inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
+inline int __ffsll(long long bits) { return __builtin_ffsll(bits); }
+inline int __popcll(unsigned long long bits) { return __builtin_popcountll(bits); }
+inline int __clz(int bits) { return bits ? __builtin_clz(bits) : 32; }
+inline unsigned __umulhi(unsigned a, unsigned b) { return (unsigned long long)a * b >> 32; }
 inline float __int_as_float(int bits) { return __builtin_bit_cast(float, bits); }
 inline int __float_as_int(float value) { return __builtin_bit_cast(int, value); }
 inline double __longlong_as_double(long long bits) { return __builtin_bit_cast(double, bits); }
@@ -79,6 +83,11 @@ template <typename T>
 T __shfl_down_sync(unsigned mask, T value, int by, int line = __builtin_LINE()) {
     const unsigned lane = threadIdx.x % warpSize;
     return emulator_shuffle(mask, value, lane + by < warpSize ? lane + by : lane, line);
+}
+template <typename T>
+T __shfl_up_sync(unsigned mask, T value, unsigned by, int line = __builtin_LINE()) {
+    const unsigned lane = threadIdx.x % warpSize;
+    return emulator_shuffle(mask, value, lane >= by ? lane - by : lane, line);
 }
 UNWATCHED inline unsigned __ballot_sync(unsigned mask, bool vote, int line = __builtin_LINE()) {
     const unsigned long long* votes = emulator_exchange(mask, vote, line);
