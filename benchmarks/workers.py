@@ -1,4 +1,4 @@
-"""Runs steps in other processes, so that a crash, a hang or a CUDA error costs only its own step."""
+"""Runs steps in other processes, so that a crash, a hang or a CUDA error costs only one step."""
 
 import multiprocessing
 import queue
