@@ -95,7 +95,7 @@ def _among_samples(
     batch, each = samples.shape
     kept = other_than(samples[:, 0], ignore_index).astype(np.int64)
     firsts = module_of(samples).arange(0, batch * each, each, np.int64)
-    divisor = divisor_of(samples[:, 0], None, ignore_index, reduction)
+    divisor = divisor_of(samples, None, ignore_index, reduction, step=each)
     return Terms(samples, None, firsts, kept * each), divisor
 
 

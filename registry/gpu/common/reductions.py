@@ -1,34 +1,78 @@
-"""The losses' reductions, which leave a divisor on the device so that the host need not wait."""
+"""The losses' reductions. A mean's items are counted on the device, so the host need not wait."""
+
+from typing import Any
 
 import numpy as np
 
 from ...core.arrays import Array
-from ...lowering.common.arrays import scratch
-from ...lowering.common.declarations import SOURCES
-from ...lowering.common.reductions import Divisor, Reductions
+from ...lowering.common.arrays import scratch, skipped_index
+from ...lowering.common.declarations import SOURCES, Struct
+from ...lowering.common.reductions import Divisor, Labelled, Reductions
 from ..module import CudaModule
-from .launching import blocks_for
+from .launching import BLOCK, WARP, blocks_for, float_number, is_wide
 
 _module = CudaModule(SOURCES / "common/reductions.cu")
+_ITEMS = Struct("common/reductions.cu", "Items")
+_UNLABELLED = Labelled(None, None, None)
+_PER_THREAD = 4  # Items: as many loads as a thread has in flight.
+_LARGEST_BLOCK = 1024
+_MOST_FOR_ONE_BLOCK = 8192  # Items. One block takes longer over more than a second launch does.
 
 
-def _divide(values: Array, divisor: Divisor, quotients: Array) -> None:
-    divisors = (None, float(divisor)) if isinstance(divisor, int) else (divisor.reshape(1), 0.0)
+def _items(count: int, labelled: Labelled) -> Any:
+    labels, class_weight, ignore_index, step = labelled
+    return _ITEMS(
+        count=count,
+        step=step,
+        wide=is_wide(labels),
+        ignored=skipped_index(ignore_index),
+        classes=0 if class_weight is None else class_weight.size,
+        weight_type=0 if class_weight is None else float_number(class_weight.dtype),
+    )
+
+
+def _convert(values: Array, converted: Array) -> None:
+    template, blocks = (values.dtype, converted.dtype), blocks_for(values.size)
+    _module.launch("convert", values, converted, values.size, template=template, blocks=blocks)
+
+
+def _divide_sum(values: Array, divisor: Divisor, quotient: Array) -> None:
+    """Divide the sum of `values`, which are one number or the items' losses."""
+    known, labelled = (divisor, _UNLABELLED) if isinstance(divisor, int) else (0, divisor)
+    labels, class_weight, weights = labelled.labels, labelled.class_weight, None
+    count = values.size if labels is None else labels.size // labelled.step
+    if count > _MOST_FOR_ONE_BLOCK:
+        blocks = min(blocks_for(count, _PER_THREAD * BLOCK), _LARGEST_BLOCK)
+        losses = values if values.size > 1 else None
+        sums, weights = (
+            None if a is None else scratch(values, blocks, np.float64) for a in (losses, labels)
+        )
+        inputs = losses, labels, class_weight, _items(count, labelled)
+        _module.launch("subtotal", *inputs, sums, weights, blocks=blocks)
+        values, labels, count = values if sums is None else sums, None, blocks
     _module.launch(
-        "divide_all",
-        *(values, quotients, values.size, *divisors),
-        template=(values.dtype, quotients.dtype),
-        blocks=blocks_for(values.size),
+        "divide_sum",
+        *(values, values.size, weights, labels, class_weight, _items(count, labelled)),
+        *(float(known), quotient),
+        template=(values.dtype, quotient.dtype),
+        blocks=1,
+        threads=min(WARP * blocks_for(max(count, 1), _PER_THREAD * WARP), _LARGEST_BLOCK),
     )
 
 
 class _Reductions(Reductions):
     def write_loss(self, losses: Array, out: Array, divisor: Divisor) -> None:
-        _divide(losses if out.ndim else losses.sum().reshape(1), divisor, out)
+        if out.ndim:
+            _convert(losses, out)
+        else:
+            _divide_sum(losses, divisor, out)
 
     def shares_of(self, dy: Array, divisor: Divisor) -> Array:
         shares = scratch(dy, dy.size, np.float64)
-        _divide(dy, divisor, shares)
+        if dy.ndim:
+            _convert(dy, shares)
+        else:
+            _divide_sum(dy, divisor, shares)
         return shares
 
 

@@ -1,16 +1,23 @@
 """What the losses share. Their primitives deal in a float64 loss, or gradient, for each item."""
 
 from abc import ABC, abstractmethod
-from typing import Any, TypeAlias
-
-import numpy as np
+from typing import NamedTuple, TypeAlias
 
 from ...core.arrays import Array
-from ...core.dtypes import arithmetic_dtype
-from ...ops.common.index_checks import other_than
 
-Divisor: TypeAlias = Any
-"""What a summed loss is divided by: an int, or a float64 scalar on the device. 0 gives 0."""
+
+class Labelled(NamedTuple):
+    """The items whose label is not ignored. Each counts as its class's weight, or else as 1."""
+
+    labels: Array
+    class_weight: Array
+    ignore_index: int | None
+    step: int = 1
+    """From one item's label to the next one's."""
+
+
+Divisor: TypeAlias = int | Labelled
+"""What a summed loss is divided by: a number, or a count that is still to be taken. 0 gives 0."""
 
 
 class Reductions(ABC):
@@ -26,14 +33,12 @@ class Reductions(ABC):
 
 
 def divisor_of(
-    labels: Array, class_weight: Array, ignore_index: int | None, reduction: str
+    labels: Array, class_weight: Array, ignore_index: int | None, reduction: str, step: int = 1
 ) -> Divisor:
-    """Return the divisor of a loss over labels, of which some may be ignored."""
+    """Return the divisor of a loss over every `step`th of `labels`, some of them ignored."""
     if reduction in ("none", "sum"):
         return 1
-    weights = other_than(labels, ignore_index)
-    if reduction == "weighted_mean" and class_weight is not None and class_weight.size:
-        widened = class_weight.astype(arithmetic_dtype(class_weight.dtype), copy=False)
-        weights = np.where(weights, widened[labels.clip(0, class_weight.size - 1)], 0)
-    with np.errstate(all="ignore"):
-        return weights.sum(dtype=np.float64)
+    is_weighted = reduction == "weighted_mean" and class_weight is not None and class_weight.size
+    if ignore_index is None and not is_weighted:
+        return int(labels.size // step)
+    return Labelled(labels, class_weight if is_weighted else None, ignore_index, step)

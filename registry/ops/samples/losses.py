@@ -117,7 +117,8 @@ def long_entropy(rng: Generator) -> Iterator[Arguments]:
 
 
 def masked_and_certain_cross_entropy(rng: Generator) -> Iterator[Arguments]:
-    """Masks that are large but finite, and answers whose losses are tiny."""
+    """Masks that are large but finite, answers whose losses are tiny, and a mean of many."""
+    yield _classified(rng, 1, 2, 8200, least=-1)
     for shape in [(4, 37), (2, 70, 19)]:
         labels = np.zeros((shape[0], *shape[2:]), int)
         logits = _masked(rng, shape, -1e9)
