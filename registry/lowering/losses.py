@@ -41,7 +41,7 @@ def _targets_and_divisor(
     if are_probabilities(logits, labels):
         with np.errstate(over="ignore"):
             wanted = None, labels.astype(arithmetic_dtype(logits.dtype), copy=False)
-        divisor = math.prod(items_of(logits)) if reduction == "mean" else 1
+        divisor: Divisor = math.prod(items_of(logits)) if reduction == "mean" else 1
     else:
         wanted = labels, None
         divisor = divisor_of(labels, class_weight, ignore_index, reduction)
