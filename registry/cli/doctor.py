@@ -3,6 +3,7 @@
 import argparse
 import json
 import platform
+import re
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
@@ -84,7 +85,11 @@ def _gpu() -> Finding:
     except Exception as error:  # CuPy's errors have no base class of their own.
         remedy = "install opdeck's extra cuda12 or cuda13, which brings NVRTC and its headers"
         return Finding("gpu", "fault", f"a kernel does not run on the {card}: {error}", remedy)
-    return Finding("gpu", "ok", f"{card}, through CuPy {cupy.__version__}")
+    detail = f"{card}, through CuPy {cupy.__version__}"
+    if tuple(map(int, re.findall(r"\d+", cupy.__version__)[:2])) < (14, 2):
+        detail += ", which compiles opdeck's kernels anew in every process"
+        return Finding("gpu", "note", detail, "upgrade CuPy to 14.2 or later")
+    return Finding("gpu", "ok", detail)
 
 
 def _emulator() -> Finding:

@@ -9,7 +9,7 @@ import dask.array as da
 import numpy as np
 
 from ..core.abstract_eval import abstract_eval, stand_in
-from ..core.arrays import PYTHON_VALUES, Array, Spec, as_array, is_cupy, to_host
+from ..core.arrays import PYTHON_VALUES, Array, DType, Spec, as_array, is_cupy, to_host
 from ..core.definition import Arguments, Definition
 from ..core.op import Op
 from ..core.snapshot import snapshot
@@ -20,6 +20,12 @@ Chunks = tuple[int, ...]
 
 def _is_lazy(value: Any) -> bool:
     return isinstance(value, da.Array)
+
+
+def _beside(like: Array, name: str, value: Any, dtype: DType | None = None) -> Array:
+    """Return an argument as an array. A list goes to the device of `like`, and takes `dtype`."""
+    array = as_array(name, value)
+    return np.asarray(array, dtype, like=like) if type(value) in PYTHON_VALUES else array
 
 
 def _batch_chunks(definition: Definition, named: Arguments) -> Chunks:
@@ -48,11 +54,11 @@ def _batch_chunks(definition: Definition, named: Arguments) -> Chunks:
 
 
 def _route(
-    definition: Definition, named: Arguments, chunks: Chunks
+    definition: Definition, named: Arguments, chunks: Chunks, like: Array
 ) -> tuple[Arguments, Chunks, Array]:
     """Sort the regions by block. Returns them, how many each block has, and their order."""
     rows = {
-        name: as_array(name, named[name])
+        name: _beside(like, name, named[name])
         for name in definition.per_region
         if named[name] is not None
     }
@@ -97,17 +103,17 @@ def call(op: Op[..., Any], arrays: Sequence[Any], out: Any, options: Arguments) 
         return stand_in(value.shape, value.dtype) if _is_lazy(value) or is_cupy(value) else value
 
     checked = abstract_eval(definition, list(map(form, arrays)), options)
-    split, order = _per_sample(definition, named, checked.specs, sum(chunks)), None
+    split, order = _per_sample(definition, named, checked.specs, sum(chunks), meta), None
     pieces = [(name, array, chunks) for name, array in definition.each_array(split)]
     if definition.per_region:
         if definition.check_values:
             regions = {
-                n: map_leaves(lambda _, n=n: as_array(n, named[n]), checked.specs[n])
+                n: map_leaves(lambda _, n=n: to_host(as_array(n, named[n])), checked.specs[n])
                 for n in definition.per_region
             }
             forms = {name: form(value) for name, value in named.items()}
             definition.check_values(forms | regions | checked.options)
-        routed, counts, order = _route(definition, named, chunks)
+        routed, counts, order = _route(definition, named, chunks, meta)
         pieces += [(name, array, counts) for name, array in routed.items()]
 
     indexed: list[Any] = []
@@ -145,7 +151,7 @@ def call(op: Op[..., Any], arrays: Sequence[Any], out: Any, options: Arguments) 
 
 
 def _per_sample(
-    definition: Definition, named: Arguments, specs: Arguments, batch: int
+    definition: Definition, named: Arguments, specs: Arguments, batch: int, like: Array
 ) -> Arguments:
     """Return the arguments that have the batch as axis 0. The others broadcast against them."""
     rank = max(spec.ndim for name in definition.per_sample for spec in leaves(specs[name]))
@@ -156,7 +162,7 @@ def _per_sample(
     for name in definition.per_sample:
         value, spec = named[name], specs[name]
         if name in definition.lists:
-            split[name] = [a if _is_lazy(a) else as_array(name, a) for a in value]
+            split[name] = [a if _is_lazy(a) else _beside(like, name, a) for a in value]
         elif _is_lazy(value) and (spec.ndim, batch) != (rank, size):
             raise ValueError(
                 f"{name} is a Dask array of shape {spec.shape}, but it is broadcast along the "
@@ -165,6 +171,5 @@ def _per_sample(
         elif _is_lazy(value):
             split[name] = value
         elif value is not None and spec.ndim == rank and spec.shape[0] == batch:
-            follows = type(value) in PYTHON_VALUES
-            split[name] = np.asarray(value, spec.dtype) if follows else as_array(name, value)
+            split[name] = _beside(like, name, value, spec.dtype)
     return split

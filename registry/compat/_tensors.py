@@ -8,7 +8,8 @@ import itertools
 import json
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import contextmanager
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -88,14 +89,18 @@ def _as_tensor(array: Array) -> Any:
     return torch.from_numpy(array) if isinstance(array, np.ndarray) else torch.from_dlpack(array)
 
 
-def _torch_stream(tensors: Sequence[Any]) -> AbstractContextManager[Any]:
-    """Return a context in which CuPy's kernels queue behind PyTorch's."""
+@contextmanager
+def _torch_stream(tensors: Sequence[Any]) -> Iterator[None]:
+    """Make the tensors' card current, and queue CuPy's kernels in PyTorch's stream on it."""
     if not tensors[0].is_cuda:
-        return nullcontext()
-    stream: AbstractContextManager[Any] = array_module("cuda").cuda.Stream.from_external(
-        torch.cuda.current_stream(tensors[0].device)
-    )
-    return stream
+        yield
+        return
+    cuda, device = array_module("cuda").cuda, tensors[0].device
+    # Before 2.10, PyTorch's streams do not follow the protocol themselves.
+    handle = torch.cuda.current_stream(device).cuda_stream
+    stream = SimpleNamespace(__cuda_stream__=lambda: (0, handle))
+    with cuda.Device(device.index), cuda.Stream.from_external(stream):
+        yield
 
 
 def _stand_in(shape: Sequence[int], dtype: Any, strides: Sequence[int] = ()) -> Array:

@@ -63,6 +63,11 @@ class AbstractCall:
                 specs[name] = Spec(array.shape, specs[name].dtype)
         return AbstractCall(self.definition, self.device, self.dtypes, specs, options)
 
+    def kernel_specs(self) -> list[Any]:
+        """List the array arguments as the kernel gets them."""
+        specs = list(self.specs.values())
+        return map_leaves(_spec_to_channels_last, specs) if self.transposed else specs
+
     def _is_view_of_channels_last(self, arrays: Sequence[Any]) -> bool:
         deciding = self._arrays_that_decide_layout(dict(zip(self.specs, arrays, strict=True)))
         return any(not a.flags.c_contiguous for a in deciding) and all(

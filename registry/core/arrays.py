@@ -28,7 +28,7 @@ WIDEST_LOAD = 16
 
 _DLPACK_HOST = (1, 3)  # kDLCPU, kDLCUDAHost
 _DLPACK_CUDA = (2, 13)  # kDLCUDA, kDLCUDAManaged
-_NO_CARD = nullcontext()
+_NO_CHANGE = nullcontext()
 
 
 class Spec:
@@ -57,12 +57,22 @@ class Spec:
         return f"Spec({self.shape}, {self.dtype})"
 
 
+class Converted(Spec):
+    """The Spec of an argument that was given in another dtype, its `source`."""
+
+    __slots__ = ("source",)
+
+    def __init__(self, shape: Iterable[int], dtype: DType, source: DType) -> None:
+        super().__init__(shape, dtype)
+        self.source = source
+
+
 def array_module(device: str) -> ModuleType:
     """Return NumPy or CuPy."""
     if device == "cpu":
         return np
     try:
-        return importlib.import_module("cupy")
+        return sys.modules.get("cupy") or importlib.import_module("cupy")
     except ImportError as error:
         reason = str(error).strip().partition("\n")[0]
         raise DispatchError(
@@ -84,8 +94,10 @@ def require_gpu() -> None:
 
 def entering(place: str) -> AbstractContextManager[Any]:
     """Return a context in which the card of `place`, if it has one, is the current one."""
-    device, _, number = place.partition(":")
-    return array_module(device).cuda.Device(int(number)) if number else _NO_CARD
+    if place == "cpu":
+        return _NO_CHANGE
+    cuda, number = array_module("cuda").cuda, int(place.removeprefix("cuda:"))
+    return _NO_CHANGE if cuda.runtime.getDevice() == number else cuda.Device(number)
 
 
 def is_cupy(value: object) -> bool:
@@ -119,7 +131,28 @@ def to_host(array: Array) -> Array:
     return array.get() if is_cupy(array) else np.asarray(array)
 
 
+def is_misaligned(array: Array) -> bool:
+    """Tell a CuPy array whose elements no kernel can load: trying would kill the CUDA context."""
+    if isinstance(array, np.ndarray):
+        return False
+    steps = (step for step, size in zip(array.strides, array.shape, strict=True) if size > 1)
+    return bool(array.size and math.gcd(array.data.ptr, *steps) % array.itemsize)
+
+
 def as_array(name: str, value: Any) -> Array:
+    """Return `value` as `as_view` does, but copied if it is a misaligned array on a GPU."""
+    if type(value) is np.ndarray:
+        return value
+    array = as_view(name, value)
+    if not is_misaligned(array):
+        return array
+    shape, strides = (*array.shape, array.itemsize), (*array.strides, 1)
+    with array.device:
+        as_bytes = array_module("cuda").ndarray(shape, np.uint8, array.data, strides)
+        return as_bytes.copy().view(array.dtype).reshape(array.shape)
+
+
+def as_view(name: str, value: Any) -> Array:
     """Return `value` as a plain NumPy or CuPy array, sharing its memory if it has any."""
     if type(value) is np.ndarray or is_cupy(value):
         return value

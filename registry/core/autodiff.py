@@ -4,6 +4,8 @@ import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from .additions import additions_of
 from .arrays import (
     PYTHON_VALUES,
@@ -12,6 +14,7 @@ from .arrays import (
     Spec,
     array_module,
     as_array,
+    as_view,
     check_dtype,
     entering,
     place_of,
@@ -185,12 +188,14 @@ def vjp(
             arguments[name] = inputs[name] = inputs[name].copy()
     if "wrt" in gradient.backward.options:
         arguments["wrt"] = wanted
-    backward = op_for(gradient.backward)
     # Only the form of the result is kept, so that the pullback does not hold its memory.
-    forms = map_leaves(lambda a: Spec(a.shape, a.dtype), floating_outputs(result))
+    forms = [map_leaves(_form_of, part) for part in floating_outputs(result)]
     if not forms:
         raise TypeError("the result is not floating-point, so it has no gradient")
     place = next(map(place_of, leaves(result)), "cpu")
+    # The values have been checked, and on a GPU another check would be another wait.
+    trusted = definition.built_in and place != "cpu"
+    backward = op_for(gradient.backward.without_value_checks if trusted else gradient.backward)
 
     def pullback(*incoming: Any) -> tuple[Array, ...]:
         with entering(place):
@@ -204,6 +209,10 @@ def vjp(
             return tuple(map_leaves(_in_dtype_of, gradients[name], inputs[name]) for name in wanted)
 
     return result, pullback
+
+
+def _form_of(array: Array) -> Spec:
+    return Spec(array.shape, array.dtype)
 
 
 def _take_incoming(
@@ -221,11 +230,14 @@ def _take_incoming(
             if not isinstance(value, (list, tuple)) or len(value) != len(form):
                 raise TypeError(f"{name} must be a list of {len(form)} arrays")
             return [take(name, *pair) for pair in zip(value, form, strict=True)]
+        if type(value) is module.ndarray and (value.shape, value.dtype) == (form.shape, form.dtype):
+            return value
         array = as_array(name, value)
         check_dtype(name, "data", array, api)
-        _check_incoming(name, Spec(array.shape, array.dtype), form)
-        if type(value) in PYTHON_VALUES:
-            array = module.asarray(array)
+        if array.shape != form.shape:
+            _check_incoming(name, _form_of(array), form)
+        if type(value) in PYTHON_VALUES or isinstance(value, np.generic):
+            return module.asarray(array.astype(form.dtype))
         return array.astype(form.dtype, copy=False)
 
     return {name: take(name, *pair) for name, *pair in zip(names, given, forms, strict=True)}
@@ -233,7 +245,7 @@ def _take_incoming(
 
 def _in_dtype_of(gradient: Array, argument: Any) -> Array:
     """Undo the promotion of a floating-point argument."""
-    if type(argument) in PYTHON_VALUES:
+    if getattr(argument, "dtype", None) is gradient.dtype or type(argument) in PYTHON_VALUES:
         return gradient
-    dtype = as_array("an argument", argument).dtype
+    dtype = as_view("an argument", argument).dtype
     return gradient.astype(dtype.newbyteorder("="), copy=False) if is_float(dtype) else gradient

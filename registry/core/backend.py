@@ -15,12 +15,16 @@ Kernel: TypeAlias = Callable[..., Any]
 Strided: TypeAlias = Mapping[str, Callable[[Array], bool]]
 Repeat: TypeAlias = Callable[[Sequence[Any]], Array]
 """Takes a call's arrays, and returns its result."""
+Replay: TypeAlias = Callable[[Kernel, AbstractCall], Kernel]
+"""Given a kernel and a call that has been made again, returns the kernel for later ones."""
+Screen: TypeAlias = Callable[[Sequence[Any]], Callable[[], bool]]
+"""Starts checking the values of a kernel's arrays. Its result waits, and says if all is well."""
 
 K = TypeVar("K", bound=Kernel)
 
 
 class Offer(NamedTuple):
-    """A kernel, and the terms on which it runs. `BuiltInBackend.kernel` describes the last three.
+    """A kernel, and the terms on which it runs. `BuiltInBackend` describes the last four.
 
     Attributes:
         kernel: The function.
@@ -32,6 +36,7 @@ class Offer(NamedTuple):
     strided: Strided = {}  # noqa: RUF012 (never changed)
     in_place: bool = False
     specialise: Callable[[Kernel, AbstractCall], Repeat | None] | None = None
+    replay: Replay | None = None
 
 
 class Backend:
@@ -97,10 +102,22 @@ class Backend:
 
 
 class BuiltInBackend(Backend):
-    """One of opdeck's own back ends: always of the current API, and only for built-in ops."""
+    """One of opdeck's own back ends: always of the current API, and only for built-in ops.
 
-    def __init__(self, name: str, *, device: str) -> None:
+    Args:
+        name: As for `Backend`.
+        device: Likewise.
+        replay: Makes its kernels quicker for calls that are repeated, with any arrays and `out`.
+
+    Attributes:
+        screens: For a call of each op named, makes a quick form of the op's `check_values`. That
+            function then runs only to say what is wrong.
+    """
+
+    def __init__(self, name: str, *, device: str, replay: Replay | None = None) -> None:
         super().__init__(name, device=device, api=API_VERSION)
+        self.screens: dict[str, Callable[[AbstractCall], Screen]] = {}
+        self._replay = replay
 
     def kernel(
         self,
@@ -126,9 +143,8 @@ class BuiltInBackend(Backend):
                 function for later ones. It is asked only where the arrays need no check and no
                 conversion, and the result is one array.
         """
-        return self._registrar(
-            op_name, strided=strided or {}, in_place=in_place, specialise=specialise
-        )
+        terms = {"in_place": in_place, "specialise": specialise, "replay": self._replay}
+        return self._registrar(op_name, strided=strided or {}, **terms)
 
 
 backends: Catalogue[Backend] = Catalogue("back end", "opdeck.backends")

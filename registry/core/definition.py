@@ -31,7 +31,7 @@ class ByName:
         self._function = function
 
     @cached_property
-    def _names(self) -> list[str] | None:
+    def names(self) -> list[str] | None:
         """Its parameters, or None if it takes any. Not read sooner, as that slows the import."""
         parameters = inspect.signature(self._function).parameters
         takes_all = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
@@ -39,9 +39,9 @@ class ByName:
 
     def __call__(self, arguments: Mapping[str, Any]) -> Any:
         """Call the function."""
-        if self._names is None:
+        if self.names is None:
             return self._function(**arguments)
-        return self._function(**{n: arguments[n] for n in self._names if n in arguments})
+        return self._function(**{n: arguments[n] for n in self.names if n in arguments})
 
 
 class Addition(NamedTuple):
@@ -157,6 +157,11 @@ class Definition:
     def without_updates(self) -> "Definition":
         """The same op, but mutating nothing."""
         return replace(self, mutates=())
+
+    @cached_property
+    def without_value_checks(self) -> "Definition":
+        """The same op, for values that have been checked already."""
+        return replace(self, check_values=None) if self.check_values else self
 
     def for_call(self, arrays: Sequence[Any], options: Arguments) -> "Definition":
         """Return the op as it is for one call: mutating nothing, if `mutates_if` is off."""

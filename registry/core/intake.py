@@ -3,9 +3,12 @@
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from .arrays import (
     PYTHON_VALUES,
     Array,
+    Converted,
     DType,
     Role,
     Spec,
@@ -39,14 +42,18 @@ class Intake:
         dtypes: Their dtypes.
         contiguous: Whether all of them are C-contiguous.
         numbers: The positions of the arguments that were Python numbers.
+        stacked: Whether a list was given for an argument that is one array.
+        updated: Each array that is updated, as it was given and as it was taken in.
         place: "cpu" or "cuda:N".
     """
 
     def __init__(self, definition: Definition, values: Sequence[Any], device: str | None) -> None:
         self.definition = definition
         self.operands: list[Operand] = []
+        self._scalars: set[int] = set()
         self.dtypes: list[DType] = []
-        self.contiguous = True
+        self.contiguous, self.stacked = True, False
+        self.updated: list[tuple[Any, Array]] = []
         self.arrays = list(map(self._take, definition.arrays, values))
         self.numbers = [position for position, value in enumerate(values) if is_number(value)]
         self.place = self._common_place(device)
@@ -60,7 +67,8 @@ class Intake:
             named = zip(specs, self.arrays, strict=True)
             specs |= {name: [] for name, argument in named if isinstance(argument, list)}
         for name, role, array, _ in self.operands:
-            spec = Spec(array.shape, kernel_dtype(role, array.dtype, data))
+            own, dtype = array.dtype, kernel_dtype(role, array.dtype, data)
+            spec = Spec(array.shape, dtype) if dtype == own else Converted(array.shape, dtype, own)
             if name in lists:
                 specs[name].append(spec)
             else:
@@ -68,7 +76,7 @@ class Intake:
         return specs
 
     def on_device(self) -> list[Any]:
-        """Return `arrays`, with Python values copied to the current GPU if the call runs there."""
+        """Return `arrays`, with numbers and lists copied to the current GPU if the call is there."""
         if self.place == "cpu":
             return self.arrays
         return list(map_leaves(array_module("cuda").asarray, self.arrays))
@@ -79,6 +87,7 @@ class Intake:
                 raise TypeError(f"{name} is None, but must be an array")
             return None
         if name not in self.definition.lists:
+            self.stacked |= type(value) is list
             return self._take_one(name, name, value)
         if not isinstance(value, (list, tuple)):
             raise TypeError(f"{name} must be a list of arrays, not {type(value).__name__}")
@@ -94,13 +103,22 @@ class Intake:
         check_dtype(label, role, array, definition.api)
         if mutated and role in ("data", "state", "float") and not is_float(array.dtype):
             raise TypeError(f"{label} has dtype {array.dtype}, but is updated with floats")
+        if mutated:
+            self.updated.append((value, array))
+        if isinstance(value, np.generic):
+            self._scalars.add(len(self.operands))
         self.operands.append((name, role, array, type(value) in PYTHON_VALUES))
         self.dtypes.append(array.dtype)
         self.contiguous &= array.flags.c_contiguous
         return array
 
     def _common_place(self, device: str | None) -> str:
-        placed = [(name, place_of(a)) for name, _, a, follows in self.operands if not follows]
+        # A NumPy scalar has a dtype of its own, but no device.
+        placed = [
+            (name, place_of(array))
+            for number, (name, _, array, follows) in enumerate(self.operands)
+            if not follows and number not in self._scalars
+        ]
         if not placed and device == "cuda":
             require_gpu()
             return f"cuda:{array_module('cuda').cuda.Device().id}"

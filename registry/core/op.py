@@ -26,6 +26,7 @@ from .intake import Intake
 from .names import OpCatalogue
 from .plan import Plan, Wrapper
 from .plan_cache import Form, form_of, recent
+from .streams import hand_back
 
 P = ParamSpec("P")
 Q = ParamSpec("Q")
@@ -77,8 +78,7 @@ class Op(Generic[P, R]):
                 return (plan.shortcut or plan.repeat)(bound)
             if plan.place == "cpu":
                 return plan.run(bound, out, varied)
-            with entering(plan.place):
-                return plan.run(bound, out, varied)
+            return plan.run_again_on_gpu(bound, out, varied)
         except INPUT_ERRORS as error:
             raise_named(self.name, error)
 
@@ -172,7 +172,10 @@ class Op(Generic[P, R]):
         plan, intake = self._plan(arrays, options)
         plan_cache.remember(form, plan, as_model=True)
         with entering(plan.place):
-            return plan.run(intake.on_device(), out)
+            result = plan.run(intake.on_device(), out)
+            for value, target in intake.updated:
+                hand_back(value, target)
+            return result
 
     def _plan(
         self, arrays: Sequence[Any], options: Arguments, wrapper: Wrapper | None = None

@@ -19,17 +19,21 @@ from .arrays import (
     channels_to_first,
     channels_to_last,
     densify,
+    entering,
     is_dense,
     is_readable,
+    to_host,
 )
-from .backend import Backend, Kernel, Repeat
+from .backend import Backend, Kernel, Repeat, Screen
 from .definition import Arguments
 from .dispatch import DEFAULTS, choose
 from .errors import Decline, DispatchError
 from .intake import Intake
 from .modes import Modes
+from .streams import hand_back
 from .targets import as_out, is_same_view, may_overlap, refuse_shared_targets
 from .tree import leaves, map_leaves
+from .value_checks import check_values, screen_maker
 from .verification import verified
 
 Wrapper: TypeAlias = Callable[[str, Kernel], Kernel]
@@ -62,8 +66,11 @@ class Plan:
         call = AbstractCall.of(intake, options)
         definition = self._definition = call.definition
         self.place = intake.place
+        self._card = int(self.place.partition(":")[2] or -1)
         # Numbers on their own go to whichever card is current.
-        self._placed = call.device == "cpu" or len(intake.numbers) < len(intake.operands)
+        self._keepable = call.device == "cpu" or len(intake.numbers) < len(intake.operands)
+        # A list of arrays that stands for one array has to be stacked by every call.
+        self._keepable &= not intake.stacked
         self._adopt(call, options)
 
         self.offers, self._passed_over = choose(call, pinned, modes.preferred)
@@ -78,28 +85,33 @@ class Plan:
         self._empty = self._module.empty
         self._verifying = modes.verifying
         self._skips_values = modes.unchecked and call.device == "cuda"
-        self._check_values = None if self._skips_values else definition.check_values
+        self._checks_values = bool(definition.check_values) and not self._skips_values
+        self._make_screen = screen_maker(call) if self._checks_values else None
 
         specs = list(call.specs.values())
         self._numbers = [(position, specs[position].dtype) for position in intake.numbers]
         self._hazards = self._pairs_with_a_target(intake) if definition.mutates else []
         # Most calls need no conversion, and skip the look at each argument.
-        self._direct = not call.transposed and self._are_ready(intake)
-        chores = self._check_values or self._numbers or self._hazards or definition.varying
+        self._ready = self._are_ready(intake)
+        self._direct = self._ready and not call.transposed
+        chores = self._checks_values or self._numbers or self._hazards or definition.varying
         self.bare = self._direct and not chores and call.device == "cpu"
 
         # Shapes can decide a channels-last view, a role, and whether a plugin is passed over.
         by_default = list(self.offers) == [DEFAULTS[call.device]] and not self._passed_over
+        self._may_run_ahead = by_default and not (modes.verifying or wrapper or definition.mutates)
         by_shape = modes.verifying or definition.floating_indices or not intake.contiguous
-        self.reshapable = self._direct and by_default and not by_shape
+        self.reshapable = self._direct and by_default and not (by_shape or definition.lists)
 
     def _adopt(self, call: AbstractCall, options: Arguments) -> None:
         """Take on all that follows from the shapes."""
         self.call, self.options = call, call.kernel_options
         self.shortcut: Repeat | None = None
         self._repeated = False
+        self._replayed: list[tuple[str, Kernel]] = []
+        self._screen: Screen | None = None
         constant = _are_constant(options.values()) or _are_constant(call.options.values())
-        self.reusable = self._placed and constant
+        self.reusable = self._keepable and constant
         outputs = call.kernel_outputs
         self._single = outputs if isinstance(outputs, Spec) and None not in outputs.shape else None
         self._sized = bool(self._single) or all(None not in spec.shape for spec in leaves(outputs))
@@ -121,13 +133,27 @@ class Plan:
             arrays = list(arrays)
             for position, dtype in self._numbers:
                 arrays[position] = self._module.asarray(arrays[position], dtype)
-        if self._check_values:
-            named = self.call.options | varied if varied else self.call.options.copy()
-            named.update(zip(self._definition.arrays, arrays, strict=True))
-            self._check_values(named)
-        if self._direct and out is None and not (self._hazards and self._may_overlap(arrays)):
-            return self._run_kernel(arrays, None, options)
-        return self._run_converted(arrays, out, options)
+        if self._checks_values and not self._make_screen:
+            check_values(self.call, arrays, varied)
+        if not self._ready or out is not None or (self._hazards and self._may_overlap(arrays)):
+            return self._run_converted(arrays, out, options)
+        if self._direct:
+            return self._run_screened(arrays, arrays, None, options)
+        result = self._run_screened(arrays, map_leaves(channels_to_last, arrays), None, options)
+        return map_leaves(channels_to_first, result)
+
+    def run_again_on_gpu(self, arrays: Sequence[Any], out: Any, varied: Arguments | None) -> Any:
+        """Run a later call, whichever card is current. The first has the kernels replayed."""
+        if self._module.cuda.runtime.getDevice() != self._card:
+            with entering(self.place):
+                return self.run_again_on_gpu(arrays, out, varied)
+        if not self._repeated and self._sized and not (self._verifying or self._definition.varying):
+            self._repeated = True
+            self._replayed = [
+                (name, offer.replay(offer.kernel, self.call) if offer.replay else offer.kernel)
+                for name, offer in self.offers.items()
+            ]
+        return self.run(arrays, out, varied)
 
     def repeat(self, arrays: Sequence[Any]) -> Any:
         """Run a later call of a bare plan, which has no `out`. The first looks for a shortcut."""
@@ -137,6 +163,21 @@ class Plan:
             self.shortcut = offer.specialise(offer.kernel, self.call) if offer.specialise else None
         return self._run_kernel(arrays, None, self.options)
 
+    def _run_screened(
+        self, given: Sequence[Any], arrays: Sequence[Any], out: Any, options: Arguments
+    ) -> Any:
+        """Run the kernel on `arrays`, unless the screen finds a bad value in those `given`."""
+        if not self._make_screen:
+            return self._run_kernel(arrays, out, options)
+        self._screen = self._screen or self._make_screen(self.call)
+        is_well = self._screen(arrays)
+        # opdeck's own kernels are safe with any values, so the card need not idle during the wait.
+        ahead = self._may_run_ahead and out is None
+        result = self._run_kernel(arrays, None, options) if ahead else None
+        if not is_well():
+            check_values(self.call, given, None)
+        return result if ahead else self._run_kernel(arrays, out, options)
+
     def _run_kernel(self, arrays: Sequence[Any], out: Any, options: Arguments) -> Any:
         """Run the first kernel that does not decline, into `out` or else into new arrays."""
         if out is None and self._single:
@@ -145,7 +186,7 @@ class Plan:
             empty = self._empty
             out = map_leaves(lambda spec: empty(spec.shape, spec.dtype), self.call.kernel_outputs)
         refusals = self._passed_over
-        for backend, kernel in self._kernels:
+        for backend, kernel in self._replayed or self._kernels:
             try:
                 returned = kernel(*arrays, out=out, **options)
             except Decline as reason:
@@ -157,18 +198,19 @@ class Plan:
 
     def _run_converted(self, arrays: Sequence[Any], out: Any, options: Arguments) -> Any:
         """Run the call by way of whatever copies and transposes it needs."""
-        target = None if out is None else self._take_out(out)
+        as_given, target = arrays, None if out is None else self._take_out(out)
         if self.call.transposed:
             arrays, target = map_leaves(channels_to_last, (list(arrays), target))
         prepared = self._prepare(arrays)
         fillable = target is not None and self._can_fill(target, prepared)
-        result = self._run_kernel(prepared, target if fillable else None, options)
+        result = self._run_screened(as_given, prepared, target if fillable else None, options)
 
         for name, given, used in zip(self._definition.arrays, arrays, prepared, strict=True):
             if name in self._definition.mutates:
                 map_leaves(_write_back, given, used)
         if target is not None:
             _write_back(target, result)
+            hand_back(out, target)
             return out
         return map_leaves(channels_to_first, result) if self.call.transposed else result
 
@@ -181,7 +223,7 @@ class Plan:
 
     def _may_overlap(self, arrays: Sequence[Any]) -> bool:
         """Tell whether an argument that is updated lies in the memory span of another."""
-        meet = self._module.may_share_memory
+        meet = np.may_share_memory if self.place == "cpu" else may_overlap
         return any(meet(arrays[first], arrays[second]) for first, second in self._hazards)
 
     def _are_ready(self, intake: Intake) -> bool:
@@ -190,6 +232,8 @@ class Plan:
             return False  # `_may_overlap` does not look into lists.
         for position, (name, spec) in enumerate(self.call.specs.items()):
             argument = intake.arrays[position]
+            if self.call.transposed:
+                argument = map_leaves(channels_to_last, argument)
             if isinstance(spec, list):
                 pairs = zip(argument, spec, strict=True)
                 if not all(self._is_ready(name, array, item.dtype) for array, item in pairs):
@@ -219,7 +263,7 @@ class Plan:
             role = definition.roles[name]
             if role == "shape":
                 return array
-            if role == "index" and not (self._skips_values or self._check_values):
+            if role == "index" and not (self._skips_values or self._checks_values):
                 _refuse_past_int64(name, array)
             if not self._is_ready(name, array, spec.dtype):
                 return densify(array, spec.dtype)
@@ -266,7 +310,7 @@ def _are_constant(options: Iterable[Any]) -> bool:
 
 def _refuse_past_int64(name: str, indices: Array) -> None:
     unsigned_64 = indices.dtype.kind == "u" and indices.itemsize == 8
-    if unsigned_64 and indices.size and (largest := int(indices.max())) > np.iinfo(np.int64).max:
+    if unsigned_64 and indices.size and (largest := int(to_host(indices).max())) >= 2**63:
         raise IndexError(f"{name} holds {largest}, but no index can be above 2**63 - 1")
 
 

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 from numpy import ndarray
 
 from . import modes
-from .arrays import is_cupy, is_number
+from .arrays import is_cupy, is_misaligned, is_number
 from .backend import backends
 from .definition import Arguments
 from .plan import Plan
@@ -43,13 +43,24 @@ def form_of(op: object, arrays: Sequence[Any], options: Arguments) -> Form:
         elif array is None:
             form += (None,)
         elif is_cupy(array):
-            layout = array.flags.c_contiguous or array.strides
-            form += (array.shape, array.dtype, "cuda", array.device.id, layout)
+            data, dtype, layout = array.data, array.dtype, array.flags.c_contiguous or array.strides
+            # It may have to be copied as it is taken in, which a kept plan skips.
+            if data.ptr % dtype.itemsize or (layout is not True and is_misaligned(array)):
+                return ()
+            form += (array.shape, dtype, "cuda", data.device_id, layout)
         elif is_number(array):
             form += (type(array),)
+        elif type(array) is list and (items := _form_of_list(array)):
+            form += (list, items)
         else:
             return ()
     return form
+
+
+def _form_of_list(items: list[Any]) -> Form:
+    """Return the form of a short list of arrays, such as a pyramid. Long ones seldom repeat."""
+    are_arrays = 0 < len(items) <= 8 and all(type(a) is ndarray or is_cupy(a) for a in items)
+    return form_of(list, items, {}) if are_arrays else ()
 
 
 def search(form: Form, options: Arguments) -> tuple[Form, Plan | None]:
@@ -78,7 +89,7 @@ def remember(form: Form, plan: Plan, as_model: bool) -> None:
 
 
 def _shapeless(form: Form) -> Form:
-    # Shapes and strides are a form's only plain tuples.
+    # Shapes, strides and lists are a form's only plain tuples.
     return ("any shape", *[part for part in form if type(part) is not tuple])
 
 

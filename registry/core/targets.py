@@ -1,11 +1,12 @@
 """Checks on the arrays that a call writes to: `out=` and mutated arguments."""
 
 from itertools import combinations
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-from .arrays import PYTHON_VALUES, Array, Spec, array_module, as_array, device_of, place_of
+from .arrays import PYTHON_VALUES, Array, Spec, address_of, as_view, is_misaligned, place_of
 
 
 def as_target(name: str, value: Any) -> Array:
@@ -13,7 +14,9 @@ def as_target(name: str, value: Any) -> Array:
     is_array = hasattr(value, "__dlpack__") and not isinstance(value, np.generic)
     if isinstance(value, PYTHON_VALUES) or not is_array:
         raise TypeError(f"{name} is written to, so must be an array, not {type(value).__name__}")
-    array = as_array(name, value)
+    array = as_view(name, value)
+    if is_misaligned(array):
+        raise ValueError(f"{name} is written to, so its elements must be aligned on a GPU")
     if not getattr(array.flags, "writeable", True):
         raise ValueError(f"{name} is read-only, but is written to")
     if not array.flags.c_contiguous and _overlaps_itself(array):
@@ -45,15 +48,38 @@ def as_out(value: Any, spec: Spec, place: str) -> Array:
 
 def may_overlap(first: Array, second: Array) -> bool:
     """Tell whether the memory spans of two arrays on one device meet."""
-    return bool(array_module(device_of(first)).may_share_memory(first, second))
+    if isinstance(first, np.ndarray):
+        return bool(np.may_share_memory(first, second))
+    # CuPy's own test misses views that have different owners, as those from DLPack do.
+    (start, stop), (other_start, other_stop) = _span(first), _span(second)
+    return max(start, other_start) < min(stop, other_stop)
+
+
+def _span(array: Array) -> tuple[int, int]:
+    """Return the addresses of a CuPy array's lowest byte, and of the one after its highest."""
+    start = array.data.ptr
+    if array.flags.c_contiguous or not array.size:
+        return start, start + array.nbytes
+    reaches = [step * (size - 1) for step, size in zip(array.strides, array.shape, strict=True)]
+    below, above = sum(r for r in reaches if r < 0), sum(r for r in reaches if r > 0)
+    return start + below, start + above + array.itemsize
+
+
+def _share_an_element(first: Array, second: Array) -> bool:
+    def outline(array: Array) -> Array:
+        """Return a NumPy array at the same addresses. A GPU's can only be compared, never read."""
+        form = {"shape": array.shape, "strides": array.strides, "typestr": f"V{array.itemsize}"}
+        interface = form | {"data": (address_of(array), True), "version": 3}
+        return np.asarray(SimpleNamespace(__array_interface__=interface))
+
+    return may_overlap(first, second) and bool(np.shares_memory(outline(first), outline(second)))
 
 
 def is_same_view(first: Array, second: Array) -> bool:
     """Tell whether two arrays on one device are the same elements in the same order."""
 
     def extent(array: Array) -> tuple[Any, ...]:
-        start = array.ctypes.data if device_of(array) == "cpu" else array.data.ptr
-        return start, array.shape, array.strides, array.dtype
+        return address_of(array), array.shape, array.strides, array.dtype
 
     return first is second or extent(first) == extent(second)
 
@@ -61,5 +87,5 @@ def is_same_view(first: Array, second: Array) -> bool:
 def refuse_shared_targets(targets: list[tuple[str, Array]]) -> None:
     """Refuse mutated arguments that have an element in common."""
     for (name, array), (other_name, other) in combinations(targets, 2):
-        if may_overlap(array, other) and array_module(device_of(array)).shares_memory(array, other):
+        if _share_an_element(array, other):
             raise ValueError(f"{name} and {other_name} share memory, but both are written to")

@@ -9,13 +9,16 @@ def map_leaves(function: Callable[..., Any], nest: Any, *alike: Any) -> Any:
     if nest is None:
         return None
     if isinstance(nest, (tuple, list)):
-        mapped = [map_leaves(function, *parts) for parts in zip(nest, *alike, strict=True)]
+        if alike:
+            mapped = [map_leaves(function, *parts) for parts in zip(nest, *alike, strict=True)]
+        else:  # This is on the way of every call, and twice as quick.
+            mapped = [map_leaves(function, part) for part in nest]
         return mapped if isinstance(nest, list) else tuple(mapped)
     return function(nest, *alike)
 
 
 def leaves(nest: Any) -> list[Any]:
     """List the leaves of `nest` in order."""
-    found: list[Any] = []
-    map_leaves(found.append, nest)
-    return found
+    if not isinstance(nest, (tuple, list)):
+        return [] if nest is None else [nest]
+    return [leaf for part in nest for leaf in leaves(part)]

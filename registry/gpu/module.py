@@ -11,11 +11,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..core.arrays import Array, array_module, is_cupy, place_of
+from ..core.arrays import Array, array_module, is_cupy, is_number, place_of
 from ..core.dtypes import FLOAT_TYPES, DType
 from ..core.errors import DispatchError
 from ..core.tree import leaves
 from ..lowering.common.declarations import SOURCES
+from ..lowering.common.placeholders import Placeholder
 
 # Fusing is left to fma(), because box geometry must round as NumPy's does.
 OPTIONS = ("--std=c++17", "--fmad=false")
@@ -37,9 +38,14 @@ C_TYPES = {
 
 
 class Value(NamedTuple):
-    """An argument that is passed by value, held as an array of one element."""
+    """An argument that is passed by value: an int, a float, or an array of one element."""
 
-    array: Array
+    value: Any
+
+    @property
+    def array(self) -> Array:
+        """It as an array of one element."""
+        return np.array(self.value, ndmin=1)
 
 
 class Launch(NamedTuple):
@@ -126,8 +132,10 @@ def _c_type(dtype: DType) -> str:
 
 
 def _pack(kernel: str, number: int, value: Any) -> Any:
-    if value is None:
-        return None
+    if value is None or isinstance(value, Placeholder):
+        return value
+    if is_number(value):
+        return Value(value)
     if isinstance(value, np.ndarray) or is_cupy(value):
         if not value.flags.c_contiguous:
             raise ValueError(f"{kernel}: argument {number} is not C-contiguous")
@@ -166,7 +174,7 @@ def _bytes_dtype(size: int) -> DType:
 
 
 @functools.cache
-def _compiled(source: str, name: str) -> Any:
+def function_of(source: str, name: str) -> Any:
     """Return a RawKernel, which loads itself on each device that it is used on."""
     module = array_module("cuda").RawModule(code=source, options=OPTIONS, name_expressions=(name,))
     try:
@@ -178,19 +186,19 @@ def _compiled(source: str, name: str) -> Any:
 
 
 def _run_on_gpu(launch: Launch) -> None:
-    arrays = leaves([a for a in launch.arguments if not isinstance(a, Value)])
+    arrays = leaves([a for a in launch.arguments if a is not None and type(a) is not Value])
     places = {place_of(array) for array in arrays}
     if len(places) != 1 or "cpu" in places:
         raise ValueError(f"{launch.name} needs arrays on one GPU, not on {sorted(places)}")
     with arrays[0].device:
         values = tuple(map(_for_cupy, launch.arguments))
-        _compiled(launch.source, launch.name)((launch.blocks,), (launch.threads,), values)
+        function_of(launch.source, launch.name)((launch.blocks,), (launch.threads,), values)
 
 
 def _for_cupy(argument: Any) -> Array:
     if argument is None:
-        return np.zeros(1, np.uintp)
+        return 0  # An int arrives as 64 bits, and so serves as a pointer.
     if isinstance(argument, list):
         # CuPy's pool reuses memory in stream order, so the table outlasts the kernel.
         return array_module("cuda").asarray(np.array([a.data.ptr for a in argument], np.uintp))
-    return argument.array if isinstance(argument, Value) else argument
+    return argument.value if isinstance(argument, Value) else argument

@@ -7,7 +7,7 @@ from typing import Any, ParamSpec
 
 import numpy as np
 
-from ..core.arrays import Array, Spec
+from ..core.arrays import Array, Converted, Spec
 from ..core.definition import ErrorScale, Reader
 from ..core.dtypes import float_type
 from ..core.op import Op, op
@@ -32,6 +32,14 @@ def _check_shapes(param: Spec, **arguments: Any) -> None:
             raise ValueError(f"{name} has shape {other.shape}, but param has shape {param.shape}")
 
 
+def _check_precision(name: str, state: Spec | None) -> None:
+    # Squares of ordinary gradients round to 0 in float16, and the steps then blow up. A running
+    # mean in bfloat16 has too few digits to move.
+    row = float_type(state.source) if isinstance(state, Converted) else None
+    if row and row.name != row.arithmetic:
+        raise TypeError(f"{name} has dtype {row.name}, but state must be float32 or float64")
+
+
 def _optimiser(
     *state: str, error_scale: ErrorScale, given: dict[str, Any] | None = None, **readers: Reader
 ) -> Callable[[Callable[P, None]], Op[P, None]]:
@@ -40,19 +48,13 @@ def _optimiser(
     `given` holds options for its samples.
     """
 
-    def check_precision(**arguments: Any) -> None:
-        # Squares of ordinary gradients round to 0 in float16, and the steps then blow up. A running
-        # mean in bfloat16 has too few digits to move.
+    def check(param: Spec, **arguments: Any) -> None:
+        _check_shapes(param, **arguments)
         for name in state:
-            row = None if arguments[name] is None else float_type(arguments[name].dtype)
-            if row and row.name != row.arithmetic:
-                raise TypeError(
-                    f"{name} has dtype {row.name}, but state must be float32 or float64"
-                )
+            _check_precision(name, arguments[name])
 
     return op(
-        check=_check_shapes,
-        check_values=check_precision if state else None,
+        check=check,
         outputs=lambda: None,
         roles=dict.fromkeys(state, "state"),
         mutates=("param", *state),

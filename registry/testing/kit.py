@@ -35,7 +35,7 @@ from .cases import (
 from .derivatives import check_derivatives
 from .guards import same_bits
 from .independence import check_independence
-from .runs import DeclinedError, outcome
+from .runs import DeclinedError, outcome, repeated_outcome
 
 _THREAD_COUNTS = (1, 2, 7)
 _FEW_SAMPLES = 4
@@ -247,6 +247,8 @@ def _check_case(op: Op[..., Any], arguments: Arguments, forms: Forms) -> None:
         with array_module("cuda").cuda.Stream(non_blocking=True):
             if not all(map(same_bits, outcome(op, arguments), expected)):
                 raise MismatchError("the bits change when it runs again, on another stream")
+        if not all(map(same_bits, repeated_outcome(op, arguments), expected)):
+            raise MismatchError("the bits change when the call is repeated")
     if (offer := _offer_of(op)) and offer.in_place:
         _check_in_place(op, arguments, expected)
     if forms:

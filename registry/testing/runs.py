@@ -48,3 +48,18 @@ def outcome(
 
     with op._planned((), placed, watch) as (plan, arrays):
         return [to_host(array) for array in leaves([plan.run(arrays, target), mutated])]
+
+
+def repeated_outcome(op: Op[..., Any], arguments: Arguments) -> list[Array]:
+    """Like `outcome`, but of a call that has been made before, and so runs on its kept plan."""
+    definition, module = op._definition, array_module(str(op.device))
+    for _ in range(2):
+        placed = map_arrays(
+            definition, fresh(definition, arguments), lambda _, a: module.asarray(a)
+        )
+        mutated = [placed.get(name) for name in definition.mutates]
+        results = leaves([op(**placed), mutated])
+        found = list(map(to_host, results))
+        for array in results:  # Or the next call could be given memory that holds its answer.
+            array.fill(1)
+    return found

@@ -9,12 +9,13 @@ from ...core.arrays import Array
 from ...core.backend import BuiltInBackend
 from ...core.dtypes import DType
 from ...lowering.common.declarations import Enum
+from ..replay import replay
 
 BLOCK, WARP = 256, 32  # As in opdeck.cuh.
 _LARGEST_NARROW = 2**30 - 1
 _FLOAT_TYPES = Enum("common/floats.cuh", "FloatType")
 
-backend = BuiltInBackend("cupy", device="cuda")
+backend = BuiltInBackend("cupy", device="cuda", replay=replay)
 
 
 def blocks_for(count: int, per_block: int = BLOCK) -> int:

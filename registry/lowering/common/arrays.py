@@ -6,6 +6,7 @@ import numpy as np
 import numpy.typing as npt
 
 from ...core.arrays import Array, array_module
+from .placeholders import Placeholder
 
 
 def module_of(array: Array) -> ModuleType:
@@ -15,7 +16,9 @@ def module_of(array: Array) -> ModuleType:
 
 def scratch(beside: Array, shape: int | tuple[int, ...], dtype: npt.DTypeLike) -> Array:
     """Return an uninitialised array on the device of `beside`, which is the current one."""
-    return (np if isinstance(beside, np.ndarray) else array_module("cuda")).empty(shape, dtype)
+    if isinstance(beside, Placeholder):
+        return beside.trace.allocate(shape, dtype)
+    return module_of(beside).empty(shape, dtype)
 
 
 def skipped_index(ignore_index: int | None) -> int:

@@ -17,7 +17,7 @@ from .launcher import ORDERS, Launcher
 class _Emulator(BuiltInBackend):
     def _offers(self, definition: Definition) -> list[Offer]:
         return [
-            offer._replace(kernel=_emulated(definition, offer.kernel))
+            offer._replace(kernel=_emulated(definition, offer.kernel), replay=None)
             for backend in line_up(definition, "cuda", modes.current.get().preferred)
             for offer in backend._offers(definition)
         ]
