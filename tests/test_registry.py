@@ -395,9 +395,10 @@ class OnCard:
 
     def __init__(self, values, card=0):
         self.host, self.device = np.asarray(values), SimpleNamespace(id=card)
+        self.data = SimpleNamespace(ptr=self.host.ctypes.data, device_id=card)
 
     def __getattr__(self, name):
-        if name in ("dtype", "flags", "ndim", "shape", "size", "strides"):
+        if name in ("dtype", "flags", "itemsize", "nbytes", "ndim", "shape", "size", "strides"):
             return getattr(self.host, name)
         raise AttributeError(name)
 

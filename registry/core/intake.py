@@ -76,7 +76,7 @@ class Intake:
         return specs
 
     def on_device(self) -> list[Any]:
-        """Return `arrays`, with numbers and lists copied to the current GPU if the call is there."""
+        """Return `arrays`, with numbers and lists copied to the current GPU for a call there."""
         if self.place == "cpu":
             return self.arrays
         return list(map_leaves(array_module("cuda").asarray, self.arrays))

@@ -1,5 +1,7 @@
 """The CPU's primitive for the elementwise ops."""
 
+import numpy as np
+
 from ..core.arrays import Array
 from ..lowering.elementwise import Elementwise, Walk
 from ..ops.common.pointwise import ARGUMENTS
@@ -17,6 +19,11 @@ class _Elementwise(Elementwise):
         kernels[arrays[0].dtype].elementwise(
             formula, *four, ranks, walks, option, out, threads_for(out.size)
         )
+
+    def sum_into(self, terms: Array, out: Array) -> None:
+        axes = tuple(axis for axis, size in enumerate(out.shape) if size == 1)
+        with np.errstate(all="ignore"):
+            out[...] = terms.sum(axis=axes, dtype=np.float64).reshape(out.shape)
 
 
 _Elementwise().bind(backend, **replayed(*ARGUMENTS))

@@ -7,11 +7,12 @@ from typing import Any
 from ..core.arrays import Array
 from ..lowering.common.declarations import SOURCES, Struct, code_of
 from ..lowering.elementwise import MOST_AXES, Elementwise, Walk
-from .common.launching import BLOCK, backend, blocks_for
+from .common.division import denominator
+from .common.launching import BLOCK, backend, blocks_for, index_dtype
+from .common.sums import sum_into
 from .module import CudaModule
 
 _module = CudaModule(SOURCES / "elementwise.cu")
-_STEPS = Struct("elementwise.cu", "Steps")
 _STRIDE = Struct("elementwise.cu", "Stride")
 _WALK = Struct("elementwise.cu", "Walk")
 _MOST_OPERANDS, _PER_THREAD = 4, 4  # As in elementwise.cu.
@@ -26,7 +27,8 @@ def _number_of(formula: str) -> int:
 @functools.lru_cache(maxsize=512)
 def _describe(walk: Walk) -> Any:
     padded = (*walk, *[(1, 0)] * (MOST_AXES - len(walk)))
-    return _WALK(rank=len(walk), axes=tuple(_STRIDE(size=size, step=step) for size, step in padded))
+    axes = tuple(_STRIDE(size=denominator(size), step=step) for size, step in padded)
+    return _WALK(rank=len(walk), axes=axes)
 
 
 class _Elementwise(Elementwise):
@@ -36,23 +38,15 @@ class _Elementwise(Elementwise):
         # In place of an operand that a formula does not have, it gets the first again.
         absent = _MOST_OPERANDS - len(operands)
         arrays, walks = zip(*operands, *operands[:1] * absent, strict=True)
-        number, dtype = _number_of(formula), arrays[0].dtype
-        if dtype == out.dtype and all(len(walk) == 1 for walk in walks):
-            a, b, c, d = (step for ((_, step),) in walks)
-            _module.launch(
-                "evaluate_flat",
-                *(*arrays, _STEPS(a=a, b=b, c=c, d=d), option, out, out.size),
-                template=(dtype, number),
-                blocks=blocks_for(out.size, BLOCK * _PER_THREAD),
-            )
-        else:
-            walks = (*walks[: len(operands)], *[()] * absent)
-            _module.launch(
-                "evaluate_broadcast",
-                *(number, *arrays, *map(_describe, walks), option, out, out.size),
-                template=(dtype, out.dtype),
-                blocks=blocks_for(out.size),
-            )
+        _module.launch(
+            "evaluate",
+            *(*arrays, *map(_describe, walks), option, out, out.size),
+            template=(arrays[0].dtype, out.dtype, index_dtype(out.size), _number_of(formula)),
+            blocks=blocks_for(out.size, BLOCK * _PER_THREAD),
+        )
+
+    def sum_into(self, terms: Array, out: Array) -> None:
+        sum_into(terms, out)
 
 
 _Elementwise().bind(backend)

@@ -5,8 +5,6 @@ from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from typing import Any, TypeAlias
 
-import numpy as np
-
 from ..core.arrays import Array
 from ..core.backend import Kernel
 from ..core.dtypes import arithmetic_dtype
@@ -33,6 +31,10 @@ class Elementwise(Lowering):
 
         It may be one of the operands, so an element must be read before its place is written.
         """
+
+    @abstractmethod
+    def sum_into(self, terms: Array, out: Array) -> None:
+        """Fill `out` with the sums over the axes on which it has size 1. Either may be empty."""
 
     def kernels(self) -> Iterator[tuple[str, Kernel]]:
         """Yield each op's name with its kernel."""
@@ -72,10 +74,7 @@ class Elementwise(Lowering):
         # The terms of a 16-bit sum need float32's digits and range.
         terms = scratch(dy, dy.shape, arithmetic_dtype(dy.dtype))
         self._fill(formula, operands, option, terms)
-        shape = (1,) * (dy.ndim - out.ndim) + out.shape
-        axes = tuple(axis for axis, size in enumerate(shape) if size == 1)
-        with np.errstate(all="ignore"):
-            out[...] = terms.sum(axis=axes, dtype=np.float64).reshape(out.shape)
+        self.sum_into(terms, out.reshape((1,) * (dy.ndim - out.ndim) + out.shape))
 
 
 @functools.lru_cache(maxsize=512)

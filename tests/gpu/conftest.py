@@ -6,7 +6,9 @@ import pytest
 import opdeck
 from opdeck.gpu import roi
 from opdeck.gpu.common import launching
+from opdeck.gpu.module import stand_in
 from opdeck.testing.emulator import compiler
+from opdeck.testing.emulator.launcher import Launcher
 
 
 @pytest.fixture
@@ -43,3 +45,11 @@ def launch(tmp_path):
 def emulator():
     if (reason := compiler.obstacle()) and not os.environ.get("CI"):
         pytest.skip(reason)
+
+
+@pytest.fixture
+def emulating(emulator):
+    """Run launches on the emulator, outside any op."""
+    token = stand_in.set(Launcher("shuffled"))
+    yield
+    stand_in.reset(token)

@@ -23,6 +23,11 @@ def blocks_for(count: int, per_block: int = BLOCK) -> int:
     return -(-count // per_block)
 
 
+def power_of_two_from(number: int) -> int:
+    """Return the least power of two that is at least `number`."""
+    return 1 << max(number - 1, 0).bit_length()
+
+
 def index_dtype(*sizes: int) -> type[np.signedinteger[Any]]:
     """Return int32 if a kernel can add any two of `sizes` in it, and otherwise int64."""
     return np.int32 if max(sizes) <= _LARGEST_NARROW else np.int64
