@@ -15,7 +15,7 @@ from ..core.abstract_eval import AbstractCall
 from ..core.arrays import WIDEST_LOAD, Array, Spec, array_module
 from ..core.backend import Kernel
 from ..core.tree import map_leaves
-from ..lowering.common.placeholders import Clearing, Placeholder, Trace
+from ..lowering.common.placeholders import Address, Clearing, LibraryCall, Placeholder, Trace
 from .module import Launch, Value, function_of, stand_in
 
 Step: TypeAlias = Callable[[list[int]], None]
@@ -43,17 +43,13 @@ def trace_of(kernel: Kernel, arrays: Sequence[Any], out: Any, options: Any) -> T
     return trace
 
 
-class _Address(tuple[int, int]):
-    """A buffer's number, and an offset into it."""
-
-
 def _detached(argument: Any) -> Any:
     """Return an argument of a launch in a form that holds on to no scratch memory."""
     if argument is None or isinstance(argument, Value):
         return argument
     if not isinstance(argument, Placeholder):
         raise TypeError("a trace cannot keep a real array")
-    return _Address((argument.buffer, argument.offset))
+    return argument.address
 
 
 def _launching(launch: Launch) -> Step:
@@ -61,7 +57,7 @@ def _launching(launch: Launch) -> Step:
     grid, block = (launch.blocks,), (launch.threads,)
     # An int arrives as 64 bits, and so serves as a pointer.
     values = [a.value if isinstance(a, Value) else 0 for a in launch.arguments]
-    pointers = [(i, *a) for i, a in enumerate(launch.arguments) if isinstance(a, _Address)]
+    pointers = [(i, *a) for i, a in enumerate(launch.arguments) if isinstance(a, Address)]
 
     def step(addresses: list[int]) -> None:
         arguments = values.copy()
@@ -73,7 +69,7 @@ def _launching(launch: Launch) -> Step:
 
 
 def _clearing(clearing: Clearing) -> Step:
-    cuda, (buffer, offset, size) = array_module("cuda").cuda, clearing
+    cuda, ((buffer, offset), size) = array_module("cuda").cuda, clearing
 
     def step(addresses: list[int]) -> None:
         if size:
@@ -83,10 +79,21 @@ def _clearing(clearing: Clearing) -> Step:
     return step
 
 
+def _calling(call: LibraryCall) -> Step:
+    function, arrays = call.prepare(), call.arrays
+    return lambda addresses: function(*[addresses[buffer] + offset for buffer, offset in arrays])
+
+
+_STEPS: dict[type, Callable[[Any], Step]] = {
+    Launch: _launching,
+    Clearing: _clearing,
+    LibraryCall: _calling,
+}
+
+
 def steps_of(trace: Trace) -> list[Step]:
     """Return what runs a trace on the current card."""
-    makers: dict[type, Callable[[Any], Step]] = {Launch: _launching, Clearing: _clearing}
-    return [makers[type(step)](step) for step in trace.steps]
+    return [_STEPS[type(step)](step) for step in trace.steps]
 
 
 def addresses_of(nest: Sequence[Any]) -> list[int]:

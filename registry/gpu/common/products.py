@@ -2,12 +2,14 @@
 
 import functools
 import os
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...core.arrays import Array, address_of, array_module
 from ...core.dtypes import DType, arithmetic_dtype
+from ...lowering.common.placeholders import LibraryCall, Placeholder
 
 LARGEST_SIZE = 2**31 - 1
 """The most that cuBLAS takes for a product's sizes and leading dimensions."""
@@ -106,32 +108,41 @@ def _multiply_widened(product: Product, a: Array, b: Array, out: Array) -> None:
 
 
 def _multiply_on_card(product: Product, a: Array, b: Array, out: Array) -> None:
+    prepare = functools.partial(_cublas_call, product, a.dtype, out.dtype)
+    if isinstance(out, Placeholder):
+        out.trace.steps.append(LibraryCall(prepare, [a.address, b.address, out.address]))
+    else:
+        prepare()(address_of(a), address_of(b), address_of(out))
+
+
+def _cublas_call(product: Product, dtype: DType, out_dtype: DType) -> Callable[..., None]:
+    """Return what computes a product on the current card, given its three arrays' addresses."""
     batch, rows, columns, depth, left, right, result, accumulates = product
-    if not result.transposed:  # cuBLAS writes columns, so ask it for the product's transpose.
-        rows, columns, left, right, a, b = columns, rows, right.transpose(), left.transpose(), b, a
+    if swapped := not result.transposed:  # cuBLAS writes columns, so ask it for the transpose.
+        rows, columns, left, right = columns, rows, right.transpose(), left.transpose()
     cuda = array_module("cuda").cuda
-    cublas, handle = cuda.cublas, cuda.get_cublas_handle()
-    one, zero = _one_and_zero(a.dtype)
-    mode = cublas.getMathMode(handle)
-    cublas.setMathMode(handle, _DISALLOW_REDUCED_PRECISION_REDUCTION)
-    try:
-        cublas.gemmStridedBatchedEx(
-            handle,
-            *(cublas.CUBLAS_OP_N if m.transposed else cublas.CUBLAS_OP_T for m in (left, right)),
-            *(rows, columns, depth, address_of(one)),
-            *_operand(a, left),
-            *_operand(b, right),
-            address_of(one if accumulates else zero),
-            *_operand(out, result),
-            *(batch, _compute_type(a.dtype), cublas.CUBLAS_GEMM_DEFAULT),
-        )
-    finally:
-        cublas.setMathMode(handle, mode)
+    cublas, (one, zero) = cuda.cublas, map(address_of, _one_and_zero(dtype))
+    flags = [cublas.CUBLAS_OP_N if m.transposed else cublas.CUBLAS_OP_T for m in (left, right)]
+    kind, out_kind, compute = _data_type(dtype), _data_type(out_dtype), _compute_type(dtype)
 
+    def call(a: int, b: int, out: int) -> None:
+        a, b = (b, a) if swapped else (a, b)
+        handle = cuda.get_cublas_handle()
+        mode = cublas.getMathMode(handle)
+        cublas.setMathMode(handle, _DISALLOW_REDUCED_PRECISION_REDUCTION)
+        try:
+            cublas.gemmStridedBatchedEx(
+                *(handle, *flags, rows, columns, depth, one),
+                *(a + left.offset * dtype.itemsize, kind, left.leading, left.stride),
+                *(b + right.offset * dtype.itemsize, kind, right.leading, right.stride),
+                one if accumulates else zero,
+                *(out + result.offset * out_dtype.itemsize, out_kind),
+                *(result.leading, result.stride, batch, compute, cublas.CUBLAS_GEMM_DEFAULT),
+            )
+        finally:
+            cublas.setMathMode(handle, mode)
 
-def _operand(array: Array, matrices: Matrices) -> tuple[int, int, int, int]:
-    start = address_of(array) + matrices.offset * array.dtype.itemsize
-    return start, _data_type(array.dtype), matrices.leading, matrices.stride
+    return call
 
 
 def _compute_type(dtype: DType) -> Any:

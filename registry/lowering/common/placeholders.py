@@ -7,6 +7,7 @@ run code that a trace does not see, raises an exception.
 import math
 import operator
 import weakref
+from collections.abc import Callable
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -24,7 +25,7 @@ class Trace:
     """What a kernel has done so far.
 
     Attributes:
-        steps: Its launches, products and clearings, in order.
+        steps: Its launches, library calls and clearings, in order.
         scratch_bytes: The most scratch memory that it has held at once.
     """
 
@@ -42,12 +43,25 @@ class Trace:
         return array
 
 
-class Clearing(NamedTuple):
-    """The step that sets an array's bytes to 0."""
+class Address(NamedTuple):
+    """Where a placeholder lies. Unlike the placeholder, it keeps no scratch memory in use."""
 
     buffer: int
     offset: int
+
+
+class Clearing(NamedTuple):
+    """The step that sets `size` bytes to 0."""
+
+    start: Address
     size: int
+
+
+class LibraryCall(NamedTuple):
+    """The step that calls a library. `prepare` returns a function of its arrays' addresses."""
+
+    prepare: Callable[[], Callable[..., None]]
+    arrays: list[Address]
 
 
 class Placeholder(Spec):
@@ -62,6 +76,11 @@ class Placeholder(Spec):
         super().__init__(shape, dtype)
         self.trace, self.buffer, self.offset = trace, buffer, offset
         self._base: Placeholder | None = None
+
+    @property
+    def address(self) -> Address:
+        """Where it starts."""
+        return Address(self.buffer, self.offset)
 
     @property
     def itemsize(self) -> int:
@@ -92,7 +111,7 @@ class Placeholder(Spec):
         """Set it to 0."""
         if not (type(value) is int and value == 0):
             self._refuse()
-        self.trace.steps.append(Clearing(self.buffer, self.offset, self.nbytes))
+        self.trace.steps.append(Clearing(self.address, self.nbytes))
 
     def __len__(self) -> int:
         return int(self.shape[0])
