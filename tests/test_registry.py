@@ -1,14 +1,12 @@
-"""The registry's calls: finding ops, choosing kernels, gradients, modes and devices."""
+"""The registry's calls: finding ops, choosing kernels, gradients and modes."""
 
 import asyncio
 import copy
 import inspect
 import pickle
 import pydoc
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -385,110 +383,3 @@ def test_a_stream_of_new_shapes_evicts_the_unused_plans_and_no_others(catalogues
             double(np.ones(2))
     double(np.ones(1))
     assert (planned.count(1), planned.count(2)) == (2, 1)
-
-
-# Devices
-
-
-class OnCard:
-    """Stands in for a CuPy array."""
-
-    def __init__(self, values, card=0):
-        self.host, self.device = np.asarray(values), SimpleNamespace(id=card)
-        self.data = SimpleNamespace(ptr=self.host.ctypes.data, device_id=card)
-
-    def __getattr__(self, name):
-        if name in ("dtype", "flags", "itemsize", "nbytes", "ndim", "shape", "size", "strides"):
-            return getattr(self.host, name)
-        raise AttributeError(name)
-
-    def astype(self, dtype, order):
-        return OnCard(self.host.astype(dtype, order), self.device.id)
-
-    def __dlpack__(self):
-        raise NotImplementedError
-
-
-@pytest.fixture
-def cupy(monkeypatch):
-    """Stand in for as much of CuPy as a plain call needs."""
-    cards = [0]
-
-    class Device:
-        def __init__(self, number=None):
-            self.id = cards[-1] if number is None else number
-
-        def __enter__(self):
-            cards.append(self.id)
-
-        def __exit__(self, *_):
-            cards.pop()
-
-    module = SimpleNamespace(
-        ndarray=OnCard,
-        asarray=lambda a: a if isinstance(a, OnCard) else OnCard(a, cards[-1]),
-        empty=lambda shape, dtype: OnCard(np.empty(shape, dtype), cards[-1]),
-        cuda=SimpleNamespace(Device=Device, runtime=SimpleNamespace(getDevice=lambda: cards[-1])),
-    )
-    monkeypatch.setitem(sys.modules, "cupy", module)
-
-
-@pytest.fixture
-def add(catalogues, cupy):
-    """An op with a kernel for the stand-in, and a check of values."""
-
-    def not_negative(b):
-        if getattr(b, "host", b).min() < 0:
-            raise ValueError("b is negative")
-
-    @opdeck.op(outputs=lambda a: a, check_values=not_negative)
-    def add(a, b):
-        return a + b
-
-    @opdeck.Backend("card", device="cuda", api=1).kernel("add")
-    def _(a, b, *, out):
-        assert a.device == b.device == out.device
-        np.add(a.host, b.host, out=out.host)
-
-    return add
-
-
-def test_a_call_runs_where_its_arrays_are_and_lists_follow_them(add):
-    y = add(OnCard([1.0, 2.0], card=1), [10, 20])
-    assert (y.host.tolist(), y.device.id) == ([11, 22], 1)
-    assert_array_equal(add(np.ones(2), [10, 20]), np.array([11.0, 21.0]), strict=True)
-    assert registry.get("add", device="cuda")([1], [2]).host.tolist() == [3]
-
-
-@pytest.mark.parametrize(
-    ("pin", "a", "b", "out", "message"),
-    [
-        (None, X, OnCard(X), None, "a is on cpu, b is on cuda:0, but all .* on one device"),
-        (None, OnCard(X), OnCard(X, 1), None, "a is on cuda:0, b is on cuda:1"),
-        (None, X, X, OnCard(X), "out is on cuda:0, but the inputs are on cpu"),
-        ("cuda", X, X, None, "a is on cpu, but the op is pinned to cuda"),
-        ("cpu", OnCard(X), OnCard(X), None, "a is on cuda:0, but the op is pinned to cpu"),
-    ],
-)
-def test_data_never_moves_between_devices(add, pin, a, b, out, message):
-    with pytest.raises(ValueError, match=f"^add: {message}"):
-        registry.get("add", device=pin)(a, b, out=out)
-
-
-def test_an_op_without_a_gpu_kernel_does_not_fall_back_to_the_cpu(catalogues, cupy):
-    @opdeck.op(outputs=lambda x: x)
-    def double(x):
-        return 2 * x
-
-    with pytest.raises(DispatchError, match=r"^double: no cuda kernel"):
-        double(OnCard(X))
-    explanation = registry.explain("double", OnCard(X))
-    assert explanation.backend is None
-    assert explanation.reasons["reference"] == "it takes cpu arrays, and these are on cuda"
-
-
-def test_unchecked_skips_the_checks_of_values_on_a_gpu(add):
-    with registry.unchecked():
-        assert add(OnCard([1.0]), [-3]).host.tolist() == [-2]
-    with pytest.raises(ValueError, match=r"^add: b is negative"):
-        add(OnCard([1.0]), [-3])

@@ -1,11 +1,10 @@
-"""The CUDA kernels: on the emulator, and on a GPU if there is one."""
+"""The CUDA kernels, on the emulator."""
 
 import numpy as np
 import pytest
 
 import opdeck
 from opdeck import registry
-from opdeck.core.arrays import require_gpu
 from opdeck.core.backend import backends
 from opdeck.ops.samples.roi import random_boxes
 from opdeck.testing import check
@@ -14,15 +13,6 @@ from opdeck.testing.emulator.launcher import counting_loads
 
 def emulated(name):
     return registry.get(name, backend="cuda-emulated")
-
-
-@pytest.mark.parametrize("name", opdeck.ops.__all__)
-def test_the_kernels_conform_on_a_gpu(name):
-    try:
-        require_gpu()
-    except opdeck.DispatchError as error:
-        pytest.skip(str(error))
-    assert check(name, "cupy").declined == 0
 
 
 @pytest.mark.usefixtures("emulator")

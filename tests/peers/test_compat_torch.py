@@ -3,6 +3,7 @@
 import copy
 import inspect
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -13,11 +14,13 @@ from torch.testing import assert_close
 import opdeck
 from opdeck import registry
 from opdeck.compat import torch as compat
+from opdeck.compat._tensors import _torch_stream
 from opdeck.core.tree import leaves, map_leaves
 from opdeck.ops.samples.roi import random_boxes
 from opdeck.testing.cases import samples_of
 
 from ..conftest import BUILT_IN, NAMESAKE, python
+from ..gpu.fake_cupy import fake_cupy
 from .conftest import region_arrays
 
 pytestmark = pytest.mark.filterwarnings("ignore:::torch")
@@ -361,3 +364,14 @@ pool, peer = wrap("max_pool"), torch.nn.functional.max_pool2d
 print(all(pool(x + n, kernel_size=2).equal(peer(x + n, 2)) for n in range(50)))
 """
     assert python("-c", script) == "True"
+
+
+def test_kernels_run_in_the_stream_of_the_tensors_card_on_any_pytorch(monkeypatch):
+    cupy = fake_cupy()
+    monkeypatch.setitem(sys.modules, "cupy", cupy)
+    # Before 2.10, a stream has only this attribute to offer.
+    monkeypatch.setattr(
+        torch.cuda, "current_stream", lambda device: SimpleNamespace(cuda_stream=40 + device.index)
+    )
+    with _torch_stream([SimpleNamespace(is_cuda=True, device=torch.device("cuda", 1))]):
+        assert (cupy.log, cupy.cuda.Device().id) == (["stream 41 on card 1"], 1)
