@@ -32,6 +32,10 @@ struct Walk {
     Stride axes[MOST_AXES];
 };
 
+struct Walks {
+    Walk a, b, c, d;
+};
+
 template <typename Index, typename T>
 __device__ inline void load_walking(real_t<T> (&values)[PER_THREAD], const T* operand,
                                     const Walk& walk, index_t first, int count) {
@@ -55,18 +59,18 @@ __device__ inline void load_walking(real_t<T> (&values)[PER_THREAD], const T* op
 // A thread owns PER_THREAD elements, a block's width apart, and reads all before it writes any,
 // since `out` may be an operand. The compiler drops the operands that the formula ignores.
 template <typename T, typename Out, typename Index, int NUMBERED>
-__global__ void evaluate(const T* a, const T* b, const T* c, const T* d, Walk a_walk, Walk b_walk,
-                         Walk c_walk, Walk d_walk, double option, Out* out, index_t size) {
+__global__ void evaluate(const T* a, const T* b, const T* c, const T* d, Walks walks, double option,
+                         Out* out, index_t size) {
     using R = real_t<T>;
     for (index_t tile : block_range(ceil_divide(size, index_t(BLOCK * PER_THREAD)))) {
         const index_t first = tile * BLOCK * PER_THREAD + threadIdx.x;
         if (first >= size) break;
         const int count = (int(smaller<index_t>(size - first, BLOCK * PER_THREAD)) - 1) / BLOCK + 1;
         R as[PER_THREAD], bs[PER_THREAD], cs[PER_THREAD], ds[PER_THREAD];
-        load_walking<Index>(as, a, a_walk, first, count);
-        load_walking<Index>(bs, b, b_walk, first, count);
-        load_walking<Index>(cs, c, c_walk, first, count);
-        load_walking<Index>(ds, d, d_walk, first, count);
+        load_walking<Index>(as, a, walks.a, first, count);
+        load_walking<Index>(bs, b, walks.b, first, count);
+        load_walking<Index>(cs, c, walks.c, first, count);
+        load_walking<Index>(ds, d, walks.d, first, count);
         UNROLLED for (int k = 0; k < PER_THREAD; k++) {
             const R y = Formulas<R>::template apply<NUMBERED>(as[k], bs[k], cs[k], ds[k], option);
             if (k < count) store(out + first + k * BLOCK, y);

@@ -10,11 +10,12 @@ from ..lowering.elementwise import MOST_AXES, Elementwise, Walk
 from .common.division import denominator
 from .common.launching import BLOCK, backend, blocks_for, index_dtype
 from .common.sums import sum_into
-from .module import CudaModule
+from .module import CudaModule, Value, packed
 
 _module = CudaModule(SOURCES / "elementwise.cu")
 _STRIDE = Struct("elementwise.cu", "Stride")
 _WALK = Struct("elementwise.cu", "Walk")
+_WALKS = Struct("elementwise.cu", "Walks")
 _MOST_OPERANDS, _PER_THREAD = 4, 4  # As in elementwise.cu.
 
 
@@ -24,11 +25,16 @@ def _number_of(formula: str) -> int:
     return re.findall(r" F\((\w+)\)", code_of("formulas/elementwise.h")).index(formula)
 
 
-@functools.lru_cache(maxsize=512)
 def _describe(walk: Walk) -> Any:
     padded = (*walk, *[(1, 0)] * (MOST_AXES - len(walk)))
     axes = tuple(_STRIDE(size=denominator(size), step=step) for size, step in padded)
     return _WALK(rank=len(walk), axes=axes)
+
+
+@functools.lru_cache(maxsize=512)
+def _packed(walks: tuple[Walk, ...]) -> Value:
+    a, b, c, d = map(_describe, walks)
+    return packed(_WALKS(a=a, b=b, c=c, d=d))
 
 
 class _Elementwise(Elementwise):
@@ -40,7 +46,7 @@ class _Elementwise(Elementwise):
         arrays, walks = zip(*operands, *operands[:1] * absent, strict=True)
         _module.launch(
             "evaluate",
-            *(*arrays, *map(_describe, walks), option, out, out.size),
+            *(*arrays, _packed(walks), option, out, out.size),
             template=(arrays[0].dtype, out.dtype, index_dtype(out.size), _number_of(formula)),
             blocks=blocks_for(out.size, BLOCK * _PER_THREAD),
         )

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..core.arrays import Array, array_module, is_cupy, is_number, place_of
+from ..core.arrays import Array, array_module, entering, is_cupy, is_number, place_of
 from ..core.dtypes import FLOAT_TYPES, DType
 from ..core.errors import DispatchError
 from ..core.tree import leaves
@@ -95,10 +95,10 @@ class CudaModule:
         if not 1 <= threads <= 1024 or blocks < 0:
             raise ValueError(f"{kernel} cannot be launched as {blocks} blocks of {threads} threads")
         name = f"{kernel}<{', '.join(map(_spell, template))}>" if template else kernel
-        packed = [_pack(kernel, number, value) for number, value in enumerate(arguments)]
+        values = [_pack(kernel, number, value) for number, value in enumerate(arguments)]
         if blocks:
             run = stand_in.get() or _run_on_gpu
-            run(Launch(self._source, name, min(blocks, _MOST_BLOCKS), threads, packed))
+            run(Launch(self._source, name, min(blocks, _MOST_BLOCKS), threads, values))
 
     @functools.cached_property
     def _source(self) -> str:
@@ -132,7 +132,7 @@ def _c_type(dtype: DType) -> str:
 
 
 def _pack(kernel: str, number: int, value: Any) -> Any:
-    if value is None or isinstance(value, Placeholder):
+    if value is None or isinstance(value, (Placeholder, Value)):
         return value
     if is_number(value):
         return Value(value)
@@ -143,9 +143,7 @@ def _pack(kernel: str, number: int, value: Any) -> Any:
     if isinstance(value, list) and all(isinstance(a, np.ndarray) or is_cupy(a) for a in value):
         return [_pack(kernel, number, array) for array in value]
     if isinstance(value, tuple):
-        fields = _flattened(value, [])
-        layout = "".join(["d" if isinstance(field, float) else "q" for field in fields])
-        return Value(np.frombuffer(struct.pack(layout, *fields), _bytes_dtype(8 * len(fields))))
+        return packed(value)
     if isinstance(value, (np.generic, bool, float)):
         return Value(np.array([value]))
     if isinstance(value, int):
@@ -155,19 +153,27 @@ def _pack(kernel: str, number: int, value: Any) -> Any:
     )
 
 
+def packed(fields: tuple[Any, ...]) -> Value:
+    """Return a struct as a kernel takes it, for a caller that keeps it for many launches."""
+    flat = _flattened(fields, [])
+    packer, dtype = _layout(tuple(map(type, flat)))
+    return Value(np.frombuffer(packer.pack(*flat), dtype))
+
+
 def _flattened(values: tuple[Any, ...], fields: list[Any]) -> list[Any]:
     """Append a struct's fields to `fields`, those of its inner structs included."""
     for value in values:
-        if isinstance(value, tuple):
-            _flattened(value, fields)
-        else:
+        if type(value) is int or not isinstance(value, tuple):
             fields.append(value)
+        else:
+            _flattened(value, fields)
     return fields
 
 
-@functools.cache
-def _bytes_dtype(size: int) -> DType:
-    return np.dtype(f"V{size}")
+@functools.lru_cache(maxsize=1024)
+def _layout(types: tuple[type, ...]) -> tuple[struct.Struct, DType]:
+    packer = struct.Struct("".join("d" if issubclass(kind, float) else "q" for kind in types))
+    return packer, np.dtype(f"V{packer.size}")
 
 
 # All that follows is what the emulator cannot exercise.
@@ -190,7 +196,7 @@ def _run_on_gpu(launch: Launch) -> None:
     places = {place_of(array) for array in arrays}
     if len(places) != 1 or "cpu" in places:
         raise ValueError(f"{launch.name} needs arrays on one GPU, not on {sorted(places)}")
-    with arrays[0].device:
+    with entering(places.pop()):
         values = tuple(map(_for_cupy, launch.arguments))
         function_of(launch.source, launch.name)((launch.blocks,), (launch.threads,), values)
 

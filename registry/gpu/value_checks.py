@@ -141,11 +141,16 @@ def _describe(rule: Rule) -> Any:
     )
 
 
+@functools.cache
+def _no_rule() -> Any:
+    return _describe(Rule("BELOW", np.empty(0, np.int32)))
+
+
 def find_faults(rules: Sequence[Rule], alarms: Array) -> None:
     """Set some of the MOST_BLOCKS bytes of `alarms` if a rule is broken. Its array may be None."""
     if rules := [rule for rule in rules if rule.array is not None]:
         spare = _MOST_RULES - len(rules)
-        described = [*map(_describe, rules), *[_describe(Rule("BELOW", alarms[:0]))] * spare]
+        described = [*map(_describe, rules), *[_no_rule()] * spare]
         _module.launch(
             "find_faults",
             *(*(rule.array for rule in rules), *[None] * spare, rules[-1].lengths),
