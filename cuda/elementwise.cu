@@ -41,18 +41,17 @@ __device__ inline void load_walking(real_t<T> (&values)[PER_THREAD], const T* op
                                     const Walk& walk, index_t first, int count) {
     Index items[PER_THREAD], offsets[PER_THREAD] = {};
     UNROLLED for (int k = 0; k < PER_THREAD; k++) items[k] = Index(first) + k * BLOCK;
-    UNROLLED for (int a = 0; a < MOST_AXES; a++) {
-        const Index step = Index(walk.axes[a].step);
-        if (a + 1 == MOST_AXES || a + 1 == int(walk.rank)) {
-            UNROLLED for (int k = 0; k < PER_THREAD; k++) offsets[k] += items[k] * step;
-            break;
-        }
+    const int outermost = int(walk.rank) - 1;
+#pragma unroll 1
+    for (int a = 0; a < outermost; a++) {
+        const Stride axis = walk.axes[a];
         UNROLLED for (int k = 0; k < PER_THREAD; k++) {
-            offsets[k] += peel(items[k], walk.axes[a].size) * step;
+            offsets[k] += peel(items[k], axis.size) * Index(axis.step);
         }
     }
+    const Index step = Index(walk.axes[outermost].step);
     UNROLLED for (int k = 0; k < PER_THREAD; k++) {
-        values[k] = k < count ? load(operand + offsets[k]) : 1;
+        values[k] = k < count ? load(operand + (offsets[k] + items[k] * step)) : 1;
     }
 }
 

@@ -3,12 +3,12 @@
 from ..core.arrays import Array
 from ..lowering.common.declarations import SOURCES, Struct
 from ..lowering.optimisers import Optimisers
-from .common.launching import backend, blocks_for
+from .common.launching import BLOCK, backend, blocks_for
 from .module import CudaModule
 
 _module = CudaModule(SOURCES / "optimisers.cu")
 _COEFFICIENTS = Struct("optimisers.cu", "Coefficients")
-_MOST_STATES, _MOST_COEFFICIENTS = 3, 5  # As in optimisers.cu.
+_MOST_STATES, _MOST_COEFFICIENTS, _PER_THREAD = 3, 5, 8  # As in optimisers.cu.
 
 
 class _Optimisers(Optimisers):
@@ -24,9 +24,9 @@ class _Optimisers(Optimisers):
         coefficients += (0.0,) * (_MOST_COEFFICIENTS - len(coefficients))
         _module.launch(
             "update",
-            *(rule, param, grad, *state, _COEFFICIENTS(values=coefficients), param.size),
-            template=(param.dtype,),
-            blocks=blocks_for(param.size),
+            *(param, grad, *state, _COEFFICIENTS(values=coefficients), param.size),
+            template=(param.dtype, rule),
+            blocks=blocks_for(param.size, BLOCK * _PER_THREAD),
         )
 
 
