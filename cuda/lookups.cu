@@ -154,19 +154,18 @@ __global__ void sum_rows(const T* source, const index_t* starts, const index_t* 
 }
 
 // A team owns one entry, and multiplies its two rows.
-template <typename T>
+template <typename T, int Tiling>
 __global__ void __launch_bounds__(LARGEST_BLOCK, 1)
     dot_rows(const T* keyed, const void* keys, const T* picked, const void* picks, T* products,
              Entries entries, Lines lines) {
-    for (index_t group : lines.groups()) {
-        const Line line(lines, group);
+    for (index_t group : block_range(lines.groups)) {
+        const Line<Tiling> line(lines, group);
         Entries::Rows rows = {0, -1};
         if (line.exists) rows = entries.rows_of(keys, picks, line.number);
-        const index_t to_key = rows.key * lines.length - line.start;
-        const index_t to_pick = rows.pick * lines.length - line.start;
-        const auto product = line.skipped(rows.pick < 0).template sum<real_t<T>>([&](index_t at) {
-            return load(keyed + (at + to_key)) * load(picked + (at + to_pick));
-        });
+        const auto counted = line.skipped(rows.pick < 0);
+        auto left = counted.elsewhere(rows.key * lines.length).tile_of(keyed);
+        auto right = counted.elsewhere(rows.pick * lines.length).tile_of(picked);
+        const auto product = counted.sum([](auto a, auto b) { return a * b; }, left, right);
         if (line.leads()) store(products + line.number, product);
     }
 }

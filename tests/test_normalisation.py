@@ -199,6 +199,20 @@ def test_images_that_are_taken_a_few_at_a_time_all_count(kernels, channels_last,
         assert_allclose(pullback(dy)[2], dy.sum(axis=(0, 2)))
 
 
+@pytest.mark.skipif(not EMULATES, reason="needs the emulator")
+@pytest.mark.parametrize("name", ["group_norm", "batch_norm"])
+@pytest.mark.parametrize("shape", [(3, 2, 1, 700), (3, 2, 1, 701), (90, 2, 1, 12), (90, 2, 1, 13)])
+@pytest.mark.parametrize("largest_group", [0, 2**16], ids=["in parts", "whole"])
+def test_a_gpu_shares_out_long_and_short_rows(name, shape, largest_group, rng, monkeypatch):
+    monkeypatch.setattr("opdeck.gpu.normalisation._LARGEST_GROUP", largest_group)
+    if not largest_group:
+        monkeypatch.setattr("opdeck.gpu.normalisation._PER_THREAD", 2)
+    x, dy = rng.standard_normal((2, *shape), np.float32)
+    with registry.verifying():
+        y, *_ = results(registry.get(name, backend="cuda-emulated"), dy, **plain_arguments(name, x))
+    assert_allclose(y, standardised(name, x), atol=1e-5)
+
+
 def test_many_small_images_need_little_memory():
     arguments = plain_arguments("group_norm", np.ones((8192, 512), np.float32))
     tracemalloc.start()
@@ -355,7 +369,7 @@ def test_local_response_with_very_many_channels(build, rng):
 @pytest.mark.parametrize("name", [*OPTIONS, "local_response_norm"])
 def test_loads_coalesce_on_a_gpu(name, channels_last, rng):
     """A warp's 32 floats take 4 sectors, or 5 if unaligned. Scattered loads take 32."""
-    x = in_layout(rng.standard_normal((2, 32, 16, 64), np.float32), channels_last)
+    x = in_layout(rng.standard_normal((2, 32, 15, 65), np.float32), channels_last)
     arguments = plain_arguments(name, x) if name in OPTIONS else {"x": x}
     with counting_loads() as loads:
         y, pullback = registry.get(name, backend="cuda-emulated").vjp(**arguments)

@@ -16,15 +16,15 @@ struct Batch {
 };
 
 // One frame of one item, and its team.
-struct Frame : Line {
+template <int Tiling> struct Frame : Line<Tiling> {
     index_t step, item;
     bool used;
 
-    __device__ Frame(const Lines& lines, index_t group, const Batch& batch,
-                     const void* input_lengths, index_t first_step = 0)
-        : Line(lines, group), step(number) {
+    __device__ Frame(const Lines& lines, const Batch& batch, const void* input_lengths,
+                     index_t first_step = 0)
+        : Line<Tiling>(lines), step(this->number) {
         item = peel(step, batch.items);
         step += first_step;
-        used = exists && step < batch.steps_of(input_lengths, item);
+        used = this->exists && step < batch.steps_of(input_lengths, item);
     }
 };

@@ -6,23 +6,31 @@ struct Minimum {
     __device__ index_t operator()(index_t a, index_t b) const { return smaller(a, b); }
 };
 
+struct MaximumOrNan {
+    template <typename R> __device__ R operator()(R a, R b) const { return beats(b, a) ? b : a; }
+};
+
 // A team owns one frame, and finds the class of its first NaN, or else of its first largest logit.
-template <typename T>
+template <typename T, int Tiling>
 __global__ void __launch_bounds__(LARGEST_BLOCK, 1)
     frame_argmax(const T* logits, const void* input_lengths, index_t* path, Batch batch,
                  Lines lines) {
     using R = real_t<T>;
-    for (index_t group : lines.groups()) {
-        const Frame frame(lines, group, batch, input_lengths);
-        R best = -infinity<R>();
-        index_t symbol = frame.rank;
-        for (index_t at : frame.skipped(!frame.used).own)
-            if (const R value = load(logits + at); beats(value, best))
-                best = value, symbol = at - frame.start;
-        const bool beaten = beats(frame.fold(best, Maximum()), best);
-        symbol = frame.fold(beaten ? batch.classes : symbol, Minimum());
-        if (frame.used && frame.leads()) path[frame.item * batch.steps + frame.step] = symbol;
-    }
+    const Frame<Tiling> frame(lines, batch, input_lengths);
+    const auto read = frame.skipped(!frame.used);
+    auto xs = read.tile_of(logits);
+    R best = -infinity<R>();
+    int place = 0;  // Among this thread's elements.
+    const auto search = [&](int from) {
+#pragma unroll
+        for (int k = 0; k < TILE_SIZE<Tiling>; k++)
+            if (beats(xs[k], best)) best = xs[k], place = from + k;
+    };
+    read.sweep(search, xs);
+    const bool beaten = beats(frame.fold(best, MaximumOrNan()), best);
+    index_t symbol = frame.own.offset(place) - frame.start;
+    symbol = frame.fold(beaten ? batch.classes : symbol, Minimum());
+    if (frame.used && frame.leads()) path[frame.item * batch.steps + frame.step] = symbol;
 }
 
 // A warp owns one item, and takes WARP steps at a time.

@@ -6,6 +6,7 @@
 
 #include "batch.cuh"
 #include "common/formulas.cuh"
+#include "common/softmax.cuh"
 #include "extended_float.cuh"
 #include "formulas/ctc.h"
 
@@ -40,17 +41,16 @@ struct Target {
 };
 
 // A team owns one frame, and writes its peak and the logarithm of its total.
-template <typename T>
+template <typename T, int Tiling>
 __global__ void __launch_bounds__(LARGEST_BLOCK, 1)
     normalise_frames(const T* logits, const void* input_lengths, double* norms, Batch batch,
                      Lines lines) {
-    for (index_t group : lines.groups()) {
-        const Frame frame(lines, group, batch, input_lengths);
-        const auto norm = online_softmax(logits, frame.skipped(!frame.used));
-        if (frame.used && frame.leads())
-            norms[2 * frame.number] = norm.peak,
-                      norms[2 * frame.number + 1] = log1p(double(norm.rest));
-    }
+    const Frame<Tiling> frame(lines, batch, input_lengths);
+    const auto read = frame.skipped(!frame.used);
+    auto xs = read.tile_of(logits);
+    const auto norm = online_softmax(read, xs);
+    if (frame.used && frame.leads())
+        norms[2 * frame.number] = norm.peak, norms[2 * frame.number + 1] = log1p(double(norm.rest));
 }
 
 // The alpha pass, forwards in time, and the beta pass, backwards
@@ -190,54 +190,52 @@ __global__ void link_repeats(const void* labels, const void* label_lengths, bool
 // A team owns one frame of the stretch, where `logits` and `dlogits` start. It writes the softmax,
 // and then corrects each class of the target by the share of the alignments that pass through it.
 // `shares` has the gradient of each item's loss or, if `share_step` is 0, one for all.
-template <typename T>
+template <typename T, int Tiling>
 __global__ void __launch_bounds__(LARGEST_BLOCK, 1)
     ctc_gradient(const double* shares, index_t share_step, const T* logits, const void* labels,
                  const void* input_lengths, const void* label_lengths, const double* norms,
                  const double* tables, const bool* leading, const index_t* repeats, T* dlogits,
                  Batch batch, Stretch stretch, Lines lines) {
     using R = real_t<T>;
-    for (index_t group : lines.groups()) {
-        const Frame frame(lines, group, batch, input_lengths, stretch.first);
-        const Target target(batch, labels, label_lengths, frame.item);
-        const auto through = [&](index_t state) {
-            const ExtendedFloat* rows = reinterpret_cast<const ExtendedFloat*>(tables) + state;
-            return rows[stretch.row(batch, false, frame.step, frame.item)] *
-                   rows[stretch.row(batch, true, frame.step, frame.item)];
-        };
-        const Range states = frame.share(frame.used ? target.states() : 0);
-        double top = -infinity<double>(), total = 0, blanks = 0;
-        for (index_t state : states) top = fmax(top, through(state).exponent);
-        top = frame.fold(top, Maximum());
-        for (index_t state : states) {
-            const double part = through(state).in_units_of(top);
-            total += part, blanks += state & 1 ? 0 : part;
-        }
-        total = frame.fold(total, Add()), blanks = frame.fold(blanks, Add());
+    const Frame<Tiling> frame(lines, batch, input_lengths, stretch.first);
+    auto xs = frame.skipped(!frame.used).tile_of(logits);
+    const Target target(batch, labels, label_lengths, frame.item);
+    const auto through = [&](index_t state) {
+        const ExtendedFloat* rows = reinterpret_cast<const ExtendedFloat*>(tables) + state;
+        return rows[stretch.row(batch, false, frame.step, frame.item)] *
+               rows[stretch.row(batch, true, frame.step, frame.item)];
+    };
+    const Range states = frame.share(frame.used ? target.states() : 0);
+    double top = -infinity<double>(), total = 0, blanks = 0;
+    for (index_t state : states) top = fmax(top, through(state).exponent);
+    top = frame.fold(top, Maximum());
+    for (index_t state : states) {
+        const double part = through(state).in_units_of(top);
+        total += part, blanks += state & 1 ? 0 : part;
+    }
+    total = frame.fold(total, Add()), blanks = frame.fold(blanks, Add());
 
-        // Otherwise the total is 0, for an unused frame or an impossible target, or it is NaN.
-        const bool possible = total > 0;
-        const R scale = possible ? R(shares[frame.item * share_step]) : R(0);
-        const R peak = possible ? R(norms[2 * frame.number]) : R(0);
-        const R factor = possible ? R(exp(-norms[2 * frame.number + 1])) : R(0);
-        const auto softmax = [&](index_t at) { return exp(load(logits + at) - peak) * factor; };
-        const auto correct = [&](index_t symbol, double part) {
-            const index_t at = frame.start + symbol;
-            store(dlogits + at, (softmax(at) - R(part / total)) * scale);
-        };
-        if (possible) frame.write(dlogits, [&](index_t at) { return softmax(at) * scale; });
-        else frame.write(dlogits, [&](index_t) { return R(total); });
-        __syncthreads();
-        if (!possible) continue;
+    // Otherwise the total is 0, for an unused frame or an impossible target, or it is NaN.
+    const bool possible = total > 0;
+    const R scale = possible ? R(shares[frame.item * share_step]) : R(0);
+    const R peak = possible ? R(norms[2 * frame.number]) : R(0);
+    const R factor = possible ? R(exp(-norms[2 * frame.number + 1])) : R(0);
+    const auto softmax = [&](R x) { return exponential(x - peak) * factor; };
+    const auto correct = [&](index_t symbol, double part) {
+        const index_t at = frame.start + symbol;
+        store(dlogits + at, (softmax(load(logits + at)) - R(part / total)) * scale);
+    };
+    frame.write(dlogits, [&](R x) { return possible ? softmax(x) * scale : R(total); }, xs);
+    __syncthreads();
+    if (!possible) return;
 
-        if (frame.leads()) correct(batch.blank, blanks);
-        const index_t row = frame.item * batch.longest;
-        for (index_t first : frame.share(target.length)) {
-            if (!leading[row + first] || target.label(first) == batch.blank) continue;
-            double part = 0;
-            for (index_t i = first; i < target.length; i = repeats[row + i])
-                part += through(2 * i + 1).in_units_of(top);
-            correct(target.label(first), part);
-        }
+    if (frame.leads()) correct(batch.blank, blanks);
+    const index_t row = frame.item * batch.longest;
+    for (index_t first : frame.share(target.length)) {
+        if (!leading[row + first] || target.label(first) == batch.blank) continue;
+        double part = 0;
+        for (index_t i = first; i < target.length; i = repeats[row + i])
+            part += through(2 * i + 1).in_units_of(top);
+        correct(target.label(first), part);
     }
 }

@@ -13,7 +13,7 @@ import numpy as np
 from ..core.arrays import Array
 from ..core.definition import Arguments
 from ..ops.common.layout import split_shape
-from .common.arrays import module_of
+from .common.arrays import scratch
 from .common.binding import Lowering, serves
 from .common.declarations import Enum, Struct
 
@@ -112,7 +112,8 @@ class Normalisation(Lowering):
             self.normalise(norm, inputs, outputs, None)
         else:
             # A few images at a time, since for small ones the tables outweigh the data.
-            carried = module_of(inputs[0]).zeros((ROWS, norm.channels), np.float64)
+            carried = scratch(inputs[0], (ROWS, norm.channels), np.float64)
+            carried.fill(0)
             for start in range(0, norm.images, at_once):
                 images = slice(start, start + at_once)
                 x, dy, out = (None if a is None else a[images] for a in (*inputs[:2], outputs[0]))

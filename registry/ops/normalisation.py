@@ -151,6 +151,7 @@ def _window_sums(planes: Array, before: int, after: int) -> Array:
     workload=samples.grouped_layer,
 )
 @added(api=2, nullable=("gamma", "beta"), samples=samples.bare_group_norm)
+@added(api=2, samples=samples.tiled_group_norm)
 def group_norm(
     x: Array,
     gamma: Array,
@@ -214,6 +215,7 @@ def group_norm_backward(
     workload=samples.training_layer,
 )
 @added(api=2, nullable=("gamma", "beta", *_RUNNING), samples=samples.bare_batch_norm)
+@added(api=2, samples=samples.tiled_batch_norm)
 def batch_norm(
     x: Array,
     gamma: Array,

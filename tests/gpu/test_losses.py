@@ -38,7 +38,7 @@ def test_ctc_conforms_when_it_takes_short_stretches(monkeypatch, launches):
     monkeypatch.setattr(ctc, "_TABLE_BYTES", 0)
     assert check("ctc_loss", "cuda-emulated").declined == 0
     emulated("ctc_loss_backward")(1.0, ones(9, 1, 2), [[1]])
-    assert [launch.name for launch in launches[-6:]].count("ctc_gradient<float>") == 3
+    assert [launch.name for launch in launches[-6:]].count("ctc_gradient<float, 0>") == 3
 
 
 @pytest.mark.usefixtures("widest_types")
@@ -87,7 +87,7 @@ def test_moving_data_is_one_launch_each_way(launches, name, arrays, options):
 @pytest.mark.parametrize(
     ("name", "arrays", "options"),
     [
-        ("softmax", (ones(8, 1000),), {}),
+        ("softmax", (ones(8, 1001),), {}),
         ("softmax", (ones(64, 10),), {}),
         ("softmax", (ones(100, 64),), {"axis": 0}),
         ("entropy", (ones(2, 21, 64),), {"axis": 1}),
@@ -107,6 +107,43 @@ def test_loads_coalesce(name, arrays, options):
     with counting_loads() as loads:
         forward_and_backward(name, *arrays, **options)
     assert loads.sectors <= 8 * loads.count
+
+
+@pytest.mark.parametrize("name", ["softmax", "log_softmax"])
+def test_a_row_that_fits_in_registers_is_read_once(name):
+    x = ones(8, 1000)
+    with counting_loads() as loads:
+        forward_and_backward(name, x)
+    assert loads.sectors * 32 == 3 * x.nbytes
+
+
+@pytest.mark.parametrize(
+    ("name", "shape", "options"),
+    [
+        ("softmax", (2, 9000), {}),
+        ("group_norm", (2, 4, 300), {"gamma": None, "beta": None, "groups": 2}),
+    ],
+)
+def test_no_bit_depends_on_whether_vectors_are_aligned(rng, launches, name, shape, options):
+    x = rng.standard_normal(shape, np.float32)
+    shifted = np.empty(x.size + 1, np.float32)[1:].reshape(shape)
+    shifted[...] = x
+    with registry.verifying():
+        results = [forward_and_backward(name, each, **options) for each in (x, shifted)]
+    assert len({launch.name for launch in launches}) == 4
+    assert_array_equal(*results)
+
+
+@pytest.mark.parametrize("reduction", ["mean", "weighted_mean"])
+@pytest.mark.parametrize("items", [100, 9000])
+def test_a_mean_is_one_launch_each_way_or_two_over_many_items(launches, items, reduction):
+    labels = np.arange(items) % 3 - 1
+    loss, dlogits = forward_and_backward(
+        "softmax_cross_entropy", ones(items, 2), labels, 2 * ones(2), reduction=reduction
+    )
+    assert loss == pytest.approx(np.log(2) * (2 if reduction == "mean" else 1))
+    assert np.abs(dlogits).sum() == pytest.approx(loss**2 / np.log(2), rel=1e-5)
+    assert sum("check" not in launch.name for launch in launches) == (4 if items == 100 else 6)
 
 
 @pytest.mark.parametrize(

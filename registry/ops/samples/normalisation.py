@@ -61,6 +61,24 @@ def bare_batch_norm(rng: Generator) -> Iterator[Arguments]:
     return in_both_layouts(_tracked(rng, _SHAPES[0]) | change for change in changes)
 
 
+def _vectors_and_parts(rng: Generator) -> Iterator[Arguments]:
+    """Rows that are whole vectors, long and short, and more pixels than one block sums."""
+    yield from (_scaled(rng, shape) for shape in [(3, 3, 4, 5), (2, 3, 4)])
+    tall = _scaled(rng, (1, 18, 520))
+    yield tall | {"x": tall["x"].swapaxes(1, 2).copy(), "channels_last": True}
+
+
+def tiled_group_norm(rng: Generator) -> Iterator[Arguments]:
+    """Shapes that a GPU shares out in different ways."""
+    return (sample | {"groups": 3} for sample in _vectors_and_parts(rng))
+
+
+def tiled_batch_norm(rng: Generator) -> Iterator[Arguments]:
+    """Shapes that a GPU shares out in different ways."""
+    untracked = {"running_mean": None, "running_var": None, "training": True}
+    return (sample | untracked for sample in _vectors_and_parts(rng))
+
+
 def batch_renorm(rng: Generator) -> Iterator[Arguments]:
     """Limits that clip some channels' corrections and not others'."""
     samples = [_tracked(rng, shape) | {"rmax": 1.3, "dmax": 0.5} for shape in _SHAPES]
