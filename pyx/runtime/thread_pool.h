@@ -4,6 +4,9 @@
  * and so does any worker that turns up in time. The caller then waits only for the ranges that are
  * in progress. So a worker that is asleep, has lost its core or never started costs nothing but its
  * help, and any number of callers can share the pool.
+ *
+ * The counter only says that a range is left. A thread takes it from a share of its own while that
+ * lasts, so from one loop to the next it meets the same part of the data, which its cache holds.
  */
 #ifndef OPDECK_THREAD_POOL_H
 #define OPDECK_THREAD_POOL_H
@@ -12,12 +15,14 @@
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
+#include <stdint.h>
 
 #include "abi.h"
 #include "interruption.h"
 
 enum {
     RANGES_PER_THREAD = 8, /* Enough that a thread which is held up leaves its share to others. */
+    MOST_SHARES = 64,      /* Further threads go halves with others. */
     FIRST_PIECES = 1024,   /* A thread times this part of the items, to size its later pieces. */
     STACK_BYTES = 1 << 20, /* Ten times what any task needs. */
     LOCK_ATTEMPTS = 200,
@@ -42,6 +47,8 @@ typedef struct Loop {
     struct Loop *next;      /* and this. */
     atomic_llong taken;     /* ranges */
     atomic_int in_progress; /* Workers that are in a range. The loop must outlive them. */
+    int shares;             /* of neighbouring ranges */
+    atomic_int claimed[MOST_SHARES]; /* The first range of each share that nobody has. */
 } Loop;
 
 static struct {
@@ -95,14 +102,29 @@ static Py_ssize_t range_start(const Loop *loop, Py_ssize_t range) {
     return range * (loop->items / loop->ranges) + (range < longer ? range : longer);
 }
 
-/* Runs `range`, and then any others that are left, in pieces short enough to stop soon. Returns the
- * time that the last range took. */
-static long long run_ranges(Loop *loop, Py_ssize_t range, int thread) {
+static int share_start(const Loop *loop, int share) { return share * loop->ranges / loop->shares; }
+
+/* Whether a range is left. If so, the thread must claim one. */
+static int take_range(Loop *loop) { return atomic_fetch_add(&loop->taken, 1) < loop->ranges; }
+
+/* Returns a range of `share`, which moves on when it has none. */
+static int claim_range(Loop *loop, int *share) {
+    for (;; *share = (*share + 1) % loop->shares) {
+        const int end = share_start(loop, *share + 1);
+        if (atomic_load(&loop->claimed[*share]) >= end) continue;
+        const int range = atomic_fetch_add(&loop->claimed[*share], 1);
+        if (range < end) return range;
+    }
+}
+
+/* Runs the range that the thread has taken, and then any others that are left, in pieces short
+ * enough to stop soon. Returns the time that the last range took. */
+static long long run_ranges(Loop *loop, int thread, int share) {
     char *scratch = loop->scratch + thread * loop->scratch_step;
     double piece = 1 + loop->items / FIRST_PIECES;
     long long time = now(), range_time = 0;
-    for (; range < loop->ranges; range = atomic_fetch_add(&loop->taken, 1)) {
-        const Py_ssize_t end = range_start(loop, range + 1);
+    do {
+        const Py_ssize_t range = claim_range(loop, &share), end = range_start(loop, range + 1);
         range_time = 0;
         for (Py_ssize_t first = range_start(loop, range), last; first < end; first = last) {
             if (is_stopped_at(loop->interruption, time)) return 0;
@@ -112,17 +134,16 @@ static long long run_ranges(Loop *loop, Py_ssize_t range, int thread) {
             piece = 1 + (double)(last - first) * PIECE_TIME / (elapsed + 1);
             time += elapsed, range_time += elapsed;
         }
-    }
+    } while (take_range(loop));
     return range_time;
 }
 
 /* Workers */
 
 /* With the lock held. Takes a range of a loop that can use another thread, if there is one. */
-static Loop *join_loop(Py_ssize_t *range, int *thread) {
+static Loop *join_loop(int *thread) {
     for (Loop *loop = pool.loops; loop; loop = loop->next) {
-        if (loop->joined == loop->threads) continue;
-        if ((*range = atomic_fetch_add(&loop->taken, 1)) >= loop->ranges) continue;
+        if (loop->joined == loop->threads || !take_range(loop)) continue;
         *thread = loop->joined++;
         atomic_fetch_add(&loop->in_progress, 1);
         return loop;
@@ -150,16 +171,16 @@ static void await_post(void) {
     if (atomic_load(&pool.posts) == seen) pthread_cond_wait(&pool.loop_posted, &pool.lock);
 }
 
-static void *work(void *unused) {
+/* Workers are numbered from 1. */
+static void *work(void *number) {
     for (;;) {
-        Py_ssize_t range;
         int thread;
         Loop *loop;
         lock_pool();
-        while (!(loop = join_loop(&range, &thread))) await_post();
+        while (!(loop = join_loop(&thread))) await_post();
         unlock_pool();
         fesetenv(&loop->rounding);
-        run_ranges(loop, range, thread);
+        run_ranges(loop, thread, (intptr_t)number % loop->shares);
         leave_loop(loop);
     }
     return NULL;
@@ -176,7 +197,8 @@ static void start_workers(int wanted) {
     /* Workers inherit the mask, and so leave signals to the threads that can handle them. */
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
-    while (pool.workers < wanted && !pthread_create(&worker, &attributes, work, NULL))
+    while (pool.workers < wanted &&
+           !pthread_create(&worker, &attributes, work, (void *)(intptr_t)(pool.workers + 1)))
         pool.workers++;
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     pthread_attr_destroy(&attributes);
@@ -225,6 +247,9 @@ static void run_loop(Loop *loop) {
     const Py_ssize_t most = loop->threads == 1 ? 1 : loop->threads * RANGES_PER_THREAD;
     const unsigned generation = pool.generation;
     loop->ranges = loop->items < most ? loop->items : most;
+    loop->shares = loop->threads < MOST_SHARES ? loop->threads : MOST_SHARES;
+    for (int share = 0; share < loop->shares; share++)
+        atomic_init(&loop->claimed[share], share_start(loop, share));
     loop->joined = 1;
     atomic_init(&loop->taken, 1);
     atomic_init(&loop->in_progress, 0);
