@@ -10,7 +10,7 @@ import pytest
 
 from opdeck.cpu import builds
 
-FUNCTIONS = ["exp", "expm1", "log", "log1p", "tanh"]
+FUNCTIONS = ["exp", "expm1", "log", "log1p", "sigmoid", "tanh"]
 FLAGS = {"baseline": [], "avx2": ["-march=x86-64-v3"], "avx512": ["-march=x86-64-v4"]}
 SOURCE = '#include "simd/maths.h"\n' + "".join(
     f"void apply_{name}(const real *x, real *y, ptrdiff_t count) {{"
@@ -53,6 +53,10 @@ def apply(build, dtype, tmp_path_factory):
     return call
 
 
+def sigmoid(x):
+    return 1 / (1 + np.exp(-x))
+
+
 def arguments(dtype, count=30_000):
     """Random bit patterns, edges, and the ranges where the functions bend or leave the normals."""
     rng, info = np.random.default_rng(0), np.finfo(dtype)
@@ -75,7 +79,7 @@ def test_results_are_within_two_last_places_and_special_values_exact(apply, dtyp
         pytest.skip("needs a wider type to compare with")
     with np.errstate(all="ignore"):
         x = arguments(dtype)
-        exact = getattr(np, name)(x.astype(np.longdouble))
+        exact = (sigmoid if name == "sigmoid" else getattr(np, name))(x.astype(np.longdouble))
         rounded, actual = exact.astype(dtype), apply(name, x)
         special = ~np.isfinite(rounded) | (exact == 0)
         errors = np.abs(actual - exact) / np.spacing(np.abs(rounded))

@@ -46,7 +46,11 @@ UNARY(relu_dx, none) { return except_where(not_negative(-x), dy); }
 FORMULA vec logistic(vec x, vec e) { return choose(not_negative(x), splat(1), e) / (1 + e); }
 FORMULA vec logistic_slope(vec e) { return e / multiply_add(e, 2 + e, splat(1)); }
 
+#ifdef LANES /* The CPU's vectors have a shorter way. */
+UNARY(sigmoid_value, none) { return vec_sigmoid(x); }
+#else
 UNARY(sigmoid_value, none) { return logistic(x, vec_exp(-vec_abs(x))); }
+#endif
 UNARY(sigmoid_dx, none) { return dy * logistic_slope(vec_exp(-vec_abs(x))); }
 
 UNARY(tanh_value, none) { return vec_tanh(x); }
@@ -62,8 +66,15 @@ FORMULA vec softplus_tail(vec x, double beta) {
     return multiply_add(e, correction(t), e);
 }
 
+/* log(1 + e) for e from 0 to 1, which is 2 atanh(s). The square of a tiny s would underflow. */
+FORMULA vec log1p_of_fraction(vec e) {
+    vec s = only_where(at_least(e, splat(0x1p-60)), e) / (2 + e), z = s * s;
+    return multiply_add(s, multiply_add(atanh_fit(z), z, -e), e);
+}
+
 UNARY(softplus_value, beta) {
-    return only_where(not_negative(x), x) + vec_log1p(softplus_tail(x, beta)) * splat(1 / beta);
+    vec excess = log1p_of_fraction(softplus_tail(x, beta));
+    return multiply_add(excess, splat(1 / beta), only_where(not_negative(x), x));
 }
 UNARY(softplus_dx, beta) { return dy * logistic(x, softplus_tail(x, beta)); }
 

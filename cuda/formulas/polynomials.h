@@ -29,6 +29,17 @@ FORMULA vec arctan_fit(vec z) {
     return FITTED(z);
 }
 
+/* 2 (atanh(s) / s - 1) / z, for z = s^2 from 0 to 1/9. */
+FORMULA vec atanh_fit(vec z) {
+    const double for_floats[] = {0.26851498, 0.282366198, 0.400075606, 0.666666403};
+    const double for_doubles[] = {
+        0.1616404561194353,  0.08800738486144674, 0.12001072809590713, 0.13314144209654935,
+        0.15385570064958623, 0.18181789436132859, 0.22222222717427864, 0.2857142856710876,
+        0.40000000000014585, 0.6666666666666666,
+    };
+    return FITTED(z);
+}
+
 /* ((x + 1/2) erfcx(x) - 1/2) / u, for x >= 0, u = x / (x + 3) and q = 2u - 1. */
 FORMULA vec erfcx_fit(vec q) {
     const double for_floats[] = {

@@ -3,37 +3,13 @@
 # Such a row stays in the L1 cache, so its time goes to arithmetic, and to the branches and the part
 # of a vector that the general strips need. Here the last vector steps back to be whole.
 
-from simd.maths cimport vec_exp, vec_log1p
+from simd.maths cimport EXP_IS_NORMAL, exp_of_ordinary, vec_exp, vec_log1p
 from simd.storage cimport load, store, stored
 from simd.vector cimport (
     LANES, any_lane, at_least, choose, either, equal, greater_or_second, is_nan, largest_lane,
-    load_reals, mask, prefetch, real, repeated_lanes, splat, store_reals, sum_of_lanes, vec,
-    whole_vectors
+    lesser_or_second, load_reals, mask, prefetch, real, repeated_lanes, splat, store_reals,
+    sum_of_lanes, vec, whole_vectors
 )
-
-
-cdef extern from * nogil:
-    """
-    #include "simd/maths.h"
-    /* vec_exp without its tails, and without the step that gains half a last place. */
-    PRIMITIVE vec exp_of_ordinary(vec x) {
-        vec rounded = multiply_add(x, splat(1.4426950408889634), ROUNDER), n = rounded - ROUNDER;
-        vec rest = multiply_add(n, splat(-LN2_LOW), multiply_add(n, splat(-LN2_HIGH), x));
-        double factorial = 1;
-        _Pragma("GCC unroll 16") for (int term = 2; term <= EXP_TERMS; term++) factorial *= term;
-        /* The odd and the even terms are summed side by side, which halves the wait. */
-        vec square = rest * rest, odd = splat(1 / factorial), even = splat(EXP_TERMS / factorial);
-        _Pragma("GCC unroll 16") for (int term = EXP_TERMS; term > 3; term -= 2) {
-            factorial /= term * (term - 1);
-            odd = multiply_add(odd, square, splat(1 / factorial));
-            even = multiply_add(even, square, splat((term - 2) / factorial));
-        }
-        vec series = multiply_add(multiply_add(odd, rest, even), square, rest) + 1;
-        return (vec)((uvec)series + ((uvec)rounded << FRACTION_BITS));
-    }
-    """
-    vec exp_of_ordinary(vec x)  # for x of at most EXP_IS_NORMAL in size
-    const real EXP_IS_NORMAL
 
 cdef enum:
     MOST_COLUMNS = 4096
@@ -46,8 +22,7 @@ cdef struct Row:
 
 
 cdef struct Sums:
-    vec exponentials  # without the peaks' ones, for a logarithm
-    vec ones
+    vec exponentials
     vec gradients  # For a logarithm, of dy; otherwise of dy times the exponentials.
 
 
@@ -57,16 +32,15 @@ cdef inline Row row_of(Py_ssize_t length) noexcept nogil:
 
 cdef inline (real, bint) peak_of_row(const stored* x, Row row) noexcept nogil:
     """Also tell whether all values are near enough to the peak for `exp_of_ordinary`."""
-    cdef vec high = load(x + row.last), low = -high, total = high, values
+    cdef vec high = load(x + row.last), low = high, values
     cdef Py_ssize_t i
     for i from 0 <= i < row.last by LANES:
         values = load(x + i)
-        high, low = greater_or_second(values, high), greater_or_second(-values, low)
-        total += values
+        high, low = greater_or_second(values, high), lesser_or_second(values, low)
     # A NaN that this misses reaches the sum through its exponential.
     cdef real peak = largest_lane(high)
-    cdef vec spread = splat(peak) + low
-    cdef mask far = either(at_least(spread, splat(EXP_IS_NORMAL)), is_nan(spread + total))
+    cdef vec spread = splat(peak) - low
+    cdef mask far = either(at_least(spread, splat(EXP_IS_NORMAL)), is_nan(spread))
     return peak, not any_lane(far)
 
 
@@ -74,19 +48,13 @@ cdef inline void add_vector(
     Sums* sums, const stored* x, const stored* dy, real* kept, Py_ssize_t i, vec peak,
     bint ordinary, bint logarithmic, const mask* repeated,
 ) noexcept nogil:
-    cdef vec zero = splat(0), one = splat(1), values = load(x + i) - peak, weights, ones
+    cdef vec zero = splat(0), values = load(x + i) - peak, weights
     values = exp_of_ordinary(values) if ordinary else vec_exp(values)
-    if dy or not logarithmic:
-        store_reals(kept + i, values)
+    store_reals(kept + i, values)
     if dy:
         weights = load(dy + i) if logarithmic else load(dy + i) * values
         sums.gradients += choose(repeated[0], zero, weights) if repeated else weights
-    if repeated:
-        values = choose(repeated[0], zero, values)
-    if logarithmic and not dy:  # Apart, or a 1 would round the others away.
-        ones = choose(equal(values, one), one, zero)
-        sums.ones, values = sums.ones + ones, values - ones
-    sums.exponentials += values
+    sums.exponentials += choose(repeated[0], zero, values) if repeated else values
 
 
 cdef inline Sums sums_of_row(
@@ -94,19 +62,35 @@ cdef inline Sums sums_of_row(
     bint logarithmic,
 ) noexcept nogil:
     cdef vec zero = splat(0)
-    cdef Sums total = Sums(zero, zero, zero), run
+    cdef Sums total = Sums(zero, zero), run
     cdef Py_ssize_t first, i
     add_vector(&total, x, dy, kept, row.last, peak, ordinary, logarithmic, &row.repeated)
     for first from 0 <= first < row.last by RUN * LANES:
-        run = Sums(zero, total.ones, zero)
+        run = Sums(zero, zero)
         for i from first <= i < min(first + RUN * LANES, row.last) by LANES:
             # This pass is bound by arithmetic, so the next row's first is spared the wait.
             prefetch(<size_t>x + (row.last + LANES + i) * sizeof(stored))
             add_vector(&run, x, dy, kept, i, peak, ordinary, logarithmic, NULL)
-        total = Sums(
-            total.exponentials + run.exponentials, run.ones, total.gradients + run.gradients
-        )
+        total = Sums(total.exponentials + run.exponentials, total.gradients + run.gradients)
     return total
+
+
+cdef inline vec unless_one(vec values) noexcept nogil:
+    return choose(equal(values, splat(1)), splat(0), values)
+
+
+cdef inline real sum_of_others(const real* kept, Row row, real total) noexcept nogil:
+    """Return `total` less the peak's 1. If that is most of it, it has rounded the others away."""
+    if not total < 2:
+        return total - 1
+    cdef vec others = choose(row.repeated, splat(0), unless_one(load_reals(kept + row.last))), run
+    cdef Py_ssize_t first, i
+    for first from 0 <= first < row.last by RUN * LANES:
+        run = splat(0)
+        for i from first <= i < min(first + RUN * LANES, row.last) by LANES:
+            run += unless_one(load_reals(kept + i))
+        others += run
+    return sum_of_lanes(others)
 
 
 cdef inline vec result_at(
@@ -156,7 +140,7 @@ cdef inline void softmax_of_rows(
             sums = sums_of_row(x + at, own_dy, kept + k * pitch, row, peak, False, logarithmic)
         totals[k], gradients[k] = sum_of_lanes(sums.exponentials), sum_of_lanes(sums.gradients)
         if logarithmic and not dy:
-            totals[k] += sum_of_lanes(sums.ones) - 1
+            totals[k] = sum_of_others(kept + k * pitch, row, totals[k])
     cdef vec total = load_reals(totals)
     store_reals(totals, vec_log1p(total) if logarithmic and not dy else splat(1) / total)
     for k in range(count):

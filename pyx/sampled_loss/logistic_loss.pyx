@@ -8,12 +8,12 @@ sums by key.
 from libc.stdint cimport int64_t, int8_t
 
 from common.indices cimport Indices, index_below, indices_of
-from common.logistic cimport sigmoid, softplus
 from common.parallel cimport run_tasks
 from common.rows cimport LOOKAHEAD, dot, prefetch_row
 from runtime.abi cimport Array, Call, IndexArray
+from simd.maths cimport vec_abs, vec_exp, vec_log1p, vec_sigmoid
 from simd.storage cimport stored
-from simd.vector cimport LANES, load_reals, real, splat, store_reals
+from simd.vector cimport LANES, greater_or_second, load_reals, real, splat, store_reals, vec
 
 
 cdef struct Job:
@@ -31,6 +31,11 @@ cdef struct Job:
     int64_t* listed_items
     int64_t* listed_rows
     real* listed_slopes  # NULL in the forward pass
+
+
+cdef inline vec softplus(vec x) noexcept nogil:
+    """It goes through exp(-|x|), which cannot overflow."""
+    return greater_or_second(x, splat(0)) + vec_log1p(vec_exp(-vec_abs(x)))
 
 
 cdef void prefetch_item(const Job* job, Py_ssize_t item) noexcept nogil:
@@ -63,7 +68,7 @@ cdef double evaluate_terms(
             total += values[k]
         return total
     cdef double share = job.shares[item * job.share_step]
-    store_reals(values, sigmoid(load_reals(values)))
+    store_reals(values, vec_sigmoid(load_reals(values)))
     for k in range(count):
         listed = job.ends[item] - job.counts[item] + done + k
         job.listed_items[listed], job.listed_rows[listed] = item, rows[k]

@@ -1,9 +1,8 @@
 """The LSTM cell, for the rows that have gates."""
 
-from common.logistic cimport sigmoid
 from common.parallel cimport run_tasks
 from runtime.abi cimport Array, Call
-from simd.maths cimport vec_tanh
+from simd.maths cimport vec_sigmoid, vec_tanh
 from simd.storage cimport load_some, store_some, stored
 from simd.vector cimport LANES, ceil_divide, even_lanes, odd_lanes, prefetch, splat, vec
 
@@ -95,8 +94,9 @@ cdef inline void step_cells(
     cdef Py_ssize_t k, part, at, left, start = row * job.units + first
     for k in range(count):
         activations[k] = load_gates(job, row, first + k * LANES)
-        activations[k].i, activations[k].f = sigmoid(activations[k].i), sigmoid(activations[k].f)
-        activations[k].o = sigmoid(activations[k].o)
+        activations[k].i = vec_sigmoid(activations[k].i)
+        activations[k].f = vec_sigmoid(activations[k].f)
+        activations[k].o = vec_sigmoid(activations[k].o)
     for k in range(count):
         activations[k].g = vec_tanh(activations[k].g)
         for part in range(4):

@@ -22,6 +22,7 @@ PRIMITIVE int any_lane(mask a) { return _mm256_movemask_epi8((__m256i)a) != 0; }
 
 PRIMITIVE vec multiply_add(vec a, vec b, vec c) { return OF_REALS(fmadd)(a, b, c); }
 PRIMITIVE vec greater_or_second(vec a, vec b) { return OF_REALS(max)(a, b); }
+PRIMITIVE vec lesser_or_second(vec a, vec b) { return OF_REALS(min)(a, b); }
 PRIMITIVE vec vec_sqrt(vec x) { return OF_REALS(sqrt)(x); }
 
 PRIMITIVE vec larger(vec best, vec next) {
@@ -43,6 +44,10 @@ PRIMITIVE doubles multiply_add_doubles(doubles a, doubles b, doubles c) {
 PRIMITIVE doubles piece_of(vec values, int piece) {
     return _mm256_cvtps_pd(piece ? _mm256_extractf128_ps(values, 1)
                                  : _mm256_castps256_ps128(values));
+}
+
+PRIMITIVE vec look_up(const real *table, ivec at) {
+    return _mm256_permutevar8x32_ps(_mm256_loadu_ps(table), (__m256i)at);
 }
 
 PRIMITIVE uvec extend_halves(halves values) { return (uvec)_mm256_cvtepu16_epi32((__m128i)values); }

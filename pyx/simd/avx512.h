@@ -39,6 +39,7 @@ PRIMITIVE ivec choose_lane(mask m, ivec yes, ivec no) {
 
 PRIMITIVE vec multiply_add(vec a, vec b, vec c) { return OF_REALS(fmadd)(a, b, c); }
 PRIMITIVE vec greater_or_second(vec a, vec b) { return OF_REALS(max)(a, b); }
+PRIMITIVE vec lesser_or_second(vec a, vec b) { return OF_REALS(min)(a, b); }
 PRIMITIVE vec vec_sqrt(vec x) { return OF_REALS(sqrt)(x); }
 
 PRIMITIVE vec larger(vec best, vec next) {
@@ -60,6 +61,10 @@ PRIMITIVE doubles multiply_add_doubles(doubles a, doubles b, doubles c) {
 PRIMITIVE doubles piece_of(vec values, int piece) {
     return _mm512_cvtps_pd(piece ? _mm512_extractf32x8_ps(values, 1)
                                  : _mm512_castps512_ps256(values));
+}
+
+PRIMITIVE vec look_up(const real *table, ivec at) {
+    return _mm512_permutexvar_ps((__m512i)at, _mm512_broadcast_f32x8(_mm256_loadu_ps(table)));
 }
 
 PRIMITIVE uvec extend_halves(halves values) { return (uvec)_mm512_cvtepu16_epi32((__m256i)values); }

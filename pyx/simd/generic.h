@@ -18,6 +18,7 @@ PRIMITIVE int any_lane(mask a) {
 
 PRIMITIVE vec multiply_add(vec a, vec b, vec c) { return a * b + c; }
 PRIMITIVE vec greater_or_second(vec a, vec b) { return choose((mask)(a > b), a, b); }
+PRIMITIVE vec lesser_or_second(vec a, vec b) { return choose((mask)(a < b), a, b); }
 
 PRIMITIVE vec larger(vec best, vec next) {
     return choose(either(at_least(best, next), is_nan(best)), best, next);
@@ -44,6 +45,11 @@ PRIMITIVE doubles greater_or_second_doubles(doubles a, doubles b) {
 #if OPDECK_REAL_BITS == 32
 PRIMITIVE doubles piece_of(vec values, int piece) {
     return piece ? (doubles){values[2], values[3]} : (doubles){values[0], values[1]};
+}
+
+PRIMITIVE vec look_up(const real *table, ivec at) {
+    at &= 7;
+    return (vec){table[at[0]], table[at[1]], table[at[2]], table[at[3]]};
 }
 
 PRIMITIVE uvec extend_halves(halves values) { return __builtin_convertvector(values, uvec); }

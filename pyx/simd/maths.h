@@ -33,6 +33,8 @@
 #define LOG_TERMS 4
 #endif
 
+#define LN2 0.6931471805599453
+#define LOG2_E 1.4426950408889634
 #define SIGN_BIT ((unsigned_lane)1 << (8 * sizeof(real) - 1))
 /* The last place of this is 1: adding it rounds to an integer, and leaves that in the low bits. */
 #define ROUNDER splat((real)((lane)3 << (FRACTION_BITS - 1)))
@@ -46,22 +48,42 @@ PRIMITIVE vec vec_copysign(vec size, vec sign) {
 }
 
 /* Both keep a NaN in x. */
-PRIMITIVE vec raised_to(vec x, real low) { return choose(at_least(splat(low), x), splat(low), x); }
-PRIMITIVE vec cut_to(vec x, real high) { return choose(at_least(x, splat(high)), splat(high), x); }
+PRIMITIVE vec raised_to(vec x, real low) { return greater_or_second(splat(low), x); }
+PRIMITIVE vec cut_to(vec x, real high) { return lesser_or_second(splat(high), x); }
+
+/* `scale`, a power of two, times a polynomial whose `count` coefficients start at the constant. */
+PRIMITIVE vec horner(vec x, const real *coefficients, int count, real scale) {
+    vec sum = splat(scale * coefficients[count - 1]);
+    _Pragma("GCC unroll 16") for (int term = count - 2; term >= 0; term--)
+        sum = multiply_add(sum, x, splat(scale * coefficients[term]));
+    return sum;
+}
 
 /* Exponentials */
 
+static const real INVERSE_FACTORIALS[] = {
+    1.0, 1.0, 1.0 / 2, 1.0 / 6, 1.0 / 24, 1.0 / 120, 1.0 / 720, 1.0 / 5040, 1.0 / 40320,
+    1.0 / 362880, 1.0 / 3628800, 1.0 / 39916800, 1.0 / 479001600, 1.0 / 6227020800,
+};
+
+/* `scale` times (e^r - 1) / r, for r within log(2) / 2 of 0. */
+PRIMITIVE vec exp_slope(vec r, real scale) {
+    /* A minimax fit, which is a term shorter than the series. */
+    static const real for_floats[] = {
+        1, 0.49999994, 0.166665211, 0.0416682586, 0.00836866815, 0.00138212915,
+    };
+    return OPDECK_REAL_BITS == 32 ? horner(r, for_floats, 6, scale)
+                                  : horner(r, INVERSE_FACTORIALS + 1, EXP_TERMS, scale);
+}
+
+/* 2^n, from the sum of n, ROUNDER and BIAS. It is 0 for an n of -BIAS. */
+PRIMITIVE vec power_of_two(vec rounded) { return (vec)((uvec)rounded << FRACTION_BITS); }
+
 /* Writes e^x as 2^n * (1 + fraction). Adding `exponent` to a real's bits multiplies it by 2^n. */
 PRIMITIVE vec exp_fraction(vec x, uvec *exponent) {
-    static const real inverse_factorials[] = {
-        1.0, 1.0, 1.0 / 2, 1.0 / 6, 1.0 / 24, 1.0 / 120, 1.0 / 720, 1.0 / 5040, 1.0 / 40320,
-        1.0 / 362880, 1.0 / 3628800, 1.0 / 39916800, 1.0 / 479001600, 1.0 / 6227020800,
-    };
-    vec rounded = multiply_add(x, splat(1.4426950408889634), ROUNDER), n = rounded - ROUNDER;
+    vec rounded = multiply_add(x, splat(LOG2_E), ROUNDER), n = rounded - ROUNDER;
     vec high = multiply_add(n, splat(-LN2_HIGH), x), low = n * -LN2_LOW, rest = high + low;
-    vec series = splat(inverse_factorials[EXP_TERMS]);
-    _Pragma("GCC unroll 16") for (int term = EXP_TERMS - 1; term >= 2; term--)
-        series = multiply_add(series, rest, splat(inverse_factorials[term]));
+    vec series = horner(rest, INVERSE_FACTORIALS + 2, EXP_TERMS - 1, 1);
     *exponent = (uvec)rounded << FRACTION_BITS;
     return high + multiply_add(series, rest * rest, low);
 }
@@ -90,6 +112,13 @@ PRIMITIVE vec vec_exp(vec x) {
     return (vec)((uvec)near_one + exponent);
 }
 
+PRIMITIVE vec exp_of_ordinary(vec x) {
+    const vec rounder = ROUNDER + BIAS;
+    vec rounded = multiply_add(x, splat(LOG2_E), rounder), n = rounded - rounder;
+    vec rest = HAS_FMA ? multiply_add(n, splat(-LN2), x) : x - n * LN2_HIGH - n * LN2_LOW;
+    return multiply_add(exp_slope(rest, 1), rest, splat(1)) * power_of_two(rounded);
+}
+
 PRIMITIVE vec vec_expm1(vec x) {
     uvec exponent;
     vec fraction = exp_fraction(cut_to(raised_to(x, -40), EXP_IS_INFINITE), &exponent);
@@ -99,6 +128,38 @@ PRIMITIVE vec vec_expm1(vec x) {
     return choose(at_least(vec_abs(x), TWO_TO(-FRACTION_BITS - 2)), result, x);
 }
 
+PRIMITIVE vec vec_sigmoid(vec x) {
+    /* With e^x = 2^n / e^r, this is 2^n / (2^n + e^r). Both are lifted so far that the division
+     * alone makes a subnormal, and that the result is 0 by the time 2^n is. */
+    enum { LIFT = FRACTION_BITS + 9 };
+    const real lifted_one = (uint64_t)1 << LIFT;
+    const vec rounder = ROUNDER + (BIAS + LIFT);
+    x = cut_to(raised_to(x, -(BIAS + LIFT) * LN2), 40);
+    vec rounded = multiply_add(x, splat(LOG2_E), rounder), n = rounded - rounder;
+    vec r = multiply_add(n, splat(LN2_LOW), multiply_add(n, splat(LN2_HIGH), -x));
+    vec power = power_of_two(rounded);
+    return power / (multiply_add(exp_slope(r, lifted_one), r, power) + lifted_one);
+}
+
+#if OPDECK_REAL_BITS == 32
+PRIMITIVE vec vec_tanh(vec x) {
+    /* With |x| = n * step + r and c = tanh(n * step), this is c + (1 - c^2) / (c + coth(r)). The
+     * step is one whose multiples' c are very nearly floats. */
+    const real step = 1.24456263;
+    static const real at_steps[8] = {
+        0, 0.846751869, 0.986321986, 0.998857796, 0.999905169, 0.999992132, 0.999999344, 0.99999994,
+    };
+    /* A minimax fit of (r coth(r) - 1) / r^2, in r^2. */
+    static const real fit[] = {0.333333254, -0.022220606, 0.00210627867, -0.000186846039};
+    vec size = cut_to(vec_abs(x), 9.125); /* The result has rounded to 1 by then. */
+    vec rounded = multiply_add(size, splat(1 / step), ROUNDER);
+    vec c = look_up(at_steps, (ivec)rounded);
+    vec r = multiply_add(rounded - ROUNDER, splat(-step), size);
+    vec divisor = multiply_add(r, multiply_add(r, horner(r * r, fit, 4, 1), c), splat(1));
+    vec result = multiply_add(r / divisor, multiply_add(-c, c, splat(1)), c);
+    return (vec)((uvec)result | ((uvec)x & SIGN_BIT));
+}
+#else
 PRIMITIVE vec vec_tanh(vec x) {
     /* With a = |x| and t = e^2a - 1, this is t / (t + 2); by a = 20, it has rounded to 1. */
     vec t = vec_expm1(cut_to(vec_abs(x), 20) * 2), sum = t + 2, inverse = 1 / sum;
@@ -109,6 +170,7 @@ PRIMITIVE vec vec_tanh(vec x) {
     vec near_one = multiply_add(inverse, splat(-2), splat(1));
     return vec_copysign(choose(at_least(t, splat(2)), near_one, near_zero), x);
 }
+#endif
 
 /* Logarithms */
 

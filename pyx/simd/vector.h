@@ -5,10 +5,11 @@
  *   VECTOR_BYTES, VECTOR_REGISTERS and HAS_FMA, and through types.h the vector types;
  *   the type `mask`, with equal, at_least, is_nan, within, both, either, any_lane, choose and
  *     choose_lane;
- *   multiply_add, greater_or_second, larger and vec_sqrt;
+ *   multiply_add, greater_or_second, lesser_or_second, larger and vec_sqrt;
  *   multiply_add_doubles, greater_or_second_doubles and sum_of_doubles;
  *   where reals are floats: piece_of, from_float16, to_float16, and extend_halves with its inverse
- *     truncate_lanes, whose lanes are below 2^16;
+ *     truncate_lanes, whose lanes are below 2^16; and look_up, which reads a table of eight at
+ *     each lane's lowest three bits;
  *   read_part and write_part, which move the first `count` items of a vector of `size` bytes.
  *
  * Builds turn contraction off, so the two multiply_adds are the only fused operations.

@@ -38,6 +38,7 @@ cdef extern from "simd/vector.h" nogil:
 
     vec multiply_add(vec a, vec b, vec c)  # a * b + c, fused where the processor can
     vec greater_or_second(vec a, vec b)  # `a` if it is greater, so `b` beside a NaN
+    vec lesser_or_second(vec a, vec b)
     vec larger(vec best, vec next)  # NaN if either is; `best` at a tie
     wide to_wide(vec values)  # for sums too long for floats
     vec from_wide(wide values)
