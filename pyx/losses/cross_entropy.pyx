@@ -1,12 +1,11 @@
 """Softmax cross entropy with hard labels, which give a line's loss one term."""
 
-from common.indices cimport indices_of
 from common.reduce cimport Normaliser, Strip, exponential, for_each_line, put, strip_at
 from losses.job cimport Job, normalise_strip, run_strips
-from losses.labels cimport Labelled, read_labels
+from losses.labels cimport Labelled, put_at_labels, put_zeros, read_labels, start_job
 from runtime.abi cimport Call, IndexArray, Integers, Task
 from simd.maths cimport vec_exp, vec_log1p
-from simd.storage cimport stored, to_stored
+from simd.storage cimport stored
 from simd.vector cimport LANES, choose, equal, load_reals, mask, real, splat, store_reals, vec
 
 
@@ -40,14 +39,12 @@ cdef void cross_entropy_backward_task(
     cdef Normaliser norm
     cdef real* kept = <real*>scratch if job.keeps else NULL
     cdef Labelled lines
-    cdef real at_label[LANES]
     cdef vec zero = splat(0), scale, factor, values
     cdef mask ignored
     for number in range(first, last):
         strip = strip_at(number, job.length, job.inner)
         if not read_labels(&job, &strip, &lines):
-            for i in range(strip.vectors):
-                put(job.out, strip, i, zero)
+            put_zeros(&job, strip)
             continue
         for k in range(strip.lines):
             lines.weights[k] *= job.shares[(strip.first_line + k) * job.share_step]
@@ -59,10 +56,7 @@ cdef void cross_entropy_backward_task(
             values = exponential(job.x, strip, i, norm.peak, kept) * factor
             put(job.out, strip, i, choose(ignored, zero, values))
         values = vec_exp(load_reals(lines.logits) - norm.peak)
-        store_reals(at_label, (values - splat(1) - norm.rest) * factor)
-        for k in range(strip.lines):
-            if lines.counted[k]:
-                job.out[lines.offsets[k]] = to_stored(at_label[k])
+        put_at_labels(&job, strip, &lines, (values - splat(1) - norm.rest) * factor)
 
 
 cdef public void cross_entropy(
@@ -79,7 +73,5 @@ cdef public void cross_entropy(
 ) noexcept nogil:
     cdef Job job
     cdef Task task = cross_entropy_task if dlogits == NULL else cross_entropy_backward_task
-    job.x, job.dy, job.out = logits, NULL, dlogits
-    job.labels, job.ignored, job.class_weight = indices_of(labels), ignored, class_weight
-    job.losses, job.shares, job.share_step = per_item, per_item, share_step
+    start_job(&job, logits, labels, class_weight, ignored, per_item, share_step, dlogits)
     run_strips(call, task, &job, shape, threads)

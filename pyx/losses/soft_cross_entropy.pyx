@@ -1,11 +1,10 @@
 """Softmax cross entropy with probabilities or smoothed labels: a term for every class."""
 
-from common.indices cimport indices_of
 from common.reduce cimport (
     RUN, Normaliser, Strip, exponential, fetch, folded, for_each_line, padded, put, strip_at
 )
 from losses.job cimport Job, normalise_strip, run_strips
-from losses.labels cimport Labelled, read_labels
+from losses.labels cimport Labelled, clear_lines, put_at_labels, put_zeros, read_labels, start_job
 from runtime.abi cimport Call, IndexArray, Integers, Task
 from simd.maths cimport vec_exp, vec_log1p
 from simd.storage cimport load_some, stored, to_real, to_stored
@@ -19,9 +18,7 @@ cdef inline bint read_lines(const Job* job, const Strip* strip, Labelled* lines)
     """As `read_labels`. With probabilities, every line counts and none has a label."""
     if job.probabilities == NULL:
         return read_labels(job, strip, lines)
-    store_reals(lines.logits, splat(0))
-    store_reals(lines.weights, splat(0))
-    store_reals(lines.counted, splat(1))
+    clear_lines(lines, 1)
     return True
 
 
@@ -95,14 +92,12 @@ cdef void soft_cross_entropy_backward_task(
     cdef real* kept = <real*>scratch if job.keeps else NULL
     cdef Labelled lines
     cdef real shares[LANES]
-    cdef real at_label[LANES]
     cdef vec zero = splat(0), share, weight, mass, factor, values
     store_reals(shares, zero)
     for number in range(first, last):
         strip = strip_at(number, job.length, job.inner)
         if not read_lines(&job, &strip, &lines):
-            for i in range(strip.vectors):
-                put(job.out, strip, i, zero)
+            put_zeros(&job, strip)
             continue
         for k in range(strip.lines):
             shares[k] = <real>job.shares[(strip.first_line + k) * job.share_step]
@@ -118,11 +113,11 @@ cdef void soft_cross_entropy_backward_task(
         if job.probabilities:
             continue
         values = vec_exp(load_reals(lines.logits) - norm.peak) * factor
-        store_reals(at_label, (values - splat(job.confidence + job.floor) * weight) * share)
+        values = (values - splat(job.confidence + job.floor) * weight) * share
+        put_at_labels(&job, strip, &lines, values)
         for k in range(strip.lines):
-            if lines.counted[k]:
-                job.out[lines.offsets[k]] = to_stored(at_label[k])
-            else:  # Cleared afterwards: a mask in the loop above crashes GCC 12 for SSE2.
+            # Cleared afterwards: a mask in the loop above crashes GCC 12 for SSE2.
+            if not lines.counted[k]:
                 for i in range(job.length):
                     job.out[strip.start + i * job.inner + k] = to_stored(0)
 
@@ -143,9 +138,7 @@ cdef public void soft_cross_entropy(
 ) noexcept nogil:
     cdef Job job
     cdef Task task = soft_cross_entropy_backward_task if dlogits else soft_cross_entropy_task
-    job.x, job.dy, job.out = logits, NULL, dlogits
+    start_job(&job, logits, labels, class_weight, ignored, per_item, share_step, dlogits)
     job.probabilities, job.confidence = probabilities, <real>(1 - smoothing)
     job.floor = <real>(smoothing / max(shape.items[1], 1))
-    job.labels, job.ignored, job.class_weight = indices_of(labels), ignored, class_weight
-    job.losses, job.shares, job.share_step = per_item, per_item, share_step
     run_strips(call, task, &job, shape, threads)
