@@ -3,7 +3,7 @@
 from common.parallel cimport defer_signals, run_tasks
 from runtime.abi cimport Array, Call, Numbers
 from simd.storage cimport load_some, store_some, stored
-from simd.vector cimport LANES, ceil_divide, load_reals_some, real, splat, store_reals_some, vec
+from simd.vector cimport LANES, ceil_divide, load_reals_some, real, store_reals_some, vec
 
 
 cdef extern from * nogil:
@@ -11,6 +11,9 @@ cdef extern from * nogil:
     #include "common/formulas.h"
     #include "formulas/optimisers.h"
     """
+    enum:
+        SGD, MOMENTUM, LOOK_AHEAD, ADAGRAD, ADADELTA, ADAM, AMSGRAD
+
     vec updated(int rule, vec param, vec grad, vec* state, const real* coefficients)
 
 cdef enum:
@@ -21,45 +24,60 @@ cdef enum:
 cdef struct Job:
     int rule
     Py_ssize_t size
+    Py_ssize_t skew  # Lanes by which the parameter starts past a whole vector's address.
     stored* param
     const stored* grad
     real* states[MOST_STATES]  # null where the rule has none
     real[MOST_COEFFICIENTS] coefficients
 
 
-cdef inline vec load_state(const real* state, Py_ssize_t at, Py_ssize_t count) noexcept nogil:
-    return load_reals_some(state + at, count) if state != NULL else splat(0)
-
-
-cdef inline void store_state(
-    real* state, Py_ssize_t at, vec value, Py_ssize_t count
+cdef inline void update_vector(
+    const Job* job, int rule, int states, Py_ssize_t at, Py_ssize_t count
 ) noexcept nogil:
-    if state != NULL:
-        store_reals_some(state + at, value, count)
-
-
-cdef inline void update_vector(const Job* job, Py_ssize_t at, Py_ssize_t count) noexcept nogil:
     cdef vec[MOST_STATES] state
-    state[0] = load_state(job.states[0], at, count)
-    state[1] = load_state(job.states[1], at, count)
-    state[2] = load_state(job.states[2], at, count)
+    cdef int k
+    for k in range(states):
+        state[k] = load_reals_some(job.states[k] + at, count)
     cdef vec param = load_some(job.param + at, count), grad = load_some(job.grad + at, count)
-    store_some(job.param + at, updated(job.rule, param, grad, state, job.coefficients), count)
-    store_state(job.states[0], at, state[0], count)
-    store_state(job.states[1], at, state[1], count)
-    store_state(job.states[2], at, state[2], count)
+    store_some(job.param + at, updated(rule, param, grad, state, job.coefficients), count)
+    for k in range(states):
+        store_reals_some(job.states[k] + at, state[k], count)
+
+
+cdef inline void update_range(
+    const Job* job, int rule, int states, Py_ssize_t first, Py_ssize_t last
+) noexcept nogil:
+    cdef Py_ssize_t at = max(first * LANES - job.skew, 0), count
+    cdef Py_ssize_t stop = min(last * LANES - job.skew, job.size)
+    while at < stop:
+        count = min(LANES - (at + job.skew) % LANES, stop - at)
+        update_vector(job, rule, states, at, count)
+        at += count
+        while at + LANES <= stop:
+            update_vector(job, rule, states, at, LANES)
+            at += LANES
 
 
 cdef void update_task(
     const void* shared, Py_ssize_t first, Py_ssize_t last, char* scratch
 ) noexcept nogil:
+    """An item is an aligned vector of the parameter, so that none lies across two cache lines."""
     # A copy, which the compiler knows that no store can change.
     cdef Job job = (<const Job*>shared)[0]
-    cdef Py_ssize_t vector, whole = min(last, job.size // LANES)
-    for vector in range(first, whole):
-        update_vector(&job, vector * LANES, LANES)
-    if whole < last:
-        update_vector(&job, whole * LANES, job.size - whole * LANES)
+    if job.rule == SGD:
+        update_range(&job, SGD, 0, first, last)
+    elif job.rule == MOMENTUM:
+        update_range(&job, MOMENTUM, 1, first, last)
+    elif job.rule == LOOK_AHEAD:
+        update_range(&job, LOOK_AHEAD, 1, first, last)
+    elif job.rule == ADAGRAD:
+        update_range(&job, ADAGRAD, 1, first, last)
+    elif job.rule == ADADELTA:
+        update_range(&job, ADADELTA, 2, first, last)
+    elif job.rule == ADAM:
+        update_range(&job, ADAM, 2, first, last)
+    else:
+        update_range(&job, AMSGRAD, 3, first, last)
 
 
 cdef public void update_parameter(
@@ -76,8 +94,9 @@ cdef public void update_parameter(
     cdef Job job
     cdef int k
     job.rule, job.size, job.param, job.grad = rule, param.size, <stored*>param.data, grad
+    job.skew = <size_t>param.data // sizeof(stored) % LANES
     job.states[0], job.states[1], job.states[2] = first_state, second_state, third_state
     for k in range(MOST_COEFFICIENTS):
         job.coefficients[k] = coefficients.items[k] if k < coefficients.count else 0
     defer_signals(call)
-    run_tasks(call, update_task, &job, ceil_divide(job.size, LANES), threads, 0)
+    run_tasks(call, update_task, &job, ceil_divide(job.skew + job.size, LANES), threads, 0)
