@@ -81,6 +81,10 @@ cdef inline void put_results(
         store_some(<stored*>job.out + start + i, load_reals(results + i), count - i)
 
 
+cdef inline bint is_flat(const Operand* operand) noexcept nogil:
+    return operand.rank == 1 and operand.steps[0]
+
+
 cdef void evaluate_task(
     const void* shared, Py_ssize_t first, Py_ssize_t last, char* scratch
 ) noexcept nogil:
@@ -89,27 +93,31 @@ cdef void evaluate_task(
     cdef real* results = buffers + MOST_OPERANDS * BUFFER
     cdef const real* sources[MOST_OPERANDS]
     cdef const Operand* operand
-    cdef Py_ssize_t block, start, count
-    cdef bint direct
+    cdef Py_ssize_t start = first * BLOCK, stop = min(last * BLOCK, job.size), count
+    cdef bint direct, needs_buffers = not STORES_REALS
     cdef int k
-    for block in range(first, last):
-        start = block * BLOCK
-        count = min(<Py_ssize_t>BLOCK, job.size - start)
+    for k in range(job.operand_count):
+        needs_buffers |= not is_flat(&job.operands[k])
+    while start < stop:
+        count = stop - start
+        if count > BLOCK:
+            count = BLOCK if needs_buffers else count - count % LANES
         direct = STORES_REALS and count % LANES == 0
         for k in range(job.operand_count):
             operand = &job.operands[k]
-            if direct and operand.rank == 1 and operand.steps[0]:
+            if direct and is_flat(operand):
                 sources[k] = <const real*>(operand.elements + start)
                 continue
             sources[k] = buffers + k * BUFFER
             # A single number is the same for every block.
-            if block == first or operand.rank > 1 or operand.steps[0]:
+            if start == first * BLOCK or operand.rank > 1 or operand.steps[0]:
                 lay_out(operand, start, count, buffers + k * BUFFER)
         for k in range(job.operand_count, MOST_OPERANDS):
             sources[k] = sources[0]
         job.loop(sources, job.option, <real*>job.out + start if direct else results, count)
         if not direct:
             put_results(job, results, start, count)
+        start += count
 
 
 cdef public void elementwise(
