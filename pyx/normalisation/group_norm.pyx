@@ -1,14 +1,15 @@
 """Group and batch normalisation. cuda/formulas/normalisation.h explains their three steps.
 
 Where a channel's pixels lie side by side, one task takes a group through all three while its data
-is in the cache. Where channels do, each step is a parallel loop of its own.
+is in the cache. Where channels do, one task takes a whole image if there are enough and they are
+small, and otherwise each step is a parallel loop of its own.
 """
 
 from libc.math cimport ceil, sqrt
 from libc.string cimport memset
 
 from common.parallel cimport allocate, defer_signals, run_tasks, should_stop, touch_pages
-from runtime.abi cimport Array, Call
+from runtime.abi cimport CACHE_LINE, Array, Call
 from simd.storage cimport load_some, store_some, stored, to_stored
 from simd.vector cimport (
     DOUBLES, LANES, PIECES, ceil_divide, choose, doubles, equal, first_lanes, load_reals,
@@ -56,6 +57,9 @@ cdef enum:
     MOST_PARTS = 128  # Of an image: enough to share out, and few enough to add up quickly.
     ROWS = 8  # That are summed in registers.
     RUN = 32  # Vectors. float64 has no digits to spare, so it is summed a run at a time.
+    SMALL_GROUP = 16 << 10  # Values: the L2 cache has room for its output and the next group too.
+    SMALL_IMAGE = 1 << 20  # Values: a core's share of the L3 cache keeps it between the passes.
+    ALIASING_PITCH = 256  # A table's rows would share a few cache sets if it were a multiple.
 
 
 cdef enum:  # What the second pass reads.
@@ -145,6 +149,7 @@ cdef inline void sum_channel(
     cdef Py_ssize_t pixels = job.norm.pixels, left = pixels % LANES, done, start, at
     cdef vec pivot = splat(pivot_of(&job.norm, x, image, channel)), ragged
     cdef size_t vectors = 0
+    cdef bint fetches_out = job.out and job.norm.group_size * job.norm.values <= SMALL_GROUP
     cdef VectorSums sums
     sums.first = sums.second = no_sums()
     for done from 0 <= done < job.norm.values by pixels:
@@ -152,6 +157,8 @@ cdef inline void sum_channel(
         for at from start <= at < start + pixels - left by LANES:
             # Summing is slower than the memory, so the next group can arrive meanwhile.
             fetch_inputs(job, has_dy, at + job.norm.group_size * pixels)
+            if fetches_out:
+                prefetch(<size_t>(job.out + at))
             add_to(&sums, load_some(x + at, LANES), pivot, has_dy, dy, at, LANES)
             vectors += 1
             if PIECES == 1 and vectors % RUN == 0:
@@ -167,16 +174,14 @@ cdef inline void sum_channel(
     cdef Sums total = added(sums.first, sums.second)
     own[X * pitch] = sum_of_doubles(total.x)
     own[X_SQUARED * pitch] = sum_of_doubles(total.x_squared)
-    if has_dy:
-        own[DY * pitch] = sum_of_doubles(total.dy)
-        own[DY_X * pitch] = sum_of_doubles(total.dy_x)
+    own[DY * pitch] = sum_of_doubles(total.dy) if has_dy else 0
+    own[DY_X * pitch] = sum_of_doubles(total.dy_x) if has_dy else 0
 
 
 cdef inline void rescale_channel(
     const Job* job, int reads, Py_ssize_t image, Py_ssize_t channel
 ) noexcept nogil:
-    cdef Py_ssize_t pixels = job.norm.pixels, pitch = job.tables.pitch, left = pixels % LANES
-    cdef Py_ssize_t done, start, at
+    cdef Py_ssize_t pixels = job.norm.pixels, pitch = job.tables.pitch, done, start, at
     cdef const real* own = job.tables.coefficients + image * COEFFICIENTS * pitch + channel
     cdef vec[COEFFICIENTS] coefficients
     coefficients[CENTRE] = splat(own[CENTRE * pitch])
@@ -185,10 +190,10 @@ cdef inline void rescale_channel(
     coefficients[GAIN] = splat(own[GAIN * pitch])
     for done from 0 <= done < job.norm.values by pixels:
         start = plane_start(&job.norm, image, channel, done)
-        for at from start <= at < start + pixels - left by LANES:
+        for at from start <= at < start + pixels - LANES by LANES:
             rescale(job, reads, coefficients, at, LANES)
-        if left:
-            rescale(job, reads, coefficients, start + pixels - left, left)
+        # The last vector steps back to be whole if it can, since storing part of one is slow.
+        rescale(job, reads, coefficients, start + max(pixels - LANES, 0), pixels)
 
 
 cdef void rescale_channel_in_doubles(
@@ -241,9 +246,10 @@ cdef inline void add_into(double* table, Py_ssize_t pitch, Sums sums) noexcept n
 
 cdef inline void sum_rows(
     const Job* job, bint has_dy, Py_ssize_t origin, Py_ssize_t start, Py_ssize_t stop,
-    Py_ssize_t count, double* table
+    Py_ssize_t left, Py_ssize_t count, double* table
 ) noexcept nogil:
-    """Add a vector of channels from each row between two offsets. Their pivots are at `origin`."""
+    """Add a vector of channels from each row between two offsets. Their pivots are at `origin`,
+    `left` channels from the row's end, and `count` of those are in the vector."""
     cdef const stored* x = job.tables.x
     cdef vec first = load_some(x + origin, count)
     cdef vec pivot = choose(equal(first - first, splat(0)), first, splat(0))
@@ -251,7 +257,7 @@ cdef inline void sum_rows(
     cdef VectorSums sums
     sums.first = sums.second = no_sums()
     # The hardware cannot follow this order, so the next rows are fetched in the order they lie in.
-    cdef Py_ssize_t ahead = start + ROWS * channels + (ROWS - 1) * (channels - count)
+    cdef Py_ssize_t ahead = start + ROWS * channels + (ROWS - 1) * (channels - left)
     for at from start <= at < stop by channels:
         fetch_inputs(job, has_dy, ahead)
         ahead += LANES
@@ -261,35 +267,41 @@ cdef inline void sum_rows(
         add_into(table + DOUBLES, pitch, sums.second)
 
 
+cdef inline void sum_part(const Job* job, bint has_dy, Py_ssize_t item) noexcept nogil:
+    cdef Py_ssize_t channels = job.norm.channels, images = job.norm.images, stop, c
+    cdef Py_ssize_t span = ceil_divide(job.norm.values, job.parts), left = channels % LANES
+    cdef Py_ssize_t origin = item % images * job.norm.values * channels
+    cdef Py_ssize_t start = origin + item // images * span * channels
+    cdef Py_ssize_t end = origin + min((item // images + 1) * span, job.norm.values) * channels
+    cdef double* table = job.tables.sums + item * SUMS * job.tables.pitch
+    while start < end:
+        stop = min(start + ROWS * channels, end)
+        for c from 0 <= c < channels - left by LANES:
+            sum_rows(job, has_dy, origin + c, start + c, stop, channels - c, LANES, table + c)
+        if left:
+            c = channels - left
+            sum_rows(job, has_dy, origin + c, start + c, stop, left, left, table + c)
+        start = stop
+
+
 cdef void part_task(
     const void* shared, Py_ssize_t first, Py_ssize_t last, char* scratch
 ) noexcept nogil:
     cdef Job job = (<const Job*>shared)[0]
-    cdef Py_ssize_t channels = job.norm.channels, images = job.norm.images
-    cdef Py_ssize_t span = ceil_divide(job.norm.values, job.parts)
-    cdef Py_ssize_t item, origin, end, start, stop, c
-    cdef double* table
+    cdef Py_ssize_t item
     for item in range(first, last):
-        table = job.tables.sums + item * SUMS * job.tables.pitch
-        origin = item % images * job.norm.values * channels
-        start = origin + item // images * span * channels
-        end = origin + min((item // images + 1) * span, job.norm.values) * channels
-        while start < end:
-            stop = min(start + ROWS * channels, end)
-            for c from 0 <= c < channels by LANES:
-                if job.tables.dy != NULL:
-                    sum_rows(&job, True, origin + c, start + c, stop, channels - c, table + c)
-                else:
-                    sum_rows(&job, False, origin + c, start + c, stop, channels - c, table + c)
-            start = stop
+        if job.tables.dy != NULL:
+            sum_part(&job, True, item)
+        else:
+            sum_part(&job, False, item)
 
 
-cdef void add_parts(const Job* job) noexcept nogil:
-    """Add the parts' tables into the first."""
-    cdef Py_ssize_t size = job.norm.images * SUMS * job.tables.pitch, part, i
+cdef void add_parts(const Job* job, Py_ssize_t first, Py_ssize_t last) noexcept nogil:
+    """Add the parts' tables into the first, for a range of images."""
+    cdef Py_ssize_t size = SUMS * job.tables.pitch, part, i
     for part in range(1, job.parts):
-        for i in range(size):
-            job.tables.sums[i] += job.tables.sums[part * size + i]
+        for i in range(first * size, last * size):
+            job.tables.sums[i] += job.tables.sums[part * job.norm.images * size + i]
 
 
 cdef void settle_task(
@@ -315,22 +327,60 @@ cdef void redo_rows_in_doubles(const Job* job, Py_ssize_t first, Py_ssize_t last
                 )
 
 
+cdef inline void rescale_columns(
+    const Job* job, int reads, const real* own, Py_ssize_t at, Py_ssize_t count
+) noexcept nogil:
+    cdef vec[COEFFICIENTS] coefficients
+    cdef int k
+    for k in range(COEFFICIENTS):
+        coefficients[k] = load_reals(own + k * job.tables.pitch)
+    rescale(job, reads, coefficients, at, count)
+
+
+cdef inline void rescale_rows(
+    const Job* job, int reads, Py_ssize_t first, Py_ssize_t last
+) noexcept nogil:
+    cdef Py_ssize_t channels = job.norm.channels, final = max(channels - LANES, 0), row, c
+    cdef const real* own
+    for row in range(first, last):
+        own = job.tables.coefficients + row // job.norm.values * COEFFICIENTS * job.tables.pitch
+        for c from 0 <= c < final by LANES:
+            rescale_columns(job, reads, own + c, row * channels + c, LANES)
+        rescale_columns(job, reads, own + final, row * channels + final, channels)
+
+
 cdef void row_task(
     const void* shared, Py_ssize_t first, Py_ssize_t last, char* scratch
 ) noexcept nogil:
     cdef Job job = (<const Job*>shared)[0]
-    cdef Py_ssize_t channels = job.norm.channels, pitch = job.tables.pitch, row, c
-    cdef const real* own
-    cdef vec[COEFFICIENTS] coefficients
-    for row in range(first, last):
-        own = job.tables.coefficients + row // job.norm.values * COEFFICIENTS * pitch
-        for c from 0 <= c < channels by LANES:
-            coefficients[CENTRE] = load_reals(own + CENTRE * pitch + c)
-            coefficients[SLOPE] = load_reals(own + SLOPE * pitch + c)
-            coefficients[SHIFT] = load_reals(own + SHIFT * pitch + c)
-            coefficients[GAIN] = load_reals(own + GAIN * pitch + c)
-            rescale(&job, job.reads, coefficients, row * channels + c, channels - c)
+    if job.reads == ONLY_X:
+        rescale_rows(&job, ONLY_X, first, last)
+    elif job.reads == X_AND_DY:
+        rescale_rows(&job, X_AND_DY, first, last)
+    else:
+        rescale_rows(&job, ONLY_DY, first, last)
     redo_rows_in_doubles(<const Job*>shared, first, last)
+
+
+cdef void image_task(
+    const void* shared, Py_ssize_t first, Py_ssize_t last, char* scratch
+) noexcept nogil:
+    """The same steps, and so the same bits, as the parallel loops give."""
+    cdef const Job* job = <const Job*>shared
+    cdef Py_ssize_t images = job.norm.images, groups = job.norm.channels // job.norm.group_size
+    cdef Py_ssize_t image, part
+    for image in range(first, last):
+        for part in range(job.parts):
+            part_task(job, part * images + image, part * images + image + 1, NULL)
+        add_parts(job, image, image + 1)
+        settle_task(job, image * groups, (image + 1) * groups, NULL)
+        if job.out != NULL:
+            row_task(job, image * job.norm.values, (image + 1) * job.norm.values, NULL)
+
+
+cdef inline bint goes_by_images(const Job* job, int threads) noexcept nogil:
+    cdef bint shares_evenly = job.norm.images % threads == 0 or job.norm.images >= 4 * threads
+    return job.needs_sums and shares_evenly and job.norm.values * job.norm.channels <= SMALL_IMAGE
 
 
 cdef Py_ssize_t part_count(const Norm* norm) noexcept nogil:
@@ -340,9 +390,12 @@ cdef Py_ssize_t part_count(const Norm* norm) noexcept nogil:
     return min(parts, <Py_ssize_t>ceil(sqrt(norm.values) / 4)) if norm.kind == GROUPS else parts
 
 
-cdef void* zeros(Call* call, double size) noexcept nogil:
+cdef void* new_table(Call* call, const Job* job, double size) noexcept nogil:
+    """It holds zeros, unless `group_task` will write all that it reads."""
     cdef void* memory = allocate(call, size)
-    return memset(memory, 0, <size_t>size) if memory else NULL
+    if memory and not (job.norm.pixels > 1 and job.needs_sums):
+        memset(memory, 0, <size_t>size)
+    return memory
 
 
 cdef void add_images(const Job* job, double* carried, int row, stored* gradient) noexcept nogil:
@@ -373,11 +426,14 @@ cdef public void normalise(
     if norm.pixels == 1 and job.needs_sums:
         job.parts = part_count(&norm)
     cdef Py_ssize_t pitch = whole_vectors(norm.channels)
+    if pitch % ALIASING_PITCH == 0:
+        pitch += CACHE_LINE // sizeof(real)
     cdef double columns = <double>norm.images * pitch
     job.tables = Tables(
         x=x, dy=dy, gamma=gamma, beta=beta, running_mean=running_mean, running_var=running_var,
-        sums=<double*>zeros(call, columns * job.parts * SUMS * sizeof(double)),
-        coefficients=<real*>zeros(call, columns * COEFFICIENTS * sizeof(real)), pitch=pitch,
+        sums=<double*>new_table(call, &job, columns * job.parts * SUMS * sizeof(double)),
+        coefficients=<real*>new_table(call, &job, columns * COEFFICIENTS * sizeof(real)),
+        pitch=pitch,
     )
     if norm.updates:
         defer_signals(call)
@@ -389,12 +445,16 @@ cdef public void normalise(
         if job.out != NULL and norm.values > norm.pixels:
             touch_pages(call, out, threads)
         run_tasks(call, group_task, &job, groups, threads, 0)
+    elif goes_by_images(&job, threads):
+        run_tasks(call, image_task, &job, norm.images, threads, 0)
     else:
         if job.needs_sums:
             run_tasks(call, part_task, &job, norm.images * job.parts, threads, 0)
-            add_parts(&job)
+            add_parts(&job, 0, norm.images)
         run_tasks(call, settle_task, &job, groups, threads, 0)
         if job.out != NULL:
             run_tasks(call, row_task, &job, norm.images * norm.values, threads, 0)
+    if should_stop(call):
+        return
     add_images(&job, carried, DY_X, dgamma)
     add_images(&job, carried, DY, dbeta)
