@@ -168,3 +168,17 @@ def test_a_schedule_takes_effect_and_fills_no_cache(ops):
     assert plans == before
     # With a constant gradient, each step of Adam is as long as its learning rate.
     assert_allclose(param, -sum(range(30)))
+
+
+@each_optimiser
+def test_a_step_does_not_depend_on_where_its_arrays_start(ops, name):
+    op = getattr(ops, name)
+    expected = stepped(op, arguments_of(name, np.float32))
+    for offset in range(1, 17):
+        arguments = arguments_of(name, np.float32)
+        memory = np.zeros(arguments["param"].size + 32, np.float32)
+        param = memory[offset : offset - 32].reshape(arguments["param"].shape)
+        param[...] = arguments["param"]
+        assert_array_equal(stepped(op, arguments | {"param": param}), expected)
+        assert not memory[:offset].any()
+        assert not memory[offset - 32 :].any()
