@@ -1,95 +1,67 @@
-// A convolution's pixels and taps. There are always three spatial axes, padded with sizes of 1.
+// A convolution's taps. Unlike a pooling's, they count in the padding too, where they read zeros.
 #pragma once
 
 #include "common/windows.cuh"
 
-// One pixel of one channel, among the windows or, if `among_elements`, among the elements.
-template <typename I> struct Pixel {
-    I image, channel, places[3];
-
-    // `channels` and `channels_last` describe the array that `item` is an offset into.
-    __device__ Pixel(const Windows<3>& windows, I item, I channels, bool channels_last,
-                     bool among_elements) {
-        if (channels_last) channel = peel(item, channels);
-#pragma unroll
-        for (int a = 2; a >= 0; a--)
-            places[a] =
-                peel(item, I(among_elements ? windows.axes[a].size : windows.axes[a].count));
-        if (!channels_last) channel = peel(item, channels);
-        image = item;
-    }
-};
-
-template <typename I> struct Sizes {
-    I elements, windows, taps;  // in one channel
-
-    __device__ Sizes(const Windows<3>& all) : elements(1), windows(1), taps(1) {
-#pragma unroll
-        for (const Axis& axis : all.axes)
-            elements *= I(axis.size), windows *= I(axis.count), taps *= I(axis.kernel);
-    }
-};
-
-template <typename I>
-__device__ inline I offset_of(I image, I channel, I pixel, I channels, I pixels,
-                              bool channels_last) {
-    return channels_last ? (image * pixels + pixel) * channels + channel
-                         : (image * channels + channel) * pixels + pixel;
-}
-
 // The flat position of a window's tap on one more axis, or -1 once it has been in the padding.
 template <typename I> __device__ inline I descend(const Axis& axis, I outer, I window, I tap) {
-    const I position = window * I(axis.stride) + tap * I(axis.dilation) - I(axis.before);
-    return outer < 0 || position < 0 || position >= I(axis.size) ? -1
-                                                                 : outer * I(axis.size) + position;
+    const I position = window * I(axis.stride) + (tap * I(axis.dilation) - I(axis.before));
+    return outer >= 0 && is_within(position, axis.size) ? outer * I(axis.size) + position : -1;
 }
 
-// Calls visit(tap, position) for each of a window's taps, with a position of -1 for padding.
-template <typename I, typename Visit>
-__device__ inline void for_each_tap(const Windows<3>& windows, const I (&places)[3],
-                                    const Visit& visit) {
-    I tap = 0;
-#pragma unroll 1
-    for (I d = 0; d < I(windows.axes[0].kernel); d++) {
-        const I slab = descend<I>(windows.axes[0], 0, places[0], d);
-#pragma unroll 1
-        for (I h = 0; h < I(windows.axes[1].kernel); h++) {
-            const I row = descend(windows.axes[1], slab, places[1], h);
-#pragma unroll 1
-            for (I w = 0; w < I(windows.axes[2].kernel); w++)
-                visit(tap++, descend(windows.axes[2], row, places[2], w));
-        }
-    }
-}
-
-// Calls visit(tap, window) for each window that holds an element, and the tap at which it does.
-template <typename I, typename Visit>
-__device__ inline void for_each_holder(const Windows<3>& windows, const I (&places)[3],
-                                       const Visit& visit) {
-    Run<I> runs[3];
+// The flat position of a window's tap among the elements of `plane` and all before it, or -1.
+template <typename I, int Rank>
+__device__ inline I position_of(const Windows<Rank>& windows, I plane, const I (&window)[Rank],
+                                const I (&tap)[Rank]) {
 #pragma unroll
-    for (int a = 0; a < 3; a++) runs[a] = holders(windows.axes[a], places[a]);
-    struct Found {
-        I tap, window;
-    };
-    const auto nth = [&](int a, I n, Found outer) {
-        const Axis& axis = windows.axes[a];
-        const I window = runs[a].first + n * runs[a].spacing;
-        const I reach = places[a] + I(axis.before) - window * I(axis.stride);
-        const I tap = axis.dilation == 1 ? reach : divide(reach, I(axis.dilation));
-        return Found{outer.tap * I(axis.kernel) + tap, outer.window * I(axis.count) + window};
-    };
+    for (int a = 0; a < Rank; a++) plane = descend(windows.axes[a], plane, window[a], tap[a]);
+    return plane;
+}
+
+// Calls visit(position) for each of a window's taps in turn, with positions as above.
+template <int Level = 0, typename I, int Rank, typename Visit>
+__device__ inline void for_each_tap(const Windows<Rank>& windows, I plane, const I (&window)[Rank],
+                                    const Visit& visit) {
+    const Axis& axis = windows.axes[Level];
+    if constexpr (Level == Rank - 1) {
+#pragma unroll 4
+        for (I tap = 0; tap < I(axis.kernel); tap++)
+            visit(descend(axis, plane, window[Level], tap));
+    } else {
 #pragma unroll 1
-    for (I d = 0; d < runs[0].count; d++) {
-        const Found slab = nth(0, d, {0, 0});
-#pragma unroll 1
-        for (I h = 0; h < runs[1].count; h++) {
-            const Found row = nth(1, h, slab);
-#pragma unroll 1
-            for (I w = 0; w < runs[2].count; w++) {
-                const Found found = nth(2, w, row);
-                visit(found.tap, found.window);
-            }
-        }
+        for (I tap = 0; tap < I(axis.kernel); tap++)
+            for_each_tap<Level + 1>(windows, descend(axis, plane, window[Level], tap), window,
+                                    visit);
     }
 }
+
+// The windows that hold one element, and the taps at which they do.
+template <typename I, int Rank> struct Holders {
+    Run<I> runs[Rank];
+    I first_taps[Rank];
+
+    __device__ Holders(const Windows<Rank>& windows, const I (&element)[Rank]) {
+#pragma unroll
+        for (int a = 0; a < Rank; a++) {
+            const Axis& axis = windows.axes[a];
+            runs[a] = holders(axis, element[a]);
+            const I reach = element[a] + I(axis.before) - runs[a].first * I(axis.stride);
+            first_taps[a] = divide(larger<I>(reach, 0), axis.by_dilation);
+        }
+    }
+
+    // Calls visit(tap, window), with the window's position among those of `plane` and all before.
+    template <int Level = 0, typename Visit>
+    __device__ void for_each(const Windows<Rank>& windows, I plane, const Visit& visit,
+                             I outer_tap = 0) const {
+        const Axis& axis = windows.axes[Level];
+        const Run<I>& run = runs[Level];
+#pragma unroll 1
+        for (I i = 0; i < run.count; i++) {
+            const I window = plane * run.length + run.first + i * run.spacing;
+            const I tap = outer_tap * I(axis.kernel) + first_taps[Level] - i * I(axis.tap_spacing);
+            if constexpr (Level == Rank - 1) visit(tap, window);
+            else for_each<Level + 1>(windows, window, visit, tap);
+        }
+    }
+};

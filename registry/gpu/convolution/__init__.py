@@ -2,17 +2,18 @@
 
 import math
 
-import numpy as np
-
 from ...core.arrays import Array
 from ...core.definition import Arguments
 from ...lowering.common.declarations import SOURCES, Struct
 from ...lowering.convolution import Convolution
-from ...ops.common.layout import split_columns, split_shape
+from ...ops.common.layout import around_axis, split_columns, split_shape
 from ...ops.common.windows import window_axes
-from ..common.launching import backend, blocks_for
+from ..common.division import denominator
+from ..common.launching import backend, blocks_for, index_dtype
+from ..common.sums import sum_into
 from ..module import CudaModule
-from .columns import Layer, launch_columns
+from .columns import Columns
+from .dense import DenseLayer
 from .depthwise import DepthwiseLayer
 
 _shifts = CudaModule(SOURCES / "convolution/shifts.cu")
@@ -22,9 +23,10 @@ _SHIFT = Struct("convolution/shifts.cu", "Shift")
 
 def _layer(
     elements: Array, windows: Array, weight: Array, options: Arguments
-) -> Layer | DepthwiseLayer:
-    depthwise = split_shape(weight.shape, options["channels_last"])[1] == 1 < options["groups"]
-    return (DepthwiseLayer if depthwise else Layer)(elements, windows, weight, options)
+) -> DenseLayer | DepthwiseLayer:
+    made, taken, _ = split_shape(weight.shape, options["channels_last"])
+    depthwise = taken == 1 and (options["groups"] > 1 or made == 1)
+    return (DepthwiseLayer if depthwise else DenseLayer)(elements, windows, weight, options)
 
 
 class _Convolution(Convolution):
@@ -42,29 +44,39 @@ class _Convolution(Convolution):
         _layer(elements, windows, dweight, layer).weight_gradient()
 
     def bias_gradient(self, dy: Array, dbias: Array, channels_last: bool) -> None:
-        others = range(dy.ndim - 1) if channels_last else (0, *range(2, dy.ndim))
-        dbias[...] = dy.sum(axis=tuple(others), dtype=np.float64)
+        shape = around_axis(dy.shape, dy.ndim - 1 if channels_last else 1)
+        sum_into(dy.reshape(shape), dbias.reshape(1, -1, 1))
 
     def columns(self, x: Array, col: Array, folds: bool, layer: Arguments) -> None:
         last = layer["channels_last"]
-        _, _, kernel, counts = split_columns(col.shape, last)
+        images, channels, kernel, counts = split_columns(col.shape, last)
         spatial = split_shape(x.shape, last)[2]
         axes = window_axes(spatial, kernel, layer["stride"], layer["padding"], layer["dilation"])
-        launch_columns("col2im" if folds else "im2col", x, col, axes, counts, last)
+        if not last:  # The op's columns are those of one image that has every plane as a channel.
+            images, channels = 1, images * channels
+        columns = Columns(axes, counts, channels, 1, last, 0, images * math.prod(counts))
+        if folds:
+            columns.fold(col, x)
+        else:
+            columns.unfold(x, col)
 
     def shift(self, x: Array, y: Array, sign: int, layer: Arguments) -> None:
         _, channels, spatial = split_shape(x.shape, layer["channels_last"])
         each = channels // math.prod(layer["kernel_size"])
+        kernel = layer["kernel_size"] if each else (1, 1)
+        steps = [min(pair) for pair in zip(layer["dilation"], spatial, strict=True)]
         by = _SHIFT(
-            channels=channels,
-            height=spatial[0],
-            width=spatial[1],
             channels_last=layer["channels_last"],
-            each=each,
-            kernel=layer["kernel_size"] if each else (1, 1),
-            step=tuple(-sign * min(pair) for pair in zip(layer["dilation"], spatial, strict=True)),
+            channels=denominator(channels),
+            height=denominator(spatial[0]),
+            width=denominator(spatial[1]),
+            each=denominator(each),
+            kernel_height=kernel[0],
+            kernel_width=denominator(kernel[1]),
+            step=tuple(-sign * step for step in steps),
         )
-        _shifts.launch("shift", x, y, y.size, by, template=(x.dtype,), blocks=blocks_for(y.size))
+        template = (x.dtype, index_dtype(x.size))
+        _shifts.launch("shift", x, y, y.size, by, template=template, blocks=blocks_for(y.size))
 
     def quantize(self, x: Array, y: Array, steps: int) -> None:
         _quantisers.launch(

@@ -2,67 +2,97 @@
 
 from typing import Any
 
-from ...core.arrays import Array, densify
+from ...core.arrays import Array
 from ...core.definition import Arguments
-from ...core.dtypes import arithmetic_dtype
 from ...lowering.common.arrays import scratch
 from ...lowering.common.declarations import SOURCES, Struct
+from ..common.division import denominator
 from ..common.launching import WARP, blocks_for
-from ..common.windows import describe_windows
+from ..common.sums import sum_into
+from ..common.windows import blocks_for_strips, describe_windows
 from ..module import CudaModule
-from .columns import Layer
+from .layer import Layer
 
-_module = CudaModule(SOURCES / "convolution/depthwise.cu")
+_general = CudaModule(SOURCES / "convolution/depthwise.cu")
+_strips = CudaModule(SOURCES / "convolution/depthwise_strips.cu")
 _DEPTHWISE = Struct("convolution/depthwise.cu", "Depthwise")
-_SLICE = 32  # Windows that one thread sums for a depthwise layer's weights, at the least.
-_MOST_SLICES = 512
+_COMMON_WINDOWS = {(3, 1), (3, 2), (5, 1), (5, 2), (7, 1)}  # The sizes and strides that get strips.
+# What one thread sums for the weights' gradient, unless scratch memory would run short.
+_WINDOWS_IN_A_SUM, _STRIPS_IN_A_SUM = 64, 4
 
 
-class DepthwiseLayer:
-    """Like `Layer`, for one channel of the elements to each group."""
+class DepthwiseLayer(Layer):
+    """A layer with one channel of the elements in each group."""
 
     def __init__(self, elements: Array, windows: Array, weight: Array, options: Arguments) -> None:
-        self._elements, self._windows, self._weight = elements, windows, weight
-        self._last = options["channels_last"]
-        self._layer = _DEPTHWISE(
-            images=len(elements),
-            channels=options["groups"],
-            multiplier=len(weight) // options["groups"],
-            channels_last=self._last,
-        )
-        general = Layer(elements, windows, weight, options)
-        sizes = (elements.size, windows.size, _MOST_SLICES * weight.size)
-        self._geometry = describe_windows(
-            elements.shape, general.axes, general.counts, self._last, sizes, rank=3
-        )
+        super().__init__(elements, windows, weight, options)
+        self._side_by_side = self.last and self.made > 1
+        most_sums = self.scratch_limit() // self.real.itemsize
+        self._most_slices = max(most_sums // weight.size, 1)
+        sizes = (elements.size, windows.size, weight.size, most_sums)
+        channels = self.taken if self.last else 1
+        self._geometry = describe_windows(self.axes, self.counts, channels, *sizes)
+        self._square = self.made == self.taken and self._geometry.square_among(_COMMON_WINDOWS)
 
     def convolve(self, bias: Array) -> None:
         """Fill the windows."""
-        self._gather("depthwise", self._elements, self._windows, bias)
+        arrays, size = (self.elements, self.weight, bias, self.windows), self.windows.size
+        if self._square:
+            strips = self._geometry.window_strips(size)
+            self._by_strips("depthwise_strips", arrays, strips, blocks_for_strips(strips))
+        else:
+            self._launch("depthwise", (*arrays, size), size)
 
     def convolve_back(self, bias: Array) -> None:
         """Fill the elements with the adjoint."""
-        self._gather("depthwise_adjoint", self._windows, self._elements, bias)
+        arrays, size = (self.windows, self.weight, bias, self.elements), self.elements.size
+        if self._square:
+            strips = self._geometry.element_strips(size)
+            self._by_strips("depthwise_adjoint_strips", arrays, strips, blocks_for_strips(strips))
+        else:
+            self._launch("depthwise_adjoint", (*arrays, size), size)
 
     def weight_gradient(self) -> None:
         """Fill the weight, taking the windows for the result's gradient."""
-        weight, lanes = self._weight, 1 if self._last else WARP
-        positions = self._windows.size // len(weight)
-        length = max(_SLICE * lanes, blocks_for(positions, _MOST_SLICES))
-        shape = (blocks_for(positions, length), weight.size // len(weight), len(weight))
-        sums = scratch(weight, shape, arithmetic_dtype(weight.dtype))
-        arguments = (self._elements, self._windows, sums, sums.size, length)
-        self._launch("depthwise_gradient", arguments, sums.size * lanes)
-        weight[...] = sums.sum(axis=0).T.reshape(weight.shape)
+        lanes, length = 1 if self._side_by_side else WARP, self.images * self.pixels
+        if self._square:
+            strips = self._geometry.window_strips(length * self._geometry.windows.channels)
+            sums, each = self._slices(strips.count, _STRIPS_IN_A_SUM * lanes)
+            filters = len(sums) * self.made
+            arguments = (self.elements, self.windows, sums, filters, each)
+            self._by_strips(
+                "depthwise_gradient_strips", arguments, strips, blocks_for(filters * lanes)
+            )
+        else:
+            sums, each = self._slices(length, _WINDOWS_IN_A_SUM * lanes)
+            arguments = (self.elements, self.windows, sums, sums.size, each)
+            self._launch("depthwise_gradient", (*arguments, length), sums.size * lanes)
+        sum_into(sums, self.weight.reshape(1, -1))
 
-    def _gather(self, kernel: str, source: Array, target: Array, bias: Array) -> None:
-        filters = densify(self._weight.reshape(len(self._weight), -1).T, target.dtype)
-        self._launch(kernel, (source, filters, bias, target, target.size), target.size)
+    def _slices(self, length: int, wanted: int) -> tuple[Array, int]:
+        """Return room for the gradient of each slice of `length` terms, and a slice's length."""
+        each = max(wanted, blocks_for(length, self._most_slices))
+        return scratch(self.weight, (blocks_for(length, each), self.weight.size), self.real), each
+
+    def _by_strips(self, kernel: str, arguments: tuple[Any, ...], strips: Any, blocks: int) -> None:
+        assert self._square
+        _strips.launch(
+            kernel,
+            *(*arguments, denominator(self.made), strips, self._geometry.windows),
+            template=(self.weight.dtype, *self._square),
+            blocks=blocks,
+        )
 
     def _launch(self, kernel: str, arguments: tuple[Any, ...], threads: int) -> None:
-        _module.launch(
+        layer = _DEPTHWISE(
+            channels_last=self._side_by_side,
+            taken=denominator(self.taken),
+            made=denominator(self.made),
+            multiplier=denominator(self.made // self.taken),
+        )
+        _general.launch(
             kernel,
-            *(*arguments, self._layer, self._geometry.windows),
-            template=(self._weight.dtype, self._geometry.index),
+            *(*arguments, layer, self._geometry.windows),
+            template=(self.weight.dtype, self._geometry.index, self._geometry.rank),
             blocks=blocks_for(threads),
         )

@@ -184,6 +184,9 @@ _WIDE_LAYERS: list[Layer] = [
     ((1, 131, 3, 5), (261, 131, 1, 2), {}),  # Deeper than a GEMM's block, and wider than a task.
     ((2, 16, 4, 7), (32, 16, 2, 2), {}),  # Whole vectors of channels, which need no buffer.
     ((2, 67, 6, 7), (67, 1, 3, 3), {"groups": 67, "padding": 1}),
+    ((2, 3, 10, 5), (3, 1, 3, 3), {"groups": 3, "padding": 1, "stride": 2}),
+    ((1, 1, 131), (1, 1, 129), {}),  # A long filter on one channel.
+    ((3, 4, 1, 1), (2, 4, 1, 1), {}),
 ]
 
 
