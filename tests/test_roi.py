@@ -324,6 +324,38 @@ def test_scratch_does_not_grow_with_bins_times_samples(name, backward):
     assert result.sum() == pytest.approx(10**4, rel=1e-5)
 
 
+@pytest.mark.parametrize(
+    ("name", "channels", "dtype"),
+    [
+        ("roi_average_align_backward", 1, np.float32),
+        ("roi_average_pool_backward", 3, np.float16),
+        ("roi_max_align_backward", 3, np.float32),
+        ("roi_average_align", 9, np.float16),
+    ],
+)
+def test_scratch_is_bounded_for_crowded_boxes_and_one_as_tall_as_a_huge_map(
+    rng, name, channels, dtype
+):
+    height, width = 300, 32_000 // channels
+    narrow = rng.standard_normal((1, channels, height, 24)).astype(dtype)
+    x = np.zeros((1, channels, height, width), dtype)
+    x[..., :24] = narrow
+    tops = rng.uniform(-5, height, 200)
+    boxes = [[1, 0, 20, height], *([2.5, top, 11, top + 9] for top in tops)]
+    dy = [rng.standard_normal((201, channels, 7, 7)).astype(dtype)] if "backward" in name else []
+    op = registry.get(name, backend="cython")
+    tracemalloc.start()
+    try:
+        with forcing(3):
+            result = op(*dy, x, boxes, output_size=7)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak - result.nbytes < max(64 << 20, x.nbytes + result.nbytes)
+    assert_array_equal(result[..., :24], op(*dy, narrow, boxes, output_size=7))
+    assert not result[..., 24:].any()
+
+
 # Errors
 
 GOOD = {"x": np.ones((2, 1, 8, 8)), "boxes": [[0, 0, 4, 4]], "batch_indices": [0], "output_size": 2}

@@ -41,6 +41,15 @@ cdef struct Taps:  # Some of a side's bins, of which number i has taps[starts[i]
     Span pixels  # that they read
 
 
+cdef struct Run:  # One bin's taps along one axis.
+    const Tap* taps
+    Py_ssize_t count
+
+
+cdef inline Run run_of(const Taps* taps, Py_ssize_t bin) noexcept nogil:
+    return Run(taps.taps + taps.starts[bin], taps.starts[bin + 1] - taps.starts[bin])
+
+
 cdef inline Side side_of(const Grid* grid, double start, double end) noexcept nogil:
     """Make a side of its scaled ends."""
     if not grid.interpolates:

@@ -11,7 +11,7 @@ from libc.string cimport memset
 
 from roi.boxes cimport Span, bins_per_pixel
 from roi.carries cimport MOST_TERMS, TILE_WIDTH
-from roi.job cimport Box, Job, Tile, Walk, in_ring
+from roi.job cimport Box, Job, Tile, Walk, in_ring, in_strip
 from simd.vector cimport (
     LANES, ceil_divide, choose, is_nan, load_reals_some, real, splat, store_reals_some, vec
 )
@@ -49,7 +49,8 @@ cdef void make_room(const Job* job, Walk* walk, const Box* box) noexcept nogil:
     cdef Py_ssize_t first = walk.taps[1].pixels.start // TILE_WIDTH, row, number
     cdef Py_ssize_t stop = ceil_divide(walk.taps[1].pixels.stop, TILE_WIDTH)
     cdef Tile* tiles
-    for row in range(walk.taps[0].pixels.start, walk.taps[0].pixels.stop):
+    cdef Span rows = in_strip(walk, walk.taps[0].pixels)
+    for row in range(rows.start, rows.stop):
         tiles = walk.tiles + row % job.ring_rows * job.tiles
         for number in range(first, stop if needed[row].stop else 0):
             if tiles[number].terms + terms > MOST_TERMS:

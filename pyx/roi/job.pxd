@@ -1,11 +1,13 @@
 # What the tasks of the region ops have in common.
 #
-# A task takes a block of channels and walks down the map with the boxes sorted by their top row. It
-# packs each row, as the first box reaches it, into a ring just tall enough for the tallest box,
-# with a pixel's channels side by side. So one vector serves LANES channels, the ring stays in
-# cache, and only the columns that some box needs are ever read. The backward pass adds into a
-# second ring, and writes each row out once the boxes have passed it: every element has one owner
-# and one order.
+# A task takes a block of channels and walks down the map, box by box. It packs each row, as the
+# boxes reach it, into a ring just tall enough for the tallest box, with a pixel's channels side by
+# side. So one vector serves LANES channels, the ring stays in cache, and only the columns that some
+# box needs are ever read. The backward pass adds into a second ring, and writes each row out once
+# the boxes have passed it: every element has one owner and one order.
+#
+# Rings that would be too large get fewer channels. An average's gradient has them keep to a strip
+# of rows, and adds what falls outside it to a spare row that is never read.
 #
 # Channels-last reals need no packing, so the forward pass reads and writes them where they lie.
 
@@ -19,15 +21,13 @@ cdef enum:
     BIN_BATCH = 256  # Bins of one box that are traced and transposed together; 14 x 14 fit.
     MOST_BLOCK = 64  # channels to a ring
     BATCH_SAMPLES = 1 << 22  # Few enough that a call which is told to stop soon does.
-    LONGEST_LINE = 16384  # reals
-    LINE_PITCH = LONGEST_LINE + 32  # A vector can reach past the last pixel.
-    MOST_LINES = 4  # A maximum keeps a line for each row of samples.
+    HOT_BYTES = 16 << 10  # of short lines that are filled together: half of the L1 cache
 
 
 cdef struct Box:
     Py_ssize_t number  # its row in `boxes`
     Py_ssize_t image
-    Py_ssize_t place  # in the walk down its image: its top row, unless the job is in place
+    Py_ssize_t place  # in the walk down its image
     Span reach  # the rows that it reads
     Span breadth  # and the columns
     Side[2] sides
@@ -52,10 +52,13 @@ cdef struct Job:
     Py_ssize_t* first_box  # of each image, and then box_count
     Span* needed  # for each row of each image, the columns that any box reads
 
-    Py_ssize_t block  # channels to a task, and reals from one bin's slot to the next
+    Py_ssize_t task_channels  # in a block
+    Py_ssize_t block  # those in whole vectors: reals from one bin's slot to the next
     Py_ssize_t pitch  # reals from one pixel of the ring to the next
     Py_ssize_t row_length  # reals from one row of the ring to the next
     Py_ssize_t ring_rows
+    Py_ssize_t strip_rows  # of dx to a task; usually all of them
+    Py_ssize_t line_room  # reals for all of a task's lines
     bint in_place  # Whether x serves as the ring, and y as the slots.
     Py_ssize_t tiles  # to a row, for carries.pyx; 0 if the bins are too few to need it
 
@@ -69,6 +72,7 @@ cdef struct Walk:  # A task's progress down one image, for one block of channels
     Py_ssize_t image
     Py_ssize_t first_channel
     Py_ssize_t channels
+    Span strip  # The rows that it owns.
     Py_ssize_t opened  # The ring has been given the rows before this one.
     Py_ssize_t closed  # dx has been given the rows before this one.
     Py_ssize_t fetched  # Parts of rows, from the top, that have been prefetched or passed.
@@ -77,14 +81,14 @@ cdef struct Walk:  # A task's progress down one image, for one block of channels
     real* carry_ring
     Tile* tiles
     real* slots  # a batch's results, or their gradients
-    real* lines  # for a row of bins, whose rows of the map are blended first
+    real* lines  # See lines.pxd.
     Taps[2] taps  # of a batch, as offsets into a ring
     char* tap_scratch  # for those, where the box has none of its own
 
 
-cdef struct Ahead:  # The part of y that comes next, to be prefetched a little with each bin.
+cdef struct Ahead:  # The part of y that comes next, to be prefetched a little at a time.
     size_t address
-    size_t step  # bytes to a bin
+    size_t step  # bytes to a bin, or to whatever else sets the pace
 
 
 cdef inline void prefetch_bins(Ahead* ahead, Py_ssize_t bins) noexcept nogil:
@@ -119,6 +123,10 @@ cdef inline char* place_taps(const Job* job, Taps* taps, char* scratch) noexcept
         taps[axis].taps = <Tap*>(taps[axis].starts + most_bins(&job.grids[axis]) + 1)
         scratch += <size_t>taps_size(&job.grids[axis])
     return scratch
+
+
+cdef inline Span in_strip(const Walk* walk, Span rows) noexcept nogil:
+    return Span(max(rows.start, walk.strip.start), min(rows.stop, walk.strip.stop))
 
 
 cdef inline int ring_count(const Job* job) noexcept nogil:

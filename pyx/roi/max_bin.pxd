@@ -4,6 +4,7 @@
 from libc.math cimport INFINITY
 
 from roi.boxes cimport Tap
+from roi.groups cimport lerp
 from simd.vector cimport (
     any_lane, at_least, choose, choose_lane, displaces, equal, greater_or_second, is_nan, ivec,
     lane, load_reals, mask, multiply_add, real, splat, splat_lane, store_reals, vec, within
@@ -28,7 +29,7 @@ cdef inline vec blend(vec low, vec high, const Tap* tap, bint careful) noexcept 
     """
     if careful:
         return choose(equal(low, high), low, weigh(low, high, tap))
-    return multiply_add(high - low, splat(tap.high_weight), low)
+    return lerp(low, high, tap.high_weight)
 
 
 cdef inline vec sample(

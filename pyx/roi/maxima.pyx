@@ -3,11 +3,12 @@
 # dtypes: arithmetic
 
 from roi.boxes cimport Taps
-from roi.job cimport LONGEST_LINE, Ahead, Box, Job, Walk, prefetch_bins
+from roi.job cimport Ahead, Box, Job, Walk, prefetch_bins
+from roi.lines cimport lines_of
 from roi.max_bin cimport Bin, bin_maximum, bin_maximum_backward
 from roi.max_row cimport BinRow, max_row
 from roi.ring cimport prefetch_rows
-from simd.vector cimport LANES, ceil_divide, load_reals, real, splat, store_reals
+from simd.vector cimport LANES, load_reals, real, splat, store_reals
 
 
 cdef inline void visit_bin(
@@ -24,14 +25,15 @@ cdef inline void visit_bin(
             store_reals(slot + c, bin_maximum(ring + c, bin, interpolates))
 
 
-cdef inline bint suits_rows(const Job* job, const Walk* walk, const Box* box) noexcept nogil:
-    """Tell whether every column of samples is on the map, and they skip few of its pixels."""
-    cdef Py_ssize_t across = walk.taps[1].bins, count = walk.taps[1].starts[across]
-    cdef Py_ssize_t length = (walk.taps[1].pixels.stop - walk.taps[1].pixels.start) * job.pitch
-    return (
-        count > 0 and count == across * box.sides[1].cells
-        and length <= min(2 * count * job.block, LONGEST_LINE)
-    )
+cdef inline Py_ssize_t most_lines(
+    const Job* job, const Walk* walk, const BinRow* row
+) noexcept nogil:
+    """Return how many lines a row of bins may have. That is none unless every column of samples is
+    on the map, and they skip few of its pixels."""
+    cdef Py_ssize_t count = walk.taps[1].starts[row.count]
+    if count == row.count * row.column_count and 0 < row.lines.length <= 2 * count * job.block:
+        return job.line_room // row.lines.length
+    return 0
 
 
 cdef inline void visit_batch(
@@ -42,19 +44,16 @@ cdef inline void visit_batch(
     cdef real* slot = walk.slots
     cdef Py_ssize_t c, i, j
     cdef Bin bin
-    cdef bint by_rows = interpolates and not backward and suits_rows(job, walk, box)
     cdef BinRow row
-    row.ring, row.lines, row.block = walk.ring, walk.lines, job.block
+    row.lines, row.block = lines_of(job, walk), job.block
     row.columns, row.column_count, row.count = columns.taps, box.sides[1].cells, columns.bins
-    row.start = columns.pixels.start * job.pitch
-    row.length = columns.pixels.stop * job.pitch - row.start
-    row.vectors = ceil_divide(walk.channels, LANES)
+    cdef Py_ssize_t lines = most_lines(job, walk, &row) if interpolates and not backward else 0
     for i in range(rows.bins):
         prefetch_rows(job, walk)
         bin.rows = rows.taps + rows.starts[i]
         bin.row_count = rows.starts[i + 1] - rows.starts[i]
         row.rows, row.row_count, row.slots, row.ahead = bin.rows, bin.row_count, slot, ahead
-        if by_rows and max_row(row):
+        if 0 < row.row_count <= lines and max_row(&row):
             slot += columns.bins * job.block
             ahead.address += columns.bins * ahead.step
             continue

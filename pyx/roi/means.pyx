@@ -6,8 +6,10 @@ columns, and then the columns. Every loop here keeps to that order, so all give 
 
 # dtypes: arithmetic
 
-from roi.boxes cimport Span, Tap, Taps
-from roi.job cimport LINE_PITCH, LONGEST_LINE, Ahead, Job, Walk, prefetch_bins
+from roi.boxes cimport Run, Tap, Taps, run_of
+from roi.groups cimport fill_group, store_group
+from roi.job cimport Ahead, Job, Walk, prefetch_bins
+from roi.mean_lines cimport means_by_lines
 from roi.ring cimport prefetch_rows
 from simd.vector cimport (
     LANES, ceil_divide, from_wide, load_reals, multiply_add, real, splat, store_reals, to_wide, vec,
@@ -17,17 +19,7 @@ from simd.vector cimport (
 cdef enum:
     MOST_VECTORS = 8  # of channels that are summed together, in registers
     FEW_ROWS = 4  # Up to here, the loop over a bin's rows is unrolled.
-    FEW_COLUMNS = 4  # Two samples read no more.
     LONGEST_SUM = 64  # Taps on either axis. A larger bin is summed in parts, which add as doubles.
-
-
-cdef struct Run:  # A bin's taps along one axis.
-    const Tap* taps
-    Py_ssize_t count
-
-
-cdef inline Run run_of(const Taps* taps, Py_ssize_t bin) noexcept nogil:
-    return Run(taps.taps + taps.starts[bin], taps.starts[bin + 1] - taps.starts[bin])
 
 
 cdef inline Run part_of(Run run, Py_ssize_t first) noexcept nogil:
@@ -35,9 +27,9 @@ cdef inline Run part_of(Run run, Py_ssize_t first) noexcept nogil:
 
 
 cdef inline vec column_sum(const real* column, Run rows) noexcept nogil:
-    cdef vec total = load_reals(column + rows.taps[0].low) * splat(rows.taps[0].low_weight)
+    cdef vec total = splat(0)
     cdef Py_ssize_t i
-    for i in range(1, rows.count):
+    for i in range(rows.count):
         total = multiply_add(
             load_reals(column + rows.taps[i].low), splat(rows.taps[i].low_weight), total
         )
@@ -51,15 +43,13 @@ cdef inline void gather(
     cdef vec[MOST_VECTORS] totals
     cdef const Tap* column
     cdef int v
-    for v in range(vectors):
-        totals[v] = splat(0)
+    fill_group(totals, 0, vectors)
     for column in columns.taps[:columns.count]:
         for v in range(vectors):
             totals[v] = multiply_add(
                 column_sum(ring + column.low + v * LANES, rows), splat(column.low_weight), totals[v]
             )
-    for v in range(vectors):
-        store_reals(slot + v * LANES, totals[v])
+    store_group(slot, totals, vectors)
 
 
 cdef inline void scatter(
@@ -93,9 +83,6 @@ cdef struct BinRow:
     Py_ssize_t block  # reals from one slot to the next
     Py_ssize_t vectors  # of channels
     Ahead ahead
-    Py_ssize_t widest  # The most columns that a bin has.
-    Span line  # The reals of a row that its columns lie in.
-    real* sums  # scratch for the line's sums over the rows, or NULL to sum them bin by bin
 
 
 cdef inline void visit_in_groups(BinRow bins, int vectors, bint backward) noexcept nogil:
@@ -136,55 +123,14 @@ cdef inline void visit_channels(BinRow bins, bint backward) noexcept nogil:
     take_groups(&bins, 1, backward)
 
 
-cdef inline void sum_rows(BinRow bins) noexcept nogil:
-    """Sum the rows in one straight run, so that bins which share a column share that work."""
-    cdef Py_ssize_t i
-    for i from bins.line.start <= i < bins.line.stop by LANES:
-        store_reals(bins.sums + (i - bins.line.start), column_sum(bins.ring + i, bins.rows))
-
-
-cdef inline void gather_padded(BinRow bins) noexcept nogil:
-    """For one vector of channels, where a loop over a bin's columns would cost more than its sums.
-    Every bin is given FEW_COLUMNS, of which the spare ones add -0, and so change no bit."""
-    cdef Tap spare = Tap(bins.line.start + LINE_PITCH, 0, -0.0, 0)
-    cdef const Tap* tap
-    cdef Py_ssize_t number, j
-    cdef Run columns
-    cdef vec total
-    store_reals(bins.ring + spare.low, splat(0))
-    prefetch_bins(&bins.ahead, bins.columns.bins)
-    for number in range(bins.columns.bins):
-        columns, total = run_of(&bins.columns, number), splat(0)
-        for j in range(FEW_COLUMNS):
-            tap = columns.taps + j if j < columns.count else &spare
-            total = multiply_add(load_reals(bins.ring + tap.low), splat(tap.low_weight), total)
-        store_reals(bins.slots + number * bins.block, total)
-
-
-cdef void gather_from_sums(const BinRow* summed) noexcept nogil:
-    """Finish the bins from the sums, which serve as a map of one row."""
-    cdef Tap whole = Tap(0, 0, 1, 0)
-    cdef BinRow bins = summed[0]
-    bins.ring, bins.rows = bins.sums - bins.line.start, Run(&whole, 1)
-    if bins.vectors == 1 and bins.widest <= FEW_COLUMNS:
-        gather_padded(bins)
-    else:
-        visit_channels(bins, False)
-
-
 cdef inline void visit_few_rows(BinRow bins, int count, bint backward) noexcept nogil:
     # Copies can stay in registers. The compiler must assume that stores change the taps themselves.
     cdef Tap[FEW_ROWS] rows
     cdef int i
     for i in range(count):
         rows[i] = bins.rows.taps[i]
-    cdef BinRow copy = bins
-    copy.rows = Run(&rows[0], count)
-    if backward or bins.sums == NULL:
-        visit_channels(copy, backward)
-    else:
-        sum_rows(copy)
-        gather_from_sums(&bins)
+    bins.rows = Run(&rows[0], count)
+    visit_channels(bins, backward)
 
 
 cdef inline void visit_row(BinRow bins, bint backward) noexcept nogil:
@@ -199,7 +145,7 @@ cdef inline void visit_row(BinRow bins, bint backward) noexcept nogil:
 
 
 cdef void gather_in_parts(BinRow bins) noexcept nogil:
-    """Sum a row of bins of any size, even with no rows."""
+    """Sum a row of bins of any size."""
     cdef real[LANES] part
     cdef wide total
     cdef Py_ssize_t number, c, i, j
@@ -227,10 +173,11 @@ cdef void divide_by_areas(BinRow bins) noexcept nogil:
             store_reals(slot + c, load_reals(slot + c) / area)
 
 
-cdef inline bint suits_lines(const Job* job, const BinRow* bins) noexcept nogil:
-    """Tell whether summing rows in one straight run takes no more vectors than bin by bin."""
-    cdef Py_ssize_t taps = bins.columns.starts[bins.columns.bins]
-    return bins.line.stop - bins.line.start <= min(taps * job.block, LONGEST_LINE)
+cdef inline Py_ssize_t longest_run(const Taps* taps) noexcept nogil:
+    cdef Py_ssize_t longest = 0, bin
+    for bin in range(taps.bins):
+        longest = max(longest, run_of(taps, bin).count)
+    return longest
 
 
 cdef void batch_means(const Job* job, Walk* walk, Ahead ahead) noexcept nogil:
@@ -240,12 +187,11 @@ cdef void batch_means(const Job* job, Walk* walk, Ahead ahead) noexcept nogil:
     bins.ring = walk.d_ring if backward else walk.ring
     bins.columns, bins.slots, bins.block = walk.taps[1], walk.slots, job.block
     bins.vectors, bins.ahead = ceil_divide(walk.channels, LANES), ahead
-    bins.line = Span(bins.columns.pixels.start * job.pitch, bins.columns.pixels.stop * job.pitch)
-    bins.sums = walk.lines if suits_lines(job, &bins) else NULL
-    bins.widest = 0
+    cdef bint in_parts = max(longest_run(&walk.taps[0]), longest_run(&walk.taps[1])) > LONGEST_SUM
+    cdef bint summed = not (backward or in_parts) and means_by_lines(job, walk, ahead)
+    if summed and not pools:
+        return
     cdef Py_ssize_t i
-    for i in range(bins.columns.bins):
-        bins.widest = max(bins.widest, run_of(&bins.columns, i).count)
     for i in range(walk.taps[0].bins):
         prefetch_rows(job, walk)
         bins.rows = run_of(&walk.taps[0], i)
@@ -253,10 +199,10 @@ cdef void batch_means(const Job* job, Walk* walk, Ahead ahead) noexcept nogil:
             divide_by_areas(bins)
         if backward:
             visit_row(bins, True)
-        elif bins.rows.count and max(bins.rows.count, bins.widest) <= LONGEST_SUM:
-            visit_row(bins, False)
-        else:
+        elif in_parts:
             gather_in_parts(bins)
+        elif not summed:
+            visit_row(bins, False)
         if pools and not backward:
             divide_by_areas(bins)
         bins.slots += bins.columns.bins * bins.block

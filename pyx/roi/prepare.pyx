@@ -48,6 +48,13 @@ cdef void prepare_box(Job* job, Box* box, Taps* taps) noexcept nogil:
     job.ring_rows = max(job.ring_rows, box.reach.stop - box.reach.start)
 
 
+cdef inline Py_ssize_t place_of(const Job* job, const Box* box) noexcept nogil:
+    if job.in_place:
+        return box.reach.start // BAND_ROWS * job.grids[1].size + box.breadth.start
+    # By bottom rows, boxes read what has just been packed. By top rows, they finish rows of dx.
+    return box.reach.stop if job.dx == NULL else box.reach.start
+
+
 cdef int walking_order(const void* first, const void* second) noexcept nogil:
     cdef const Box* a = <const Box*>first
     cdef const Box* b = <const Box*>second
@@ -88,9 +95,7 @@ cdef bint prepare_boxes(Job* job, GivenBoxes given) noexcept nogil:
         for axis in range(2):
             box.sides[axis] = side_of(&job.grids[axis], ends[axis], ends[axis + 2])
         prepare_box(job, box, taps)
-        box.place = box.reach.start
-        if job.in_place:
-            box.place = box.reach.start // BAND_ROWS * job.grids[1].size + box.breadth.start
+        box.place = place_of(job, box)
         job.first_box[box.image + 1] += 1
     for number in range(job.images):
         job.first_box[number + 1] += job.first_box[number]

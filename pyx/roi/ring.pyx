@@ -27,6 +27,20 @@ cdef inline Py_ssize_t in_map(
     )
 
 
+cdef inline bint is_one_run(const Job* job) noexcept nogil:
+    """Tell whether a row of the ring is laid out as the map's is."""
+    return job.map_steps.channel == 1 and job.map_steps.pixel == job.pitch
+
+
+cdef inline void pack_row(
+    const Job* job, const Walk* walk, Py_ssize_t start, Py_ssize_t count, real* target
+) noexcept nogil:
+    if is_one_run(job):
+        pack(job.x + start, job.map_steps, count * job.pitch, 1, target, 0)
+    else:
+        pack(job.x + start, job.map_steps, walk.channels, count, target, job.pitch)
+
+
 cdef void open_rows(const Job* job, Walk* walk, Span rows) noexcept nogil:
     """Bring into the rings those of `rows` that are not there yet."""
     cdef Py_ssize_t row, count, offset
@@ -36,10 +50,7 @@ cdef void open_rows(const Job* job, Walk* walk, Span rows) noexcept nogil:
         count = columns.stop - columns.start
         offset = in_ring(job, row, columns.start)
         if job.x != NULL:
-            pack(
-                job.x + in_map(job, walk, row, columns.start), job.map_steps, walk.channels, count,
-                walk.ring + offset, job.pitch,
-            )
+            pack_row(job, walk, in_map(job, walk, row, columns.start), count, walk.ring + offset)
         if job.dx != NULL:
             memset(walk.d_ring + offset, 0, (count * job.pitch + LANES) * sizeof(real))
         walk.opened = row + 1
@@ -83,10 +94,11 @@ cdef inline void prefetch_part(const Job* job, const Walk* walk, const stored* m
 
 
 cdef void prefetch_rows(const Job* job, Walk* walk) noexcept nogil:
-    """Ask for a little more of the rows to come. Called between bins, it overlaps their work."""
-    cdef Py_ssize_t stop = min(walk.opened + ROWS_AHEAD, job.grids[0].size) * ROW_PARTS
+    """Ask for a little more of the rows to come. Called between bins, it overlaps their work.
+    Rows that are one run each are left to the hardware."""
+    cdef Py_ssize_t stop = min(walk.opened + ROWS_AHEAD, walk.strip.stop) * ROW_PARTS
     walk.fetched = max(walk.fetched, walk.opened * ROW_PARTS)
-    if walk.fetched < stop and not job.in_place:
+    if walk.fetched < stop and not is_one_run(job):
         if job.x != NULL:
             prefetch_part(job, walk, job.x)
         if job.dx != NULL:

@@ -8,7 +8,7 @@ from common.parallel cimport SCRATCH_BYTES, run_tasks, should_stop, touch_pages,
 from roi.boxes cimport Grid, Span
 from roi.carries cimport MOST_TERMS, TILE_WIDTH, make_room
 from roi.job cimport (
-    BIN_BATCH, LINE_PITCH, MOST_BLOCK, MOST_LINES, Ahead, Box, Job, Tile, Walk, batch_size,
+    BIN_BATCH, HOT_BYTES, MOST_BLOCK, Ahead, Box, Job, Tile, Walk, batch_size, in_strip,
     place_taps, ring_count, taps_size
 )
 from roi.maxima cimport batch_maxima
@@ -18,40 +18,57 @@ from roi.ring cimport close_rows, open_rows
 from roi.taps cimport aim_taps, keep_taps, prefetch_taps
 from runtime.abi cimport Array, Call, IndexArray, Integers
 from simd.storage cimport STORES_REALS, stored
-from simd.vector cimport LANES, ceil_divide, real, whole_vectors
+from simd.vector cimport LANES, ceil_divide, load_reals, real, store_reals, whole_vectors
 
 cdef enum:
     # Channels to a block. More of them share the work on each bin, while the rings fit the cache.
     LEAST_BLOCK = 16
-    RING_BYTES = 600 << 10
+    RING_BYTES = 300 << 10
+    # There is room for so many lines across the whole map, up to what stays near the core.
+    WHOLE_LINES = 4
+    LINE_BYTES = 1 << 20
+    LEAD_BYTES = 4096  # How far ahead y is prefetched, where it is written in place.
+    FEW_BLOCKS = 4  # Up to here, it pays to prefetch all of a channels-last dy for one block.
 
 
 cdef inline Py_ssize_t slots_length(const Job* job) noexcept nogil:
     return 0 if job.in_place else BIN_BATCH * job.block
 
 
-cdef double walk_size(const Job* job) noexcept nogil:
+cdef double rings_size(const Job* job) noexcept nogil:
     cdef double rings = ring_count(job) + (job.tiles > 0)
-    cdef double reals = rings * job.ring_rows * job.row_length
-    reals += slots_length(job) + MOST_LINES * LINE_PITCH
+    return job.ring_rows * (rings * job.row_length * sizeof(real) + job.tiles * sizeof(Tile))
+
+
+cdef double walk_size(const Job* job) noexcept nogil:
     return (
-        reals * sizeof(real) + <double>job.ring_rows * job.tiles * sizeof(Tile)
+        rings_size(job) + <double>(slots_length(job) + job.line_room) * sizeof(real)
         + taps_size(&job.grids[0]) + taps_size(&job.grids[1])
     )
 
 
+cdef inline Py_ssize_t block_count(const Job* job) noexcept nogil:
+    return ceil_divide(job.channels, job.task_channels)
+
+
+cdef inline Py_ssize_t strip_count(const Job* job) noexcept nogil:
+    return ceil_divide(job.grids[0].size, job.strip_rows)
+
+
 cdef Walk start_walk(
-    const Job* job, Py_ssize_t image, Py_ssize_t block, char* scratch
+    const Job* job, Py_ssize_t image, Py_ssize_t block, Py_ssize_t strip, char* scratch
 ) noexcept nogil:
     cdef Walk walk
     cdef Py_ssize_t ring_length = job.ring_rows * job.row_length
     walk.image = image
-    walk.first_channel = block * job.block
-    walk.channels = min(job.block, job.channels - walk.first_channel)
-    walk.opened = walk.closed = walk.fetched = 0
+    walk.first_channel = block * job.task_channels
+    walk.channels = min(job.task_channels, job.channels - walk.first_channel)
+    walk.strip = Span(strip * job.strip_rows, min((strip + 1) * job.strip_rows, job.grids[0].size))
+    walk.opened = walk.closed = walk.strip.start
+    walk.fetched = 0
     walk.slots = <real*>scratch
     walk.lines = walk.slots + slots_length(job)
-    walk.ring = walk.lines + MOST_LINES * LINE_PITCH
+    walk.ring = walk.lines + job.line_room
     walk.d_ring = walk.ring + (ring_length if job.x != NULL and not job.in_place else 0)
     walk.carry_ring = walk.d_ring + (ring_length if job.dx != NULL else 0)
     walk.tiles = <Tile*>(walk.carry_ring + (ring_length if job.tiles else 0))
@@ -72,15 +89,38 @@ cdef inline const Box* box_after(const Job* job, const Box* box) noexcept nogil:
     return box + (box + 1 < job.boxes + job.box_count)
 
 
+cdef inline Ahead part_to_come(
+    const Job* job, const Walk* walk, const Box* box, Py_ssize_t first
+) noexcept nogil:
+    """Return what to prefetch during the batch from bin `first`: the same bins of the next box. In
+    place, a box is too long for that."""
+    cdef size_t step = max(job.y_steps.pixel, walk.channels) * sizeof(stored)
+    if job.in_place:
+        return Ahead(<size_t>in_y(job, walk, box) + first * step + LEAD_BYTES, step)
+    if job.y_steps.pixel > job.block * (FEW_BLOCKS if job.dx != NULL else 1):
+        step = 0  # Most of what came would belong to other blocks.
+    return Ahead(<size_t>in_y(job, walk, box_after(job, box)) + first * step, step)
+
+
+cdef void write_slots(const Job* job, const Walk* walk, Py_ssize_t count, stored* y) noexcept nogil:
+    cdef Py_ssize_t channels = walk.channels, bin, c
+    if job.y_steps.channel != 1 or channels != job.channels or channels == job.block:
+        unpack(walk.slots, job.block, channels, count, y, job.y_steps)
+        return
+    # Closed up, the slots are one run. Parts of vectors are slow to store on some processors.
+    for bin in range(1, count):
+        for c from 0 <= c < channels by LANES:
+            store_reals(
+                walk.slots + bin * channels + c, load_reals(walk.slots + bin * job.block + c)
+            )
+    unpack(walk.slots, 0, count * channels, 1, y, job.y_steps)
+
+
 cdef void visit_batch(const Job* job, Walk* walk, const Box* box, Py_ssize_t first) noexcept nogil:
     """Visit the bins that have been traced, which lie together in y from the box's bin `first`."""
     cdef Py_ssize_t count = walk.taps[0].bins * walk.taps[1].bins
     cdef stored* y = in_y(job, walk, box) + first * job.y_steps.pixel
-    cdef Ahead ahead = Ahead(
-        <size_t>in_y(job, walk, box_after(job, box)),
-        0 if job.in_place else max(job.y_steps.pixel, walk.channels) * sizeof(stored),
-    )
-    ahead.address += first * ahead.step
+    cdef Ahead ahead = part_to_come(job, walk, box, first)
     if job.in_place:
         walk.slots = <real*>y
     if job.dx != NULL:
@@ -92,13 +132,18 @@ cdef void visit_batch(const Job* job, Walk* walk, const Box* box, Py_ssize_t fir
     else:
         batch_means(job, walk, ahead)
     if job.dx == NULL and not job.in_place:
-        unpack(walk.slots, job.block, walk.channels, count, y, job.y_steps)
+        write_slots(job, walk, count, y)
+
+
+cdef inline Span rows_to_open(const Job* job, const Box* box) noexcept nogil:
+    """The forward pass goes by bottom rows, so a taller box may yet need any row that fits."""
+    return Span(box.reach.stop - job.ring_rows, box.reach.stop) if job.dx == NULL else box.reach
 
 
 cdef void visit_box(const Job* job, Walk* walk, const Box* box) noexcept nogil:
     """Visit a box's bins in batches, each of whole rows of bins or else of part of one row."""
     if not job.in_place:
-        open_rows(job, walk, box.reach)
+        open_rows(job, walk, in_strip(walk, rows_to_open(job, box)))
     prefetch_taps(job, box_after(job, box))
     if box.taps != NULL:
         walk.taps[0], walk.taps[1] = box.taps[0], box.taps[1]
@@ -108,11 +153,11 @@ cdef void visit_box(const Job* job, Walk* walk, const Box* box) noexcept nogil:
     cdef Py_ssize_t batch = batch_size(job, box), rows = max(batch // across, 1)
     place_taps(job, walk.taps, walk.tap_scratch)
     for j from 0 <= j < across by batch:
-        aim_taps(job, box, 1, Span(j, min(j + batch, across)), &walk.taps[1])
+        aim_taps(job, box, 1, Span(j, min(j + batch, across)), walk.strip, &walk.taps[1])
         for i from 0 <= i < down by rows:
             if (i or j) and should_stop(job.call):
                 return
-            aim_taps(job, box, 0, Span(i, min(i + rows, down)), &walk.taps[0])
+            aim_taps(job, box, 0, Span(i, min(i + rows, down)), walk.strip, &walk.taps[0])
             visit_batch(job, walk, box, i * across + j)
 
 
@@ -128,25 +173,41 @@ cdef void forward_task(
         position = item % job.box_count
         box = &job.boxes[position]
         if item == first or position == job.first_box[box.image]:
-            walk = start_walk(job, box.image, item // job.box_count, scratch)
+            walk = start_walk(job, box.image, item // job.box_count, 0, scratch)
         visit_box(job, &walk, box)
 
 
 cdef void backward_task(
     const void* shared, Py_ssize_t first, Py_ssize_t last, char* scratch
 ) noexcept nogil:
-    """An item is one image, for one block of channels."""
+    """An item is one strip of an image, for one block of channels."""
     cdef const Job* job = <const Job*>shared
-    cdef Py_ssize_t blocks = ceil_divide(job.channels, job.block), item, position
+    cdef Py_ssize_t blocks = block_count(job), strips = strip_count(job), item
+    cdef const Box* box
+    cdef Span rows
     cdef Walk walk
     for item in range(first, last):
-        walk = start_walk(job, item // blocks, item % blocks, scratch)
-        for position in range(job.first_box[walk.image], job.first_box[walk.image + 1]):
+        walk = start_walk(
+            job, item // blocks // strips, item % blocks, item // blocks % strips, scratch
+        )
+        for box in job.boxes[job.first_box[walk.image]:job.first_box[walk.image + 1]]:
+            rows = in_strip(&walk, box.reach)
+            if rows.start >= rows.stop:
+                continue
             if should_stop(job.call):
                 return
-            close_rows(job, &walk, job.boxes[position].reach.start)
-            visit_box(job, &walk, &job.boxes[position])
-        close_rows(job, &walk, job.grids[0].size)
+            close_rows(job, &walk, rows.start)
+            visit_box(job, &walk, box)
+        close_rows(job, &walk, walk.strip.stop)
+
+
+cdef void set_block(Job* job, Py_ssize_t channels) noexcept nogil:
+    job.task_channels, job.block = channels, whole_vectors(channels)
+    # Few channels are packed tight, so that the ring is never much larger than the map. A vector
+    # then reaches into the next pixels, whose lanes are ignored, or have zero added to them.
+    job.pitch = channels if channels < LANES else job.block
+    cdef Py_ssize_t reals = job.grids[1].size * job.pitch + LANES
+    job.row_length = whole_lines(reals * sizeof(real)) // sizeof(real)
 
 
 cdef void size_rings(Job* job, int threads) noexcept nogil:
@@ -158,18 +219,28 @@ cdef void size_rings(Job* job, int threads) noexcept nogil:
         or job.dx != NULL and job.images * ceil_divide(job.channels, block) < threads
     ):
         block //= 2
-    job.block = min(block, whole_vectors(job.channels))
-    # Few channels are packed tight, so that the ring is never much larger than the map. A vector
-    # then reaches into the next pixels, whose lanes are ignored, or have zero added to them.
-    job.pitch = job.channels if job.channels < LANES else job.block
-    job.row_length = whole_lines((width * job.pitch + LANES) * sizeof(real)) // sizeof(real)
+    set_block(job, min(block, job.channels))
     if job.dx != NULL and job.box_count * job.grids[0].bins * job.grids[1].bins > MOST_TERMS:
         job.tiles = ceil_divide(width, TILE_WIDTH)
 
 
+cdef void shrink_rings(Job* job, double most_bytes) noexcept nogil:
+    """Neither way changes a bit of the result. A maximum's gradient reads all of a bin's rows."""
+    while rings_size(job) > most_bytes and job.x == NULL and job.ring_rows > 2:
+        job.strip_rows = job.ring_rows // 2
+        job.ring_rows = job.strip_rows + 1
+    while rings_size(job) > most_bytes and job.task_channels > 1:
+        set_block(job, ceil_divide(job.task_channels, 2))
+
+
 cdef void use_map_as_ring(Job* job) noexcept nogil:
-    job.block = job.pitch = job.channels
+    job.task_channels = job.block = job.pitch = job.channels
     job.ring_rows, job.row_length = max(job.grids[0].size, 1), job.grids[1].size * job.channels
+
+
+cdef void size_lines(Job* job) noexcept nogil:
+    cdef double size = <double>WHOLE_LINES * job.row_length * sizeof(real) + 2 * HOT_BYTES
+    job.line_room = whole_lines(<size_t>min(size, <double>LINE_BYTES)) // sizeof(real)
 
 
 cdef public void roi(
@@ -214,17 +285,23 @@ cdef public void roi(
     cdef GivenBoxes given = GivenBoxes(boxes, scale, x_first, indices_of(batch_indices), chosen)
     if not prepare_boxes(&job, given):
         return
+    cdef double held = <double>(x.size + y.size + dx.size) * sizeof(stored)
+    cdef double spare = max(held, SCRATCH_BYTES)
+    job.strip_rows = max(job.grids[0].size, 1)
     if job.in_place:
         use_map_as_ring(&job)
     else:
         size_rings(&job, threads)
-    cdef Py_ssize_t blocks = ceil_divide(job.channels, job.block)
-    cdef double scratch = walk_size(&job), held = <double>(whole.size + y.size) * sizeof(stored)
-    cdef double spare = max(held, SCRATCH_BYTES) - (keep_taps(&job, threads) if blocks > 2 else 0)
+        shrink_rings(&job, 0.75 * spare)  # The rest is for taps, lines and slots.
+    size_lines(&job)
+    cdef Py_ssize_t blocks = block_count(&job), strips = strip_count(&job)
+    cdef double scratch = walk_size(&job)
+    if blocks > 2 and strips <= 1:
+        spare -= keep_taps(&job, threads)
     threads = <int>max(min(threads, spare / scratch), 1)
     if job.dx == NULL:
-        if fresh:
+        if fresh and not job.in_place:  # In place, a task's writes lie together.
             touch_pages(call, y, threads)
         run_tasks(call, forward_task, &job, blocks * job.box_count, threads, scratch)
     else:
-        run_tasks(call, backward_task, &job, blocks * job.images, threads, scratch)
+        run_tasks(call, backward_task, &job, blocks * strips * job.images, threads, scratch)

@@ -12,19 +12,23 @@ cdef enum:
     MOST_KEPT_BYTES = 8 << 20
 
 
-cdef void aim_taps(const Job* job, const Box* box, int axis, Span bins, Taps* out) noexcept nogil:
+cdef void aim_taps(
+    const Job* job, const Box* box, int axis, Span bins, Span strip, Taps* out
+) noexcept nogil:
     """Trace some of a side's bins, with offsets into the ring in place of rows or columns.
 
-    A sample's `low` is then the nearer of its pixels.
+    A sample's `low` is then the nearer of its pixels. Rows outside the strip go to the spare one.
     """
-    cdef Py_ssize_t lap = box.reach.start - box.reach.start % job.ring_rows
-    cdef Py_ssize_t next_lap = lap + job.ring_rows
+    cdef Py_ssize_t top = max(box.reach.start, strip.start)
+    cdef Py_ssize_t lap = top - top % job.ring_rows, next_lap = lap + job.ring_rows
     cdef Py_ssize_t count = trace(&job.grids[axis], &box.sides[axis], bins, out)
     cdef Span pixels = Span(0, 0)
     cdef Tap* tap
     for tap in out.taps[:count]:
         cover(&pixels, tap.low, tap.high + 1)
         if axis == 0:
+            if not strip.start <= tap.low < strip.stop:
+                tap.low = tap.high = strip.stop
             tap.low = (tap.low - (lap if tap.low < next_lap else next_lap)) * job.row_length
             tap.high = (tap.high - (lap if tap.high < next_lap else next_lap)) * job.row_length
         else:
@@ -55,6 +59,7 @@ cdef void keep_task(
     cdef Box* box
     cdef Taps* side
     cdef void* free
+    cdef Span all_rows = Span(0, job.grids[0].size)
     cdef int axis
     for box in job.boxes[first:last]:
         if box.taps == NULL:
@@ -64,7 +69,7 @@ cdef void keep_task(
             side = &box.taps[axis]
             side.starts = <Py_ssize_t*>free
             side.taps = <Tap*>(side.starts + job.grids[axis].bins + 1)
-            aim_taps(job, box, axis, Span(0, job.grids[axis].bins), side)
+            aim_taps(job, box, axis, Span(0, job.grids[axis].bins), all_rows, side)
             free = side.taps + side.starts[side.bins]
 
 
