@@ -84,6 +84,30 @@ def test_a_masked_class_that_the_target_needs_is_used_least(ops, dtype, masked, 
     assert np.abs(dlogits).max() <= 1
 
 
+@pytest.mark.parametrize("backend", ["reference", "cython"])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_loss_is_finite_if_a_target_needs_the_least_logit_only_once(build, backend, dtype, rng):
+    logits, limits = rng.standard_normal((5, 7, 3)).astype(dtype), np.finfo(dtype)
+    logits[..., 2] = limits.min
+    op = registry.get("ctc_loss", backend=backend)
+    assert_allclose(op(logits, [[1, 2]] * 7), limits.max, rtol=1e-15)
+    assert_array_equal(op(logits, [[2, 1]] * 7, reduction="none", zero_infinity=True), limits.max)
+    assert_array_equal(op(logits, [[2, 2]] * 7, reduction="none"), np.inf)
+
+
+@pytest.mark.parametrize("backend", ["reference", "cython"])
+@pytest.mark.parametrize("target", [[1, 2], [2, 1, 2]], ids=str)
+@pytest.mark.parametrize("mask", [-1e3, -1e6, -1e9, -4e9])
+def test_a_large_finite_mask_costs_float64_no_digits(build, backend, mask, target, rng):
+    logits = rng.standard_normal((5, 3))
+    logits[:, 2] += mask
+    op = registry.get("ctc_loss", backend=backend)
+    with registry.verifying():
+        _, dlogits = loss_and_gradient(op, logits[:, None], [target])
+    logits[:, 2] -= mask + 60  # This is exact, and keeps the ratios of the alignments that count.
+    assert_allclose(dlogits[:, 0], by_brute_force(logits, target, 0)[1], rtol=0, atol=1e-14)
+
+
 @pytest.mark.parametrize("scale", [1e12, 1e20, 1e37])
 def test_huge_logits_have_gradients_of_at_most_1_that_sum_to_0(ops, scale, rng):
     logits = np.float32(scale * rng.standard_normal((30, 4, 5)))
@@ -155,6 +179,19 @@ def test_a_target_longer_than_1024_matches_the_reference(kernels, rng):
         loss_and_gradient(kernels.ctc_loss, logits, labels), expected, strict=True
     ):
         assert_allclose(got, wanted, rtol=1e-13, atol=1e-11)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_gradient_from_checkpoints_matches_the_reference(build, dtype, rng):
+    """So much padding leaves the CPU's table room for only four steps at a time."""
+    logits, labels = rng.standard_normal((17, 5, 4)).astype(dtype), np.ones((5, 70_000), int)
+    logits[:, 2, 3] = -1e30
+    labels[:, :3] = 3, 2, 2
+    lengths = [17, 16, 13, 5, 4], [3, 5, 2, 3, 1]
+    backward = registry.get("ctc_loss_backward", backend="cython")
+    with registry.verifying():
+        dlogits = backward(1.0, logits, labels, *lengths)
+    assert_array_equal(dlogits, backward(1.0, logits, labels[:, :5], *lengths))
 
 
 def test_scratch_memory_does_not_grow_with_steps_times_labels():

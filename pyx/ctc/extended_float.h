@@ -55,18 +55,40 @@ PRIMITIVE void store_ratios(double *to, ExtendedFloat x, double inverse_mantissa
     *(doubles *)to = x.mantissa * inverse_mantissa * two_to(x.exponent - exponent);
 }
 
+PRIMITIVE doubles nearest_whole(doubles x) { return (x + DOUBLE_ROUNDER) - DOUBLE_ROUNDER; }
+
+PRIMITIVE void exponentiate_mantissas(ExtendedRow row, ptrdiff_t count) {
+    for (ptrdiff_t at = 0; at < count; at += LANES) {
+        loose_wide *mantissas = (loose_wide *)(row.mantissas + at);
+        *mantissas = to_wide(vec_exp(from_wide(*mantissas)));
+    }
+}
+
 PRIMITIVE void exponentiate(ExtendedRow row, ptrdiff_t count) {
     for (ptrdiff_t at = 0; at < count; at += DOUBLES) {
         /* Past 2^51 there is no fraction worth keeping, and the rounder could not find it. */
         doubles power = *(doubles *)(row.mantissas + at) * 1.4426950408889634;
         doubles near = greater_or_second_doubles(power, double_splat(-0x1p51));
-        doubles fraction = near - ((near + DOUBLE_ROUNDER) - DOUBLE_ROUNDER);
+        doubles fraction = near - nearest_whole(near);
         store_extended(row, at, (ExtendedFloat){fraction * 0.6931471805599453, power - fraction});
     }
-    for (ptrdiff_t at = 0; at < count; at += LANES) {
-        loose_wide *mantissas = (loose_wide *)(row.mantissas + at);
-        *mantissas = to_wide(vec_exp(from_wide(*mantissas)));
+    exponentiate_mantissas(row, count);
+}
+
+/* Cody and Waite's reduction. The first two parts of log(2) have 19 bits each, so their products
+ * with a whole power of up to 34 bits are exact. */
+PRIMITIVE void exponentiate_logits(ExtendedRow row, ptrdiff_t count, double peak, double excess) {
+    for (ptrdiff_t at = 0; at < count; at += DOUBLES) {
+        doubles logit = *(doubles *)(row.mantissas + at), shifted = logit - peak;
+        doubles taken = shifted - logit, error = (logit - (shifted - taken)) - (peak + taken);
+        doubles whole = nearest_whole((shifted - excess) * 1.4426950408889634);
+        doubles rest = shifted - whole * 0x1.62e4p-1 - whole * 0x1.7f7dp-20;
+        rest = (rest - excess) + (error - whole * 0x1.cf79abc9e3b3ap-40);
+        /* Past 2^50 there is no fraction worth keeping. */
+        rest = (doubles)((double_bits)rest & (double_bits)(whole > -0x1p50));
+        store_extended(row, at, (ExtendedFloat){rest, whole});
     }
+    exponentiate_mantissas(row, count);
 }
 
 #endif

@@ -17,3 +17,5 @@ cdef extern from "ctc/extended_float.h" nogil:
     void store_ratios(double* target, ExtendedFloat x, double inverse_mantissa, double exponent)
     # Turns whole vectors of logarithms in `mantissas` into probabilities as precise as reals.
     void exponentiate(ExtendedRow row, Py_ssize_t count)
+    # Likewise for exp(logit - peak - excess), without rounding that difference first.
+    void exponentiate_logits(ExtendedRow row, Py_ssize_t count, double peak, double excess)

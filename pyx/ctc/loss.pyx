@@ -12,8 +12,8 @@ from common.indices cimport Indices, index_below, indices_of, length_at
 from common.parallel cimport SCRATCH_BYTES, run_tasks, should_stop, touch_pages
 from common.reduce cimport Normaliser, Strip, fetch, normaliser_of, put, single_line
 from ctc.extended_float cimport (
-    ExtendedFloat, ExtendedRow, exponentiate, extended_product, extended_sum, load_extended, masked,
-    store_extended, store_ratios
+    ExtendedFloat, ExtendedRow, exponentiate, exponentiate_logits, extended_product, extended_sum,
+    load_extended, masked, store_extended, store_ratios
 )
 from runtime.abi cimport Array, Call, IndexArray
 from simd.maths cimport vec_exp
@@ -73,6 +73,7 @@ cdef struct Lattice:  # One item, and its task's scratch memory
     real* totals
     double* rows
     bint is_remote  # The gradient is wanted of a target whose likelihood is below REMOTE_EXPONENT.
+    bint overflows  # The loss is wanted of a target whose likelihood's exponent may overflow.
 
 
 cdef double scratch_size(const Job* job) noexcept nogil:
@@ -86,7 +87,7 @@ cdef Lattice lay_out(const Job* job, Py_ssize_t item, char* scratch) noexcept no
     cdef Py_ssize_t state, label, rows = FIRST_OF_TABLE + job.stretch + 1 + job.checkpoints
     at.item, at.steps = item, length_at(job.input_lengths, item, job.steps)
     at.states = 2 * length_at(job.label_lengths, item, job.longest) + 1
-    at.width, at.is_remote = whole_vectors(at.states), False
+    at.width, at.is_remote, at.overflows = whole_vectors(at.states), False, False
     at.pitch = at.width + 2 * MARGIN
     at.classes = <Py_ssize_t*>scratch
     at.skip_mask = <double*>scratch + at.pitch
@@ -156,20 +157,36 @@ cdef void soften_masks(const Job* job, const Lattice* at, Py_ssize_t step) noexc
             row.mantissas[state], row.exponents[state] = mantissa, whole + mask_exponent(logit)
 
 
-cdef ExtendedRow emit(const Job* job, const Lattice* at, Py_ssize_t step) noexcept nogil:
-    """Return the probability of each state's class at a step."""
+cdef inline void gather_logits(
+    const Job* job, const Lattice* at, Py_ssize_t step, double* target, double peak, double excess
+) noexcept nogil:
+    """Write the logit of each state's class, less `peak` and `excess`."""
     cdef const stored* frame = job.logits + frame_of(job, step, at.item).start
-    cdef ExtendedRow row = row_of(at, EMISSIONS)
-    cdef double peak = at.peaks[step], excess = log(at.totals[step])
     cdef double blank = to_real(frame[job.blank]) - peak - excess
     cdef Py_ssize_t state
-    row.mantissas[0] = blank
+    target[0] = blank
     for state in range(1, at.states, 2):
-        row.mantissas[state] = to_real(frame[at.classes[state]]) - peak - excess
-        row.mantissas[state + 1] = blank
+        target[state] = to_real(frame[at.classes[state]]) - peak - excess
+        target[state + 1] = blank
     for state in range(at.states, at.width):
-        row.mantissas[state] = -INFINITY
-    exponentiate(row, at.width)
+        target[state] = -INFINITY
+
+
+cdef ExtendedRow emit(const Job* job, const Lattice* at, Py_ssize_t step) noexcept nogil:
+    """Return the probability of each state's class at a step."""
+    cdef ExtendedRow row = row_of(at, EMISSIONS)
+    cdef double peak = at.peaks[step], excess = log(at.totals[step])
+    if at.overflows:
+        # Only the likeliest alignment counts in such a loss, so any base will do for the exponents.
+        rule_out(row, 0, at.width)
+        gather_logits(job, at, step, row.exponents, peak, excess)
+    elif at.is_remote or job.dlogits and sizeof(real) == sizeof(double):
+        # Rounding a large logarithm would show in the ratios of the alignments that share it.
+        gather_logits(job, at, step, row.mantissas, 0, 0)
+        exponentiate_logits(row, at.width, peak, excess)
+    else:
+        gather_logits(job, at, step, row.mantissas, peak, excess)
+        exponentiate(row, at.width)
     if at.is_remote:
         soften_masks(job, at, step)
     return row
@@ -311,6 +328,14 @@ cdef void fill_frames(
             put(job.dlogits, frame, i, splat(value))
 
 
+cdef double loss_of(const Job* job, Lattice* at, double mantissa, double exponent) noexcept nogil:
+    """A logarithm to base 2 overflows before a natural one does, so that case is run again."""
+    if exponent != -INFINITY or sizeof(real) < sizeof(double):
+        return 0 - (log(mantissa) + exponent * M_LN2)
+    at.overflows = True
+    return -likelihood(job, at)[1]
+
+
 cdef void loss_task(
     const void* shared, Py_ssize_t first, Py_ssize_t last, char* scratch
 ) noexcept nogil:
@@ -324,7 +349,7 @@ cdef void loss_task(
         if normalise(job, &at):
             mantissa, exponent = likelihood(job, &at)
         if job.dlogits == NULL:
-            job.losses[item] = 0 - (log(mantissa) + exponent * M_LN2)
+            job.losses[item] = loss_of(job, &at, mantissa, exponent)
             continue
         if exponent < REMOTE_EXPONENT:
             at.is_remote = True

@@ -17,6 +17,7 @@ from .samples import ctc as samples
 from .scales import ctc as scales
 
 _MASK_UNIT = 2.0**64  # So that a sum of the least float64s does not overflow.
+_COARSE_UNIT = 16  # Logarithms up to this size lose no digit that a gradient would show.
 
 # Checks and shapes
 
@@ -117,6 +118,18 @@ def _split_masks(frames: Array) -> tuple[Array, Array]:
     digits, powers = np.frexp(np.where(masked, frames, 0) / _MASK_UNIT)
     masks = np.ldexp(digits.astype(np.float32).astype(np.float64), powers)
     return np.where(masked, logs.max(axis=1, keepdims=True) - peaks, logs), masks
+
+
+def _split_logs(frames: Array) -> tuple[Array, Array]:
+    """Do as `_split_masks` where there are none, with the coarse part of each large logarithm."""
+    peaks = frames.max(axis=1, keepdims=True)
+    shifted = frames - peaks
+    taken = shifted - frames
+    error = (frames - (shifted - taken)) - (peaks + taken)  # Knuth's TwoSum
+    has_digits = shifted > -(2.0**50)
+    coarse = np.where(has_digits, np.trunc(shifted / _COARSE_UNIT) * _COARSE_UNIT, 0)
+    fine = shifted - coarse + np.where(has_digits, error, 0)
+    return fine + log_probabilities(frames, axis=1).max(axis=1, keepdims=True), coarse / _MASK_UNIT
 
 
 def _ways_in(row: Array, may_skip: Array) -> Array:
@@ -234,7 +247,10 @@ def ctc_loss(
     losses = np.array([0 - _likelihood(frames, states) for frames, states in utterances])
     if zero_infinity:
         losses[losses == np.inf] = 0
-    return reduce(losses, reduction, len(losses))
+    total = reduce(losses, reduction, len(losses))
+    if reduction == "mean" and total == np.inf:  # Perhaps only the sum has overflowed.
+        return np.mean(losses / _MASK_UNIT) * _MASK_UNIT
+    return total
 
 
 @ctc_loss.backward(wrt="logits", error_scale=scales.loss_backward)
@@ -254,6 +270,8 @@ def ctc_loss_backward(
     utterances = _utterances(logits, labels, input_lengths, label_lengths, blank)
     for item, (frames, states) in enumerate(utterances):
         logs, masks = _split_masks(frames)
+        if not masks[:, states].any():
+            logs, masks = _split_logs(frames)
         if np.isnan(logs).any():
             dlogits[: len(frames), item] = np.nan
         elif (shares := _occupancies(logs, masks, states)) is not None:
