@@ -202,7 +202,7 @@ def test_images_that_are_taken_a_few_at_a_time_all_count(kernels, channels_last,
 @pytest.mark.skipif(not EMULATES, reason="needs the emulator")
 @pytest.mark.parametrize("name", ["group_norm", "batch_norm"])
 @pytest.mark.parametrize("shape", [(3, 2, 1, 700), (3, 2, 1, 701), (90, 2, 1, 12), (90, 2, 1, 13)])
-@pytest.mark.parametrize("largest_group", [0, 2**16], ids=["in parts", "whole"])
+@pytest.mark.parametrize("largest_group", [0, 2**15], ids=["in parts", "whole"])
 def test_a_gpu_shares_out_long_and_short_rows(name, shape, largest_group, rng, monkeypatch):
     monkeypatch.setattr("opdeck.gpu.normalisation._LARGEST_GROUP", largest_group)
     if not largest_group:
@@ -370,11 +370,12 @@ def test_local_response_with_very_many_channels(build, rng):
 def test_loads_coalesce_on_a_gpu(name, channels_last, rng):
     """A warp's 32 floats take 4 sectors, or 5 if unaligned. Scattered loads take 32."""
     x = in_layout(rng.standard_normal((2, 32, 15, 65), np.float32), channels_last)
+    floats_in_a_load = 4 if channels_last and name == "local_response_norm" else 1
     arguments = plain_arguments(name, x) if name in OPTIONS else {"x": x}
     with counting_loads() as loads:
         y, pullback = registry.get(name, backend="cuda-emulated").vjp(**arguments)
         pullback(y)
-    assert 0 < loads.sectors <= 6 * loads.count
+    assert 0 < loads.sectors <= 6 * floats_in_a_load * loads.count
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,7 @@ from ..lowering.normalisation import KINDS, ROWS, Norm, Normalisation
 from .common.division import denominator
 from .common.launching import BLOCK, WARP, backend, blocks_for, power_of_two_from
 from .common.reduce import SECTOR, SHORT, Tiling, launch_lines, lines_of, long_tiling
+from .common.vectors import vector_width
 from .module import CudaModule
 
 _module = CudaModule(SOURCES / "normalisation/group_batch.cu")
@@ -22,11 +23,14 @@ _lrn = CudaModule(SOURCES / "normalisation/lrn.cu")
 _AXIS = Struct("normalisation/group_batch.cu", "Axis")
 _SHARING = Struct("normalisation/group_batch.cu", "Sharing")
 _LRN_WINDOW = Struct("normalisation/lrn.cu", "LrnWindow")
+_NARROW_FIELDS = ("before", "after", "k", "alpha", "beta", "widest", "pull")
+_NARROW_WINDOW = np.dtype("i4, i4, f4, f4, f4, f4, f4")
 _MOST_COLUMNS = 2**19  # Tables of at most 32 MB.
-_LARGEST_GROUP = 2**16  # Elements. One block would take too long over more,
+_LARGEST_GROUP = 2**15  # Elements. One block would take too long over more,
 _MANY_CHANNELS = 256  # unless there are this many blocks to fill the card with.
 _PER_THREAD = 64  # Values. They pay for a thread's part in the sums, and take more room than those.
 _MOST_PARTS = 1024
+_REACH, _STRIP = 2, 8  # As in lrn.cu.
 
 
 def _fits_a_block(norm: Norm) -> bool:
@@ -138,6 +142,27 @@ def _settle(norm: Norm, parts: int, *arrays: Array) -> None:
     )
 
 
+def _narrow_lrn(x: Array, dy: Array, out: Array, window: Any) -> None:
+    strips = x.size // window.channels * blocks_for(window.channels, _STRIP)
+    width = vector_width(window.channels, x, dy, out) if window.pixels == 1 else 1
+    launch = functools.partial(_lrn.launch, template=(x.dtype, width), blocks=blocks_for(strips))
+    with np.errstate(over="ignore"):
+        narrow = np.array(tuple(getattr(window, name) for name in _NARROW_FIELDS), _NARROW_WINDOW)
+    windows = window, narrow.view(f"V{narrow.nbytes}")[()]
+    if dy is None:
+        launch("narrow_lrn", x, out, *windows, strips)
+    else:
+        launch("narrow_lrn_backward", x, dy, out, *windows, strips)
+
+
+def _any_lrn(x: Array, dy: Array, out: Array, window: Any) -> None:
+    shares = None if dy is None else scratch(x, x.size, np.float64)
+    launch = functools.partial(_lrn.launch, template=(x.dtype,), blocks=blocks_for(x.size))
+    launch("lrn", x, dy, out, shares, window, x.size)
+    if dy is not None:
+        launch("lrn_backward", x, dy, shares, out, window, x.size)
+
+
 class _Normalisation(Normalisation):
     def normalise(
         self, norm: Norm, inputs: tuple[Array, ...], outputs: tuple[Array, ...], carried: Array
@@ -157,12 +182,9 @@ class _Normalisation(Normalisation):
         )
 
     def lrn(self, x: Array, dy: Array, out: Array, lrn: Arguments) -> None:
-        window = _LRN_WINDOW(**lrn)
-        shares = None if dy is None else scratch(x, x.size, np.float64)
-        launch = functools.partial(_lrn.launch, template=(x.dtype,), blocks=blocks_for(x.size))
-        launch("lrn", x, dy, out, shares, window, x.size)
-        if dy is not None:
-            launch("lrn_backward", x, dy, shares, out, window, x.size)
+        window = _LRN_WINDOW(**lrn, pull=2 * lrn["alpha"] * lrn["beta"])
+        is_narrow = x.itemsize < 8 and max(window.before, window.after) <= _REACH
+        (_narrow_lrn if is_narrow else _any_lrn)(x, dy, out, window)
 
 
 _Normalisation(_MOST_COLUMNS).bind(backend)

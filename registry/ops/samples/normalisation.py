@@ -116,5 +116,6 @@ def alexnet_layer(rng: Generator) -> Arguments:
 
 
 def long_response_window(rng: Generator) -> Iterator[Arguments]:
-    """A window of over a thousand channels on each side."""
+    """Channels that are whole vectors, and a window of over a thousand on each side."""
+    yield {"x": rng.standard_normal((2, 3, 20)), "alpha": 0.3, "channels_last": True}
     yield {"x": rng.standard_normal((1, 1031, 2)), "size": 2059, "alpha": 0.01}
