@@ -39,10 +39,12 @@ __global__ void convert(const From* values, To* converted, index_t count) {
 }
 
 // A block owns one subtotal of the losses, and one of the weights. Either kind may be null.
+// Here and below, losses are multiplied by `scale` before they are added.
 __global__ void subtotal(const double* losses, const void* labels, const void* class_weight,
-                         Items items, double* loss_subtotals, double* weight_subtotals) {
+                         Items items, double scale, double* loss_subtotals,
+                         double* weight_subtotals) {
     if (losses) {
-        const double sum = sum_in_block(items.count, [&](index_t i) { return losses[i]; });
+        const double sum = sum_in_block(items.count, [&](index_t i) { return losses[i] * scale; });
         if (threadIdx.x == 0) loss_subtotals[blockIdx.x] = sum;
     }
     if (labels) {
@@ -57,12 +59,12 @@ __global__ void subtotal(const double* losses, const void* labels, const void* c
 template <typename From, typename To>
 __global__ void __launch_bounds__(1024)
     divide_sum(const From* values, index_t count, const double* weights, const void* labels,
-               const void* class_weight, Items items, double known, To* quotient) {
-    const double sum = sum_in_block(count, [&](index_t i) { return load(values + i); });
+               const void* class_weight, Items items, double scale, double known, To* quotient) {
+    const double sum = sum_in_block(count, [&](index_t i) { return load(values + i) * scale; });
     double divisor = known;
     if (weights) divisor = sum_in_block(items.count, [&](index_t i) { return weights[i]; });
     if (labels)
         divisor = sum_in_block(items.count,
                                [&](index_t i) { return items.weight(labels, class_weight, i); });
-    if (threadIdx.x == 0) store(quotient, real_t<To>(sum * (divisor == 0 ? 0 : 1 / divisor)));
+    if (threadIdx.x == 0) store(quotient, real_t<To>(divisor == 0 ? sum * 0 : sum / divisor));
 }

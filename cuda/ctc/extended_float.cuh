@@ -1,17 +1,22 @@
-// Probabilities too small for a double, as `mantissa * 2^exponent` with both parts doubles.
+// Probabilities too small for a double, as `mantissa * 4^exponent` with both parts doubles.
 //
 // They have the range of logarithms, but adding them takes a few bit operations where adding
-// logarithms takes double-precision exponentials, which most cards are slow at. Zero has the
-// exponent -inf. An undefined probability has a mantissa of NaN, which every operation passes on.
+// logarithms takes double-precision exponentials, which most cards are slow at. With a base of 2,
+// the exponent of the least logarithm would overflow. Zero has the exponent -inf. An undefined
+// probability has a mantissa of NaN, which every operation passes on.
 #pragma once
 
 #include "opdeck.cuh"
 
-constexpr double LN2 = 0.6931471805599453;
+constexpr double LN4 = 1.3862943611198906, LN4_LOW = 4.638093627692599e-17;
 
-// For whole n up to 1023. It is 0 where it would be subnormal, and for NaN.
-__device__ inline double two_to(double n) {
-    return n > -1023 ? __longlong_as_double(index_t(int(n) + 1023) << 52) : 0;
+// For whole n up to 511. It is 0 where it would be subnormal, and for NaN.
+__device__ inline double four_to(double n) {
+    // The sum has the result's biased exponent in its low bits. If that is negative it has
+    // borrowed.
+    constexpr index_t ROUNDER_BITS = 0x4338000000000000;
+    const index_t bits = __double_as_longlong(fma(n, 2.0, 0x1.8p52 + 1023));
+    return bits >> 32 == ROUNDER_BITS >> 32 ? __longlong_as_double(index_t(int(bits)) << 52) : 0;
 }
 
 struct alignas(16) ExtendedFloat {
@@ -20,27 +25,38 @@ struct alignas(16) ExtendedFloat {
     __device__ static ExtendedFloat one() { return {1, 0}; }
     __device__ static ExtendedFloat zero() { return {1, -infinity<double>()}; }
 
-    // As precise as an R.
-    template <typename R> __device__ static ExtendedFloat from_logarithm(double logarithm) {
-        const double power = logarithm * (1 / LN2), whole = rint(power);
-        return power == -infinity<double>() ? zero() : ExtendedFloat{exp2(R(power - whole)), whole};
+    // exp(logit - peak - excess), as precise as an R. For a double, neither the subtraction nor the
+    // change of base may round, since a logit of -1e9 would lose 30 bits by them.
+    template <typename R>
+    __device__ static ExtendedFloat exponential(R logit, double peak, double excess) {
+        const double shifted = logit - peak, whole = rint((shifted - excess) * (1 / LN4));
+        double rest = fma(-whole, LN4, shifted);
+        if (sizeof(R) == sizeof(double)) {
+            const double taken = shifted - logit;
+            rest += fma(-whole, LN4_LOW, (logit - (shifted - taken)) - (peak + taken));
+        }
+        // Past this size the exponent has no units to be sure of, and it alone is the value.
+        return {fabs(whole) >= 0x1p50 ? R(1) : exp(R(rest - excess)), whole};
     }
 
-    __device__ double logarithm() const { return log(mantissa) + exponent * LN2; }
+    __device__ double logarithm() const { return log(mantissa) + exponent * LN4; }
 
-    // As a multiple of 2^unit, which is no smaller than 2^exponent.
-    __device__ double in_units_of(double unit) const { return mantissa * two_to(exponent - unit); }
+    // As a multiple of 4^unit, which is no smaller than 4^exponent.
+    __device__ double in_units_of(double unit) const { return mantissa * four_to(exponent - unit); }
 };
 
 __device__ inline ExtendedFloat sum_of(ExtendedFloat a, ExtendedFloat b, ExtendedFloat c) {
-    const double top = fmax(a.exponent, fmax(b.exponent, c.exponent));
-    return {a.in_units_of(top) + b.in_units_of(top) + c.in_units_of(top), top};
+    const double top = larger(a.exponent, larger(b.exponent, c.exponent));
+    const auto add = [&](ExtendedFloat term, double sum) {
+        return fma(term.mantissa, four_to(term.exponent - top), sum);
+    };
+    return {add(c, add(b, a.in_units_of(top))), top};
 }
 
-// The product's mantissa is brought back to between 1 and 2.
+// The product's mantissa is brought back to between 1 and 4, unless it is 0 or NaN.
 __device__ inline ExtendedFloat operator*(ExtendedFloat a, ExtendedFloat b) {
-    const double mantissa = a.mantissa * b.mantissa;
-    const index_t bits = __double_as_longlong(mantissa);
-    const int carry = mantissa > 0 ? int(bits >> 52) - 1023 : 0;
-    return {__longlong_as_double(bits - carry * (1ll << 52)), a.exponent + b.exponent + carry};
+    const index_t bits = __double_as_longlong(a.mantissa * b.mantissa);
+    const int biased = int(bits >> 52) & 2047;
+    const int carry = biased == 0 || biased == 2047 ? 0 : (biased - 1023) >> 1;
+    return {__longlong_as_double(bits - carry * (1ll << 53)), a.exponent + b.exponent + carry};
 }

@@ -11,6 +11,7 @@
 #include "formulas/ctc.h"
 
 constexpr int SHARED_STATES = 1024;  // Two rows of them take 32 KB.
+constexpr int AHEAD = 4;  // Steps whose scores a thread asks for at once. It must be even.
 
 struct Stretch {
     index_t first, last;
@@ -53,6 +54,24 @@ __global__ void __launch_bounds__(LARGEST_BLOCK, 1)
         norms[2 * frame.number] = norm.peak, norms[2 * frame.number + 1] = log1p(double(norm.rest));
 }
 
+// A block owns a run of items, and gives each of their joined targets a row. What lies past a
+// target's length is never read, so is left as it is.
+template <typename I>
+__global__ void pad_labels(const I* joined, index_t count, const void* lengths, I* labels,
+                           Batch batch) {
+    const auto length_of = [&](index_t item) {
+        return length_at(lengths, batch.wide_label_lengths, item, count);
+    };
+    const index_t run = ceil_divide<index_t>(batch.items, gridDim.x);
+    const index_t first = smaller(blockIdx.x * run, batch.items);
+    index_t start = 0;
+    for (index_t item : thread_range(first)) start += length_of(item);
+    start = block_sum(start);
+    for (index_t item = first; item < smaller(first + run, batch.items); start += length_of(item++))
+        for (index_t i : thread_range(smaller(length_of(item), batch.longest)))
+            labels[item * batch.longest + i] = joined[smaller(start + i, count - 1)];
+}
+
 // The alpha pass, forwards in time, and the beta pass, backwards
 
 // A state, as one of the passes sees it. The beta pass numbers them from the end.
@@ -82,89 +101,126 @@ template <typename R> struct Score {
 
     __device__ ExtendedFloat probability(bool softens_masks) const {
         const bool softened = softens_masks && is_mask(logit, peak);
-        auto value = ExtendedFloat::from_logarithm<R>((softened ? 0 : logit) - peak - excess);
+        auto value = ExtendedFloat::exponential(softened ? R(0) : logit, peak, excess);
         if (softened) value.exponent += mask_exponent(logit);
         return value;
     }
 };
 
-template <typename T>
-__device__ inline Score<real_t<T>> score_of(const T* logits, const double* norms, index_t classes,
-                                            index_t frame, index_t symbol) {
-    return {load(logits + frame * classes + symbol), norms[2 * frame], norms[2 * frame + 1]};
-}
+// What one pass of one item reads and writes at each of its `count` steps.
+template <typename T> struct Pass {
+    const T* logits;
+    const double* norms;
+    ExtendedFloat* table;            // Its first step's row, or null.
+    index_t frame, count;            // Its first step's frame.
+    index_t frame_step, table_step;  // Negative for the beta pass.
+    index_t classes;
+    bool is_beta, softens_masks;
+
+    __device__ Score<real_t<T>> score(index_t step, const State& state) const {
+        const index_t at = frame + step * frame_step;
+        return {load(logits + at * classes + state.symbol), norms[2 * at], norms[2 * at + 1]};
+    }
+
+    // Alpha includes each step's emission, and beta does not.
+    __device__ void advance(index_t step, const State& state, ExtendedFloat emission,
+                            const ExtendedFloat* before, ExtendedFloat* after) const {
+        const ExtendedFloat ways = state.arriving(before), onward = ways * emission;
+        after[state.number] = onward;
+        if (table) table[step * table_step + state.index] = is_beta ? ways : onward;
+    }
+
+    // Takes all the steps, between two rows of `states` in turn, with a state for each thread.
+    // Scores are fetched and exponentiated in batches, so that a step waits for nothing but the
+    // last.
+    __device__ void run_narrow(const Target& target, ExtendedFloat* rows) const {
+        const int states = int(target.states());
+        const State own(target, smaller(int(threadIdx.x), states - 1), is_beta);
+        Score<real_t<T>> scores[AHEAD];
+        const auto fetch = [&](index_t first) {
+            UNROLLED for (int k = 0; k < AHEAD; k++) scores[k] =
+                score(smaller(first + k, count - 1), own);
+        };
+        fetch(0);
+        for (index_t first = 0; first < count; first += AHEAD) {
+            ExtendedFloat emissions[AHEAD];
+            UNROLLED for (int k = 0; k < AHEAD; k++) emissions[k] =
+                scores[k].probability(softens_masks);
+            fetch(first + AHEAD);
+            UNROLLED for (int k = 0; k < AHEAD; k++) {
+                if (threadIdx.x < states && first + k < count)
+                    advance(first + k, own, emissions[k], rows + k % 2 * states,
+                            rows + (k + 1) % 2 * states);
+                __syncthreads();
+            }
+        }
+    }
+
+    // The same, for any number of states.
+    __device__ void run_wide(const Target& target, ExtendedFloat* rows) const {
+        const index_t states = target.states();
+        for (index_t step = 0; step < count; step++) {
+            for (index_t i : thread_range(states)) {
+                const State state(target, i, is_beta);
+                advance(step, state, score(step, state).probability(softens_masks),
+                        rows + step % 2 * states, rows + (step + 1) % 2 * states);
+            }
+            __syncthreads();
+        }
+    }
+};
 
 // A block owns one pass of one item over one stretch: the alpha passes first, and then, if
 // there are `tables`, the beta passes. `early` and `late` are (2, items, pitch), and carry both
 // over the stretch's two edges. `spill` has two rows for each block, if shared memory is too small.
-// Alpha includes each step's emission, and beta does not. A pass for the gradient has no `losses`.
+// A pass for the gradient has no `losses`.
 template <typename T>
 __global__ void __launch_bounds__(LARGEST_BLOCK, 1)
     alpha_beta_pass(const T* logits, const void* labels, const void* input_lengths,
                     const void* label_lengths, const double* norms, double* early, double* late,
                     double* spill, double* tables, double* losses, bool zero_infinity, Batch batch,
                     Stretch stretch) {
-    using R = real_t<T>;
     __shared__ ExtendedFloat shared_rows[2 * SHARED_STATES];
-    for (index_t task : block_range(batch.items * (tables ? 2 : 1))) {
-        const bool is_beta = task >= batch.items;
-        const Target target(batch, labels, label_lengths, task - is_beta * batch.items);
-        const index_t steps = batch.steps_of(input_lengths, target.item), states = target.states();
-        const index_t count = smaller(stretch.last, steps) - stretch.first,
-                      edge = task * batch.pitch();
-        ExtendedFloat* before = states <= SHARED_STATES
-                                    ? shared_rows
-                                    : reinterpret_cast<ExtendedFloat*>(spill) + 2 * edge;
-        ExtendedFloat* after = before + states;
+    const auto extended = [](double* pairs) { return reinterpret_cast<ExtendedFloat*>(pairs); };
+    const bool is_beta = blockIdx.x >= batch.items;
+    const Target target(batch, labels, label_lengths, blockIdx.x - is_beta * batch.items);
+    const index_t steps = batch.steps_of(input_lengths, target.item), states = target.states();
+    const index_t count = larger<index_t>(smaller(stretch.last, steps) - stretch.first, 0);
+    const index_t edge = blockIdx.x * batch.pitch();
+    ExtendedFloat* rows = states <= SHARED_STATES ? shared_rows : extended(spill) + 2 * edge;
 
-        // A row that is certain of the first state leads to that and to the next one.
-        const bool begins = is_beta ? stretch.last >= steps : stretch.first == 0;
-        for (index_t i : thread_range(states)) {
-            if (begins) before[i] = i ? ExtendedFloat::zero() : ExtendedFloat::one();
-            else before[i] = reinterpret_cast<ExtendedFloat*>(is_beta ? late : early)[edge + i];
-        }
-        __syncthreads();
+    // A row that is certain of the first state leads to that and to the next one.
+    const bool begins = is_beta ? stretch.last >= steps : stretch.first == 0;
+    for (index_t i : thread_range(states)) {
+        if (begins) rows[i] = i ? ExtendedFloat::zero() : ExtendedFloat::one();
+        else rows[i] = extended(is_beta ? late : early)[edge + i];
+    }
+    __syncthreads();
 
-        const auto step_at = [&](index_t done) {
-            return stretch.first + (is_beta ? count - 1 - done : done);
-        };
-        const auto score = [&](index_t done, const State& state) {
-            const index_t frame = step_at(done) * batch.items + target.item;
-            return score_of(logits, norms, batch.classes, frame, state.symbol);
-        };
-        const auto advance = [&](index_t done, const State& state, Score<R> emitted) {
-            const ExtendedFloat ways = state.arriving(before);
-            const ExtendedFloat onward = ways * emitted.probability(!losses);
-            after[state.number] = onward;
-            if (!tables) return;
-            const index_t row = stretch.row(batch, is_beta, step_at(done), target.item);
-            reinterpret_cast<ExtendedFloat*>(tables)[row + state.index] = is_beta ? ways : onward;
-        };
-        // A thread fetches its first state's score a step ahead, so that no step waits for memory.
-        const State own(target, smaller<index_t>(threadIdx.x, states - 1), is_beta);
-        Score<R> next = {};
-        if (count > 0) next = score(0, own);
-        for (index_t done = 0; done < count; done++) {
-            const Score<R> current = next;
-            next = score(smaller(done + 1, count - 1), own);
-            if (threadIdx.x < states) advance(done, own, current);
-            for (index_t i : Range{threadIdx.x + blockDim.x, states, blockDim.x}) {
-                const State state(target, i, is_beta);
-                advance(done, state, score(done, state));
-            }
-            __syncthreads();
-            ExtendedFloat* const spent = before;
-            before = after, after = spent;
-        }
+    if (count > 0) {
+        const index_t first = stretch.first + (is_beta ? count - 1 : 0);
+        const index_t frame_step = is_beta ? -batch.items : batch.items;
+        const Pass<T> pass = {
+            logits,
+            norms,
+            tables ? extended(tables) + stretch.row(batch, is_beta, first, target.item) : nullptr,
+            first * batch.items + target.item,
+            count,
+            frame_step,
+            frame_step * batch.pitch(),
+            batch.classes,
+            is_beta,
+            !losses};
+        if (states <= blockDim.x) pass.run_narrow(target, shared_rows);
+        else pass.run_wide(target, rows);
+    }
 
-        for (index_t i : thread_range(states))
-            reinterpret_cast<ExtendedFloat*>(is_beta ? early : late)[edge + i] = before[i];
-        if (losses && threadIdx.x == 0) {
-            // The alignments that are complete are those that could go on to the last blank.
-            const double loss = 0 - State(target, states - 1, false).arriving(before).logarithm();
-            losses[task] = zero_infinity && loss == infinity<double>() ? 0 : loss;
-        }
-        __syncthreads();
+    const ExtendedFloat* last = rows + count % 2 * states;
+    for (index_t i : thread_range(states)) extended(is_beta ? early : late)[edge + i] = last[i];
+    if (losses && threadIdx.x == 0) {
+        // The alignments that are complete are those that could go on to the last blank.
+        const double loss = 0 - State(target, states - 1, false).arriving(last).logarithm();
+        losses[target.item] = zero_infinity && loss == infinity<double>() ? 0 : loss;
     }
 }
 

@@ -40,8 +40,11 @@ class _Ctc(Ctc):
     def gradient(self, inputs: Inputs, blank: int, shares: Array, dlogits: Array) -> None:
         _run(inputs, blank, shares, dlogits)
 
-    def longest(self, label_lengths: Array, most: int) -> int:
-        return min(int(label_lengths.max(initial=0)), most)
+    def pad_labels(self, logits: Array, joined: Array, label_lengths: Array, most: int) -> Array:
+        columns = min(int(label_lengths.max(initial=0)), most)
+        lengths = label_lengths.astype(np.int64).clip(0, len(joined))
+        places = (lengths.cumsum() - lengths)[:, None] + np.arange(columns)
+        return joined[places.clip(0, len(joined) - 1)]
 
     def decode(
         self, logits: Array, input_lengths: Array, blank: int, labels: Array, lengths: Array

@@ -11,7 +11,7 @@ from ..lowering.common.declarations import SOURCES, Struct
 from ..lowering.ctc import Ctc, Inputs
 from .common.launching import WARP, backend, blocks_for, is_wide
 from .common.reduce import LARGEST_BLOCK, launch_lines
-from .common.reductions import reductions, share_step
+from .common.reductions import share_step, wide_reductions
 from .module import CudaModule
 
 _loss = CudaModule(SOURCES / "ctc/loss.cu")
@@ -21,6 +21,7 @@ _STRETCH = Struct("ctc/loss.cu", "Stretch")
 _SHARED_STATES = 1024  # As in the kernels.
 _STATE_BYTES = 16  # An ExtendedFloat.
 _TABLE_BYTES = 64 << 20  # For alpha and beta together, unless the logits are larger.
+_MOST_PADDING_BLOCKS = 256  # Each adds up the lengths before its own.
 
 
 def _batch(
@@ -40,11 +41,11 @@ def _batch(
 
 
 def _for_each_frame(
-    module: CudaModule, kernel: str, logits: Array, *arguments: Any, work: int = 0
+    module: CudaModule, kernel: str, logits: Array, *arguments: Any, **sizing: Any
 ) -> None:
     steps, items, classes = logits.shape
     shape = steps * items, classes, 1
-    launch_lines(module, kernel, *arguments, dtype=logits.dtype, shape=shape, work=work)
+    launch_lines(module, kernel, *arguments, dtype=logits.dtype, shape=shape, **sizing)
 
 
 def _stretches(logits: Array, states: int) -> list[Any]:
@@ -120,14 +121,24 @@ class _Ctc(Ctc):
                 work=lattice.states,
             )
 
+    def pad_labels(self, logits: Array, joined: Array, label_lengths: Array, most: int) -> Array:
+        # The longest target may be shorter than `most`, but the host would have to wait to see.
+        labels = scratch(logits, (len(label_lengths), most), joined.dtype)
+        arguments = joined, len(joined), label_lengths, labels
+        batch = _batch(logits, labels, None, label_lengths, 0)
+        blocks = min(len(labels), _MOST_PADDING_BLOCKS)
+        _loss.launch("pad_labels", *arguments, batch, template=(joined.dtype,), blocks=blocks)
+        return labels
+
     def decode(
         self, logits: Array, input_lengths: Array, blank: int, labels: Array, lengths: Array
     ) -> None:
         batch = _batch(logits, None, input_lengths, None, blank)
         path = scratch(logits, labels.shape, np.int64)
-        _for_each_frame(_decode, "frame_argmax", logits, logits, input_lengths, path, batch)
+        arguments = logits, input_lengths, path, batch
+        _for_each_frame(_decode, "frame_argmax", logits, *arguments, tiled=(logits,))
         blocks = blocks_for(len(path) * WARP)
         _decode.launch("collapse_path", path, input_lengths, labels, lengths, batch, blocks=blocks)
 
 
-_Ctc(reductions).bind(backend)
+_Ctc(wide_reductions).bind(backend)

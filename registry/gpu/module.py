@@ -15,12 +15,14 @@ from ..core.arrays import Array, array_module, entering, is_cupy, is_number, pla
 from ..core.dtypes import FLOAT_TYPES, DType
 from ..core.errors import DispatchError
 from ..core.tree import leaves
+from ..lowering.common.arrays import scratch
 from ..lowering.common.declarations import SOURCES
 from ..lowering.common.placeholders import Placeholder
 
 # Fusing is left to fma(), because box geometry must round as NumPy's does.
 OPTIONS = ("--std=c++17", "--fmad=false")
 _MOST_BLOCKS = 2**31 - 1
+_TABLE_ENTRIES = 256  # In each launch, as in tables.cu.
 _INCLUDE = re.compile(r'\s*#\s*include\s*"(.+)"')
 C_TYPES = {
     **{name: row.cuda for name, row in FLOAT_TYPES.items()},
@@ -176,6 +178,20 @@ def _layout(types: tuple[type, ...]) -> tuple[struct.Struct, DType]:
     return packer, np.dtype(f"V{packer.size}")
 
 
+_tables = CudaModule(SOURCES / "common/tables.cu")
+
+
+def table_of(values: Sequence[int], beside: Array) -> Array:
+    """Return an array of int64 on the device of `beside`, filled by launches and not an upload."""
+    table = scratch(beside, len(values), np.int64)
+    for start in range(0, len(values), _TABLE_ENTRIES):
+        some, entries = values[start : start + _TABLE_ENTRIES], np.zeros(_TABLE_ENTRIES, np.int64)
+        entries[: len(some)] = some
+        (by_value,) = entries.view(f"V{entries.nbytes}")
+        _tables.launch("fill_table", table[start:], len(some), by_value, blocks=1)
+    return table
+
+
 # All that follows is what the emulator cannot exercise.
 
 
@@ -206,5 +222,5 @@ def _for_cupy(argument: Any) -> Array:
         return 0  # An int arrives as 64 bits, and so serves as a pointer.
     if isinstance(argument, list):
         # CuPy's pool reuses memory in stream order, so the table outlasts the kernel.
-        return array_module("cuda").asarray(np.array([a.data.ptr for a in argument], np.uintp))
+        return table_of([a.data.ptr for a in argument], argument[0]) if argument else 0
     return argument.value if isinstance(argument, Value) else argument

@@ -7,13 +7,12 @@ from typing import Any
 import numpy as np
 
 from ..core.arrays import Array
-from ..lowering.common.arrays import module_of
 from ..lowering.common.declarations import SOURCES, Struct
 from ..lowering.sequences import Sequences
 from .common.launching import backend, blocks_for
 from .common.vectors import word_size
 from .lookups import move_rows
-from .module import CudaModule
+from .module import CudaModule, table_of
 
 _batching = CudaModule(SOURCES / "sequences/batching.cu")
 _lstm = CudaModule(SOURCES / "sequences/lstm.cu")
@@ -22,8 +21,7 @@ _CELLS = Struct("sequences/lstm.cu", "Cells")
 
 
 def _starts(sequences: list[Array]) -> Array:
-    totals = [0, *itertools.accumulate(map(len, sequences))]
-    return module_of(sequences[0]).asarray(totals, np.int64)
+    return table_of([0, *itertools.accumulate(map(len, sequences))], sequences[0])
 
 
 def _move(kernel: str, sources: list[Array], targets: list[Array], step: Any, *rest: Any) -> None:

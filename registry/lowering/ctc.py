@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ..core.arrays import Array
-from .common.arrays import module_of, scratch
+from .common.arrays import scratch
 from .common.binding import Lowering, serves
 from .common.reductions import Reductions
 
@@ -37,9 +37,9 @@ class Ctc(Lowering):
     ) -> None:
         """Fill `labels` and `lengths` as the op does. Any of the arrays may be empty."""
 
-    def longest(self, label_lengths: Array, most: int) -> int:
-        """Bound the lengths, cut to `most`. A GPU would have to wait to read them, so does not."""
-        return most
+    @abstractmethod
+    def pad_labels(self, logits: Array, joined: Array, label_lengths: Array, most: int) -> Array:
+        """Give each joined target a row, cut to `most` labels. The lengths may be unchecked."""
 
     @serves("ctc_loss")
     def _loss(
@@ -65,11 +65,9 @@ class Ctc(Lowering):
     def _padded(
         self, logits: Array, labels: Array, input_lengths: Array, label_lengths: Array
     ) -> Inputs:
-        """Give each target a row, if they are joined. Lengths may be unchecked, so are bounded."""
+        """Give each target a row, if they are joined."""
         if labels.ndim == 1:
             # Cut to one label more than there are steps, a longer target is still impossible.
-            columns = self.longest(label_lengths, min(len(labels), len(logits) + 1))
-            lengths = label_lengths.astype(np.int64).clip(0, len(labels))
-            places = (lengths.cumsum() - lengths)[:, None] + module_of(labels).arange(columns)
-            labels = labels[places.clip(0, len(labels) - 1)]
+            most = min(len(labels), len(logits) + 1)
+            labels = self.pad_labels(logits, labels, label_lengths, most)
         return logits, labels, input_lengths, label_lengths

@@ -1,5 +1,7 @@
 """What is particular to the CUDA kernels of the lookups, sequences and losses."""
 
+import itertools
+
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -81,7 +83,32 @@ def test_a_crowded_id_is_shared_among_threads(monkeypatch):
 )
 def test_moving_data_is_one_launch_each_way(launches, name, arrays, options):
     forward_and_backward(name, *arrays, **options)
-    assert len(launches) == 2
+    assert sum(launch.name != "fill_table" for launch in launches) == 2
+
+
+def test_more_sequences_than_one_launch_can_list_are_all_padded():
+    sequences = [np.full(i % 3, i) for i in range(300)]
+    expected = np.where(np.arange(2) < np.arange(300)[:, None] % 3, np.arange(300)[:, None], 0)
+    assert_array_equal(emulated("pad_sequence")(sequences), expected)
+
+
+def test_the_decoder_takes_the_first_of_equal_logits_in_any_vector(rng):
+    logits = np.float32(rng.random((50, 1, 68)) < 0.04)
+    best = logits[:, 0].argmax(axis=1)
+    expected = [symbol for symbol, _ in itertools.groupby(best) if symbol]
+    labels, (length,) = emulated("ctc_greedy_decode")(logits)
+    assert labels[0, :length].tolist() == expected
+
+
+def test_ctc_pads_joined_targets_with_several_for_each_block(monkeypatch, rng):
+    monkeypatch.setattr(ctc, "_MOST_PADDING_BLOCKS", 4)
+    labels, lengths = rng.integers(1, 4, (9, 3)), rng.integers(0, 4, 9)
+    logits, joined = rng.standard_normal((7, 9, 4)), labels[np.arange(3) < lengths[:, None]]
+    losses = (
+        emulated("ctc_loss")(logits, each, None, lengths, reduction="none")
+        for each in (joined, labels)
+    )
+    assert_array_equal(*losses)
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from ...lowering.common.arrays import scratch, skipped_index
 from ...lowering.common.declarations import SOURCES, Struct
 from ...lowering.common.reductions import Divisor, Labelled, Reductions
 from ..module import CudaModule
-from .launching import BLOCK, WARP, blocks_for, float_number, is_wide
+from .launching import BLOCK, WARP, blocks_for, float_number, is_wide, power_of_two_from
 
 _module = CudaModule(SOURCES / "common/reductions.cu")
 _ITEMS = Struct("common/reductions.cu", "Items")
@@ -36,9 +36,11 @@ def _convert(values: Array, converted: Array) -> None:
     _module.launch("convert", values, converted, values.size, template=template, blocks=blocks)
 
 
-def _divide_sum(values: Array, divisor: Divisor, quotient: Array) -> None:
+def _divide_sum(values: Array, divisor: Divisor, quotient: Array, wide: bool = False) -> None:
     """Divide the sum of `values`, which are one number or the items' losses."""
     known, labelled = (divisor, _UNLABELLED) if isinstance(divisor, int) else (0, divisor)
+    scale = 1 / power_of_two_from(known) if wide else 1.0
+    scaled_divisor = known * scale
     labels, class_weight, weights = labelled.labels, labelled.class_weight, None
     count = values.size if labels is None else labels.size // labelled.step
     if count > _MOST_FOR_ONE_BLOCK:
@@ -47,13 +49,13 @@ def _divide_sum(values: Array, divisor: Divisor, quotient: Array) -> None:
         sums, weights = (
             None if a is None else scratch(values, blocks, np.float64) for a in (losses, labels)
         )
-        inputs = losses, labels, class_weight, _items(count, labelled)
+        inputs = losses, labels, class_weight, _items(count, labelled), scale
         _module.launch("subtotal", *inputs, sums, weights, blocks=blocks)
-        values, labels, count = values if sums is None else sums, None, blocks
+        values, labels, count, scale = values if sums is None else sums, None, blocks, 1.0
     _module.launch(
         "divide_sum",
         *(values, values.size, weights, labels, class_weight, _items(count, labelled)),
-        *(float(known), quotient),
+        *(scale, scaled_divisor, quotient),
         template=(values.dtype, quotient.dtype),
         blocks=1,
         threads=min(WARP * blocks_for(max(count, 1), _PER_THREAD * WARP), _LARGEST_BLOCK),
@@ -61,11 +63,14 @@ def _divide_sum(values: Array, divisor: Divisor, quotient: Array) -> None:
 
 
 class _Reductions(Reductions):
+    def __init__(self, wide: bool) -> None:
+        self._wide = wide
+
     def write_loss(self, losses: Array, out: Array, divisor: Divisor) -> None:
         if out.ndim:
             _convert(losses, out)
         else:
-            _divide_sum(losses, divisor, out)
+            _divide_sum(losses, divisor, out, self._wide)
 
     def shares_of(self, dy: Array, divisor: Divisor) -> Array:
         shares = scratch(dy, dy.size, np.float64)
@@ -81,4 +86,6 @@ def share_step(shares: Array) -> int:
     return int(shares.size > 1)
 
 
-reductions = _Reductions()
+reductions = _Reductions(wide=False)
+wide_reductions = _Reductions(wide=True)
+"""They scale the losses down first, so that a mean of the largest finite ones is finite."""
