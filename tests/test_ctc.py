@@ -84,24 +84,24 @@ def test_a_masked_class_that_the_target_needs_is_used_least(ops, dtype, masked, 
     assert np.abs(dlogits).max() <= 1
 
 
-@pytest.mark.parametrize("backend", ["reference", "cython"])
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_a_loss_is_finite_if_a_target_needs_the_least_logit_only_once(build, backend, dtype, rng):
+def test_a_loss_is_finite_if_a_target_needs_the_least_logit_only_once(ops, dtype, rng):
     logits, limits = rng.standard_normal((5, 7, 3)).astype(dtype), np.finfo(dtype)
     logits[..., 2] = limits.min
-    op = registry.get("ctc_loss", backend=backend)
+    op = ops.ctc_loss
     assert_allclose(op(logits, [[1, 2]] * 7), limits.max, rtol=1e-15)
-    assert_array_equal(op(logits, [[2, 1]] * 7, reduction="none", zero_infinity=True), limits.max)
+    each = op(logits, [[2, 1]] * 7, reduction="none", zero_infinity=True)
+    # The GPU's change of base can cost a float64 its last place.
+    assert_allclose(each, limits.max, rtol=2**-52 if ops.backend == "cuda-emulated" else 0)
     assert_array_equal(op(logits, [[2, 2]] * 7, reduction="none"), np.inf)
 
 
-@pytest.mark.parametrize("backend", ["reference", "cython"])
 @pytest.mark.parametrize("target", [[1, 2], [2, 1, 2]], ids=str)
 @pytest.mark.parametrize("mask", [-1e3, -1e6, -1e9, -4e9])
-def test_a_large_finite_mask_costs_float64_no_digits(build, backend, mask, target, rng):
+def test_a_large_finite_mask_costs_float64_no_digits(ops, mask, target, rng):
     logits = rng.standard_normal((5, 3))
     logits[:, 2] += mask
-    op = registry.get("ctc_loss", backend=backend)
+    op = ops.ctc_loss
     with registry.verifying():
         _, dlogits = loss_and_gradient(op, logits[:, None], [target])
     logits[:, 2] -= mask + 60  # This is exact, and keeps the ratios of the alignments that count.

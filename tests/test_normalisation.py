@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from opdeck import ops as unpinned
 from opdeck import registry
+from opdeck.gpu.normalisation import sharing
 from opdeck.testing.cases import HOST_FORMS
 from opdeck.testing.emulator.launcher import counting_loads
 
@@ -202,11 +203,12 @@ def test_images_that_are_taken_a_few_at_a_time_all_count(kernels, channels_last,
 @pytest.mark.skipif(not EMULATES, reason="needs the emulator")
 @pytest.mark.parametrize("name", ["group_norm", "batch_norm"])
 @pytest.mark.parametrize("shape", [(3, 2, 1, 700), (3, 2, 1, 701), (90, 2, 1, 12), (90, 2, 1, 13)])
-@pytest.mark.parametrize("largest_group", [0, 2**15], ids=["in parts", "whole"])
-def test_a_gpu_shares_out_long_and_short_rows(name, shape, largest_group, rng, monkeypatch):
-    monkeypatch.setattr("opdeck.gpu.normalisation._LARGEST_GROUP", largest_group)
-    if not largest_group:
-        monkeypatch.setattr("opdeck.gpu.normalisation._PER_THREAD", 2)
+@pytest.mark.parametrize("in_parts", [False, True])
+def test_a_gpu_shares_out_long_and_short_rows(name, shape, in_parts, rng, monkeypatch):
+    if in_parts:
+        monkeypatch.setattr("opdeck.gpu.normalisation.in_parts", sharing.in_parts.__wrapped__)
+        monkeypatch.setattr(sharing, "_LARGEST_GROUP", 0)
+        monkeypatch.setattr(sharing, "_PER_THREAD", 2)
     x, dy = rng.standard_normal((2, *shape), np.float32)
     with registry.verifying():
         y, *_ = results(registry.get(name, backend="cuda-emulated"), dy, **plain_arguments(name, x))

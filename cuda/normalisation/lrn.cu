@@ -137,7 +137,8 @@ template <int V> struct Strip {
     }
 };
 
-// A window in 32 bits, as gpu/normalisation.py packs it. Where floats will not do, it gives NaN.
+// A window in 32 bits, as gpu/normalisation/lrn.py packs it. Where floats will not do, it gives
+// NaN.
 struct NarrowWindow {
     int before, after;
     float k, alpha, beta, widest, pull;
