@@ -19,7 +19,11 @@ template <typename T, int Size> struct Filter {
         } else {
             const int first = Strip::first_channel_of_block(strips);
             const int count = smaller(int(strips.across.value), int(channels.value) - first) * TAPS;
-            for (int i = threadIdx.x; i < count; i += BLOCK) copies[i] = filters[first * TAPS + i];
+#pragma unroll
+            for (int start = 0; start < WARP * TAPS; start += BLOCK) {
+                const int i = start + threadIdx.x;
+                if (i < count) copies[i] = filters[first * TAPS + i];
+            }
             __syncthreads();
             weights = copies + (channel - first) * TAPS;
         }
