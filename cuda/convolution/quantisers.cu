@@ -1,6 +1,6 @@
-// binarize and quantize. A thread owns one element.
+// binarize and quantize, and their straight-through gradient. A thread owns one element or word.
 
-#include "opdeck.cuh"
+#include "common/vector_copy.cuh"
 
 // The nearest of `steps + 1` levels from -1 to 1, found in doubles; for 0 steps, the sign.
 template <typename T> __global__ void quantize(const T* x, T* y, index_t count, double steps) {
@@ -13,4 +13,8 @@ template <typename T> __global__ void quantize(const T* x, T* y, index_t count, 
             store(y + item, real_t<T>(2 * floor(clipped * steps + 0.5) / steps - 1));
         }
     }
+}
+
+__global__ void copy_words(const void* source, void* target, index_t size, index_t count) {
+    for (index_t word : grid_range(count)) copy_word(size, target, word, source, word);
 }

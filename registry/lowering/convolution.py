@@ -45,6 +45,10 @@ class Convolution(Lowering):
     def quantize(self, x: Array, y: Array, steps: int) -> None:
         """Fill `y` with the nearest of `steps + 1` levels from -1 to 1; for 0 steps, the sign."""
 
+    def pass_straight_through(self, dy: Array, dx: Array) -> None:
+        """Copy `dy` to `dx`, which may be empty."""
+        dx[...] = dy
+
     @serves("conv")
     def _conv(self, x: Array, weight: Array, bias: Array, *, out: Array, **layer: Any) -> None:
         self._fill(x, weight, bias, out, False, layer)
@@ -101,7 +105,7 @@ class Convolution(Lowering):
 
     @serves("binarize_backward", "quantize_backward")
     def _pass_through(self, dy: Array, x: Array, *, out: Array, **_: Any) -> None:
-        out[...] = dy
+        self.pass_straight_through(dy, out)
 
     def _fill(
         self, x: Array, weight: Array, bias: Array, y: Array, transposed: bool, layer: Arguments

@@ -11,6 +11,7 @@ from ...ops.common.windows import window_axes
 from ..common.division import denominator
 from ..common.launching import backend, blocks_for, index_dtype
 from ..common.sums import sum_into
+from ..common.vectors import word_size
 from ..module import CudaModule
 from .columns import Columns
 from .dense import DenseLayer
@@ -82,6 +83,11 @@ class _Convolution(Convolution):
         _quantisers.launch(
             "quantize", x, y, x.size, float(steps), template=(x.dtype,), blocks=blocks_for(x.size)
         )
+
+    def pass_straight_through(self, dy: Array, dx: Array) -> None:
+        size = word_size(dx.nbytes, dy, dx)
+        words = dx.nbytes // size
+        _quantisers.launch("copy_words", dy, dx, size, words, blocks=blocks_for(words))
 
 
 _Convolution().bind(backend)
