@@ -57,7 +57,7 @@ __global__ void subtotal(const double* losses, const void* labels, const void* c
 // The one block divides the sum of `count` values by that of the items' weights. Those are given,
 // or come from the labels; without either the divisor is `known`. A mean of nothing is 0.
 template <typename From, typename To>
-__global__ void __launch_bounds__(1024)
+__global__ void __launch_bounds__(1024, 1)
     divide_sum(const From* values, index_t count, const double* weights, const void* labels,
                const void* class_weight, Items items, double scale, double known, To* quotient) {
     const double sum = sum_in_block(count, [&](index_t i) { return load(values + i) * scale; });

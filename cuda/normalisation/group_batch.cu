@@ -141,18 +141,19 @@ __device__ inline void rescale_share(const Norm<T>& norm, const Tables<T>& table
             }
         return;
     }
+    // One loop for runs and tiles. Of two, the compiler would keep a pointer for every element.
+    const int last = (share.first.size - 1) / N * N;
 #pragma unroll 1
-    for (int run = share.runs - 1; run >= 0; run--)
-#pragma unroll 1
-        for (int from = (share.first.size - 1) / N * N; from >= 0; from -= N) {
-            R xs[N] = {}, dys[N];
-            if (reads_x) share[run].read(xs, tables.x, from, R(0));
-            if (Backward) share[run].read(dys, tables.dy, from, R(0));
-            share[run].write(out, from, [&](int k) {
-                const R value = reads_x ? fma(slope, xs[k] - centre, shift) : R(0);
-                return Backward ? fma(gain, dys[k], value) : value;
-            });
-        }
+    for (int run = share.runs - 1, from = last; run >= 0;
+         run -= !from, from = from ? from - N : last) {
+        R xs[N] = {}, dys[N];
+        if (reads_x) share[run].read(xs, tables.x, from, R(0));
+        if (Backward) share[run].read(dys, tables.dy, from, R(0));
+        share[run].write(out, from, [&](int k) {
+            const R value = reads_x ? fma(slope, xs[k] - centre, shift) : R(0);
+            return Backward ? fma(gain, dys[k], value) : value;
+        });
+    }
 }
 
 // The kernels. `dy` is null forwards, and any result may be.
