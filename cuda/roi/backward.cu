@@ -1,188 +1,221 @@
-// The region ops' backward pass. A block owns a tile of the map and walks the boxes that touch it,
-// in their order, so nothing is scattered. For a maximum, `roi_forward` has first run again, to
-// note each bin's winning sample.
+// The region ops' backward pass. `roi_prepare` works out each box's geometry once. In
+// `roi_backward`, a block then owns a tile of a map and walks the boxes that touch it, in their
+// order, so nothing is scattered.
 
-#include "result.cuh"
-#include "sum.cuh"
+#include "terms.cuh"
 
-struct alignas(16) Reach {
-    Span rows, columns;
+// In the first blocks, a warp owns one side of a box, and fills its table. For a maximum there are
+// more, which each own a chunk of a box's result and note its winners.
+//
+// `bounds` is null or starts as zeros. It gets, for each image, how far its first box is from the
+// end of the boxes, and how far its last is from their start.
+template <typename T, typename I, bool Maximum, bool AllKept>
+__global__ void __launch_bounds__(BLOCK, IS_LEAN<T, Maximum && AllKept> ? LEAN_BLOCKS - 1 : 1)
+    roi_prepare(index_t first_block, const T* x0, const T* x1, const T* x2, const T* x3,
+                const void* boxes, const void* batch_indices, I* winners, I* bounds, void* reaches,
+                void* sides, I* starts, void* terms, Room room, Regions regions, Chunks chunks) {
+    const TermTables<real_t<T>, I, Maximum> tables(reaches, sides, starts, terms, room);
+    const index_t table_blocks = ceil_divide<index_t>(2 * regions.boxes, BLOCK / WARP);
+    const index_t block = first_block + blockIdx.x;
+    if (Maximum && block >= table_blocks) {
+        reduce_chunk<T, I, AllKept>(block - table_blocks, {x0, x1, x2, x3}, boxes, batch_indices,
+                                    winners, regions, chunks, Winners<T, I>{});
+        return;
+    }
+    const index_t side = block * (BLOCK / WARP) + threadIdx.x / WARP;
+    if (side >= 2 * regions.boxes) return;
+    const int axis = side >= regions.boxes;
+    const index_t number = side - axis * regions.boxes;
+    const Box box(regions, boxes, batch_indices, number);
+    const auto steps = Steps<I>::of(regions, regions.bins[0], regions.bins[1]);
+    tables.fill(I(side), box, box.side(regions, axis), axis, axis ? steps.column : steps.row);
+    if (bounds && box.image >= 0 && threadIdx.x % WARP == 0)
+        atomicMax(bounds + 2 * box.image + axis, I(axis ? number + 1 : regions.boxes - number));
+}
+
+constexpr int PIXEL_CHANNELS = 16;
+constexpr int TILE_COLUMNS = 8;     // A 32-byte sector of floats.
+constexpr int ROUND = WARP * WARP;  // Boxes that a block looks through at a time.
+
+struct Tiles {     // Of one level
+    index_t stop;  // of its blocks
+    Denominator down, across;
 };
 
-// A thread notes where one box reaches. `order` sorts the boxes by image, and may be null.
-__global__ void prepare(const void* boxes, const void* batch_indices, const index_t* order,
-                        int* reaches, Regions regions) {
-    for (index_t rank : grid_range(regions.boxes)) {
-        const index_t box = order ? order[rank] : rank;
-        Reach reach = {};
-        if (is_served(regions, boxes, box) && image_of(regions, boxes, batch_indices, box) >= 0)
-            reach = {side_of(regions, boxes, box, 0).reach(),
-                     side_of(regions, boxes, box, 1).reach()};
-        reinterpret_cast<Reach*>(reaches)[rank] = reach;
+// A block's threads are a group of lanes for each of a tile's pixels. Both counts are powers of
+// two.
+struct Tiling {
+    Denominator group_lanes, tile_pixels, groups;
+    Lanes<PIXEL_CHANNELS> lanes;
+    Tiles levels[MOST_LEVELS];
+};
+
+// One line's terms, from its side's table.
+template <typename R, typename I> struct KeptTerms {
+    const Term<R, I>* terms;
+    I count;
+
+    __device__ Term<R, I> operator[](I k) const { return terms[k]; }
+};
+
+// One line's terms, for a side whose table has no room for them.
+template <typename R, typename I, bool Maximum> struct ComputedTerms {
+    const Side* side;
+    int axis, line;
+    I step;
+    Readers<Maximum> readers;
+    index_t count;
+
+    __device__ ComputedTerms(const Side* side, int axis, int line, I step)
+        : side(side),
+          axis(axis),
+          line(line),
+          step(step),
+          readers(Readers<Maximum>::of(*side, line)),
+          count(readers.count(*side)) {}
+
+    __device__ Term<R, I> operator[](index_t k) const {
+        return readers.template term<R, I>(*side, axis, line, step, k);
     }
-}
+};
 
-// A tile's rows are a 32-byte sector of floats each, and so are eight neighbouring channels.
-constexpr int TILE_ROWS = 4, TILE_COLUMNS = 8, TILE_LINES = TILE_ROWS + TILE_COLUMNS;
-constexpr int CHANNEL_LANES = BLOCK / (TILE_ROWS * TILE_COLUMNS);
-constexpr int SUMS = 8;        // Channels to a thread, which share its work on geometry.
-constexpr int BIN_BATCH = 16;  // Bins on each axis whose weights are in shared memory at once.
-
-__device__ inline bool meets(Span span, index_t first, int count) {
-    return span.count && span.first < first + count && first < span.first + span.count;
-}
-
-// How many boxes, in sorted order, come before those of an image.
-__device__ inline index_t boxes_before(const Regions& regions, const void* batch_indices,
-                                       const index_t* order, index_t image) {
-    if (!order) return image ? regions.boxes : 0;
-    index_t low = 0, high = regions.boxes;
-    while (low < high) {
-        const index_t middle = (low + high) / 2;
-        if (load_index(batch_indices, regions.wide_indices, order[middle]) < image)
-            low = middle + 1;
-        else high = middle;
+// A thread's sums that are seldom needed, kept out of its registers.
+template <typename R> struct SharedSums {
+    __device__ SharedSums() {
+#pragma unroll
+        for (int n = 0; n < PIXEL_CHANNELS; n++) (*this)[n] = 0;
     }
-    return low;
-}
 
-// The share of a bin's average that comes from one row or column of the map.
-template <typename R>
-__device__ inline R share_of(const SideTable<R>& table, index_t bin, int pixel) {
-    const Span samples = bin < table.side.bins ? table.samples(bin) : Span{};
-    if (samples.count == 0) return 0;
-    const int one = table.tap(bin, samples.first).low;
-    const int other = table.tap(bin, samples.first + samples.count - 1).low;
-    if (pixel < smaller(one, other) || pixel > larger(one, other) + table.side.interpolates)
-        return 0;
-    CompensatedSum<R> weights;
+    __device__ R& operator[](int n) const {
+        __shared__ R sums[PIXEL_CHANNELS][BLOCK];
+        return sums[n][threadIdx.x];
+    }
+};
+
+// What a thread of `roi_backward` owns: one pixel, in several channels.
+template <typename T, typename I, bool Maximum> struct Pixel {
+    using R = real_t<T>;
+    const Lanes<PIXEL_CHANNELS>& lanes;
+    CompensatedSums<R, PIXEL_CHANNELS, 64, SharedSums<R>> sums;
+
+    // `dy` and `winners` point at a box's first bin, in the thread's first channel.
+    template <typename Terms>
+    __device__ void add_box(const Terms& rows, const Terms& columns, const T* dy,
+                            const I* winners) {
+        using Count = decltype(rows.count);
 #pragma unroll 1
-    for (int i = 0; i < samples.count && table.side.interpolates; i++)
-        weights.add(table.tap(bin, samples.first + i).weight_of(pixel));
-    const R total = table.side.interpolates ? weights.total : 1;
-    return total == 0 ? total : larger(total / table.divisor(samples), R(0x1p-126));
-}
-
-// What a thread of `roi_backward` owns: one pixel, in SUMS channels that are CHANNEL_LANES apart.
-template <typename T, typename S, bool Maximum> struct Pixel {
-    using R = real_t<T>;
-    int row, column;
-    int channels;  // of its SUMS that exist
-    CompensatedSum<R> sums[SUMS];
-
-    // `dy` and `winners` point at the bin (i, j), in the thread's first channel.
-    __device__ void add_bin(const SideTable<R> (&tables)[2], index_t i, index_t j, R row_share,
-                            R column_share, const T* dy, const Winner<S>* winners, index_t step) {
-        const int first_row = tables[0].samples(i).first, first_column = tables[1].samples(j).first;
+        for (Count i = 0; i < rows.count; i++) {
+            const Term<R, I> row = rows[i];
+#pragma unroll 1
+            for (Count j = 0; j < columns.count; j++) {
+                const Term<R, I> column = columns[j];
+                const R weight = larger(row.weight * column.weight, R(LEAST_WEIGHT));
+                const I bin = row.offset + column.offset, tag = row.tag | column.tag;
+                const T* gradients = dy + bin;
+                const I* tags = Maximum ? winners + bin : nullptr;
 #pragma unroll
-        for (int n = 0; n < SUMS; n++) {
-            if (n >= channels) continue;
-            if (Maximum) {
-                const Winner<S> winner = winners[n * step];
-                row_share = tables[0].tap(i, first_row + winner.row).weight_of(row);
-                column_share = tables[1].tap(j, first_column + winner.column).weight_of(column);
-                if (row_share == 0 || column_share == 0) continue;
+                for (int n = 0; n < PIXEL_CHANNELS; n++) {
+                    const I at = n ? I(lanes.offsets[n]) : 0;
+                    const R sum = fma(load(gradients + at), weight, sums.recent[n]);
+                    if (!Maximum || tags[at] == tag) sums.recent[n] = sum;
+                }
+                sums.count_term();
             }
-            sums[n].add_product(load(dy + n * step) * row_share, column_share);
         }
     }
 };
 
-// A block owns one tile of one image, in CHANNEL_LANES * SUMS channels.
-template <typename T, typename S, bool Maximum>
-__global__ void __launch_bounds__(BLOCK, 1)
-    roi_backward(const T* dy, const S* winners, const void* boxes, const void* batch_indices,
-                 const index_t* order, const int* reaches, T* dx, Regions regions) {
-    using R = real_t<T>;
-    __shared__ SideTable<R> tables[2];
-    __shared__ R shares[BIN_BATCH][TILE_LINES];  // the tile's rows, and then its columns
-    __shared__ unsigned touching[BLOCK / WARP];  // a bit for each of BLOCK boxes
-
-    const index_t height = regions.grids[0].size, width = regions.grids[1].size;
-    const index_t down = regions.grids[0].bins, across = regions.grids[1].bins;
-    const Steps map_steps = steps_of(regions, height * width),
-                steps = steps_of(regions, down * across);
-    const index_t tiles_down = ceil_divide<index_t>(height, TILE_ROWS);
-    const index_t tiles_across = ceil_divide<index_t>(width, TILE_COLUMNS);
-    const index_t groups = ceil_divide<index_t>(regions.channels, CHANNEL_LANES * SUMS);
-    const int spot = regions.channels_last ? threadIdx.x / CHANNEL_LANES : threadIdx.x % WARP;
-    const int lane = regions.channels_last ? threadIdx.x % CHANNEL_LANES : threadIdx.x / WARP;
-    const int row_line = spot / TILE_COLUMNS, column_line = TILE_ROWS + spot % TILE_COLUMNS;
-
-    for (index_t image : block_range(regions.images * groups * tiles_down * tiles_across)) {
-        const index_t left = peel(image, tiles_across) * TILE_COLUMNS;
-        const index_t top = peel(image, tiles_down) * TILE_ROWS;
-        const index_t channel = peel(image, groups) * CHANNEL_LANES * SUMS + lane;
-        const index_t row = top + row_line, column = left + column_line - TILE_ROWS;
-        const index_t owned = (regions.channels - channel + CHANNEL_LANES - 1) / CHANNEL_LANES;
-        Pixel<T, S, Maximum> pixel = {
-            int(row), int(column), int(smaller<index_t>(owned, SUMS)), {}};
-
-        // Adds the bins from (i0, j0) on, of which `shares` holds the weights.
-        const auto add_batch = [&](index_t box, index_t i0, index_t j0) {
-            unsigned rows = 0, columns = 0;
-            for (int n = 0; n < BIN_BATCH; n++) {
-                rows |= unsigned(shares[n][row_line] != 0) << n;
-                columns |= unsigned(shares[n][column_line] != 0) << n;
-            }
-            for (; rows && pixel.channels; rows &= rows - 1) {
-                for (unsigned rest = columns; rest; rest &= rest - 1) {
-                    const int m = __ffs(rows) - 1, n = __ffs(rest) - 1;
-                    const index_t item = box * regions.channels * down * across +
-                                         channel * steps.channel +
-                                         ((i0 + m) * across + j0 + n) * steps.pixel;
-                    const auto* won =
-                        Maximum ? reinterpret_cast<const Winner<S>*>(winners) + item : nullptr;
-                    pixel.add_bin(tables, i0 + m, j0 + n, shares[m][row_line],
-                                  shares[n][column_line], dy + item, won,
-                                  CHANNEL_LANES * steps.channel);
-                }
-            }
-        };
-
-        const auto add_box = [&](index_t box) {
-            __syncthreads();
-            fill_tables(tables, regions, boxes, box);
-            for (index_t i0 = 0; i0 < down; i0 += BIN_BATCH) {
-                for (index_t j0 = 0; j0 < across; j0 += BIN_BATCH) {
-                    __syncthreads();
-                    const int n = threadIdx.x / TILE_LINES, line = threadIdx.x % TILE_LINES;
-                    if (n < BIN_BATCH)
-                        shares[n][line] =
-                            line < TILE_ROWS
-                                ? share_of(tables[0], i0 + n, int(top) + line)
-                                : share_of(tables[1], j0 + n, int(left) + line - TILE_ROWS);
-                    __syncthreads();
-                    add_batch(box, i0, j0);
-                }
-            }
-        };
-
-        const index_t stop = boxes_before(regions, batch_indices, order, image + 1);
-        for (index_t first = boxes_before(regions, batch_indices, order, image); first < stop;
-             first += BLOCK) {
-            const index_t rank = first + threadIdx.x;
-            const Reach reach =
-                rank < stop ? reinterpret_cast<const Reach*>(reaches)[rank] : Reach{};
-            const unsigned found =
-                __ballot_sync(ALL_LANES, meets(reach.rows, top, TILE_ROWS) &&
-                                             meets(reach.columns, left, TILE_COLUMNS));
-            __syncthreads();
-            if (threadIdx.x % WARP == 0) touching[threadIdx.x / WARP] = found;
-            __syncthreads();
-            for (int word = 0; word < BLOCK / WARP; word++) {
-                for (unsigned rest = touching[word]; rest; rest &= rest - 1) {
-                    const index_t next = first + word * WARP + __ffs(rest) - 1;
-                    add_box(order ? order[next] : next);
-                }
-            }
-        }
-
-        const index_t item = image * regions.channels * height * width +
-                             channel * map_steps.channel + (row * width + column) * map_steps.pixel;
+// Called by the whole block. It visits, in order, the boxes in a range for which `touches` holds.
+template <typename I, typename Test, typename Visit>
+__device__ inline void each_box(I first, I stop, Test touches, Visit visit) {
+    __shared__ unsigned found[ROUND / WARP];  // a bit for each box
+    for (; first < stop; first += ROUND) {
+        __syncthreads();
 #pragma unroll
-        for (int n = 0; n < SUMS; n++)
-            if (n < pixel.channels && row < height && column < width)
-                store(dx + item + n * CHANNEL_LANES * map_steps.channel, pixel.sums[n].total);
+        for (int done = 0; done < ROUND; done += BLOCK) {
+            const I box = first + done + threadIdx.x;
+            const unsigned bits = __ballot_sync(ALL_LANES, box < stop && touches(box));
+            if (threadIdx.x % WARP == 0) found[(done + threadIdx.x) / WARP] = bits;
+        }
+        __syncthreads();
+        unsigned words = __ballot_sync(ALL_LANES, found[threadIdx.x % WARP] != 0);
+        for (; words; words &= words - 1) {
+            const int word = __ffs(words) - 1;
+            for (unsigned bits = found[word]; bits; bits &= bits - 1)
+                visit(first + (word * WARP + __ffs(bits) - 1));
+        }
     }
+}
+
+// The blocks that a multiprocessor holds. A maximum of 16-bit data needs a few more registers.
+template <typename T, bool Maximum, bool AllKept>
+constexpr int TILE_BLOCKS = IS_LEAN<T, AllKept> ? 3 - (Maximum && sizeof(T) == 2) : 1;
+
+// A block owns one tile of one image of one level, in one group of channels. The coarsest level
+// comes first, since its tiles meet the most boxes.
+template <typename T, typename I, bool Maximum, bool AllKept>
+__global__ void __launch_bounds__(BLOCK, TILE_BLOCKS<T, Maximum, AllKept>)
+    roi_backward(index_t first_block, const T* dy, const I* winners, const I* bounds,
+                 const void* reaches, const void* sides, const I* starts, const void* terms, T* dx0,
+                 T* dx1, T* dx2, T* dx3, Room room, Regions regions, Tiling tiling) {
+    using R = real_t<T>;
+    const TermTables<R, I, Maximum> tables(reaches, sides, starts, terms, room);
+    const auto steps = Steps<I>::of(regions, regions.bins[0], regions.bins[1]);
+    const I per_box = I(regions.channels * regions.bins[0] * regions.bins[1]);
+    const int tile_rows = int(tiling.tile_pixels.value) / TILE_COLUMNS;
+    unsigned member = threadIdx.x, spot = threadIdx.x;
+    if (regions.channels_last) member = peel(spot, tiling.group_lanes);
+    else spot = peel(member, tiling.tile_pixels);
+
+    const I block = I(first_block + blockIdx.x);
+    int level = 0;
+#pragma unroll
+    for (int other = 1; other < MOST_LEVELS; other++) level += block < I(tiling.levels[other].stop);
+    I image = I(tiling.levels[level].stop) - 1 - block;
+    const I lane = peel(image, tiling.groups) * I(tiling.group_lanes.value) + member;
+    const I left = peel(image, tiling.levels[level].across) * TILE_COLUMNS;
+    const I top = peel(image, tiling.levels[level].down) * tile_rows;
+    const I row = top + spot / TILE_COLUMNS, column = left + spot % TILE_COLUMNS;
+    const bool has_channels = lane < I(tiling.lanes.count.value);
+    const I boxes = I(regions.boxes);
+    Pixel<T, I, Maximum> pixel = {tiling.lanes};
+
+    const auto touches = [&](I box) {
+        const Reach down = tables.reaches[box], across = tables.reaches[boxes + box];
+        return (down.image == image) & (down.level == level) & down.lines.meets(top, tile_rows) &
+               across.lines.meets(left, TILE_COLUMNS);
+    };
+    const auto add = [&](I box) {
+        const I other = boxes + box;
+        const Span down = tables.reaches[box].lines, across = tables.reaches[other].lines;
+        if (!(down.meets(row, 1) & across.meets(column, 1) & has_channels)) return;
+        const index_t first = index_t(box) * per_box + lane * steps.channel;
+        const I* tags = Maximum ? winners + first : nullptr;
+        if (AllKept || (tables.keeps(box) && tables.keeps(other))) {
+            const auto terms_of = [&](I side, I place) {
+                const I* start = tables.starts_of(side) + place;
+                return KeptTerms<R, I>{tables.terms + start[0], start[1] - start[0]};
+            };
+            pixel.add_box(terms_of(box, row - down.first), terms_of(other, column - across.first),
+                          dy + first, tags);
+        } else {
+            using Terms = ComputedTerms<R, I, Maximum>;
+            pixel.add_box(Terms(tables.sides + box, 0, int(row), steps.row),
+                          Terms(tables.sides + other, 1, int(column), steps.column), dy + first,
+                          tags);
+        }
+    };
+    each_box<I>(bounds ? boxes - bounds[2 * image] : 0, bounds ? bounds[2 * image + 1] : boxes,
+                touches, add);
+
+    const index_t height = regions.levels[level].height, width = regions.levels[level].width;
+    if (row >= height || column >= width || !has_channels) return;
+    const auto map_steps = Steps<I>::of(regions, height, width);
+    T* const target = Maps<T>{dx0, dx1, dx2, dx3}[level] +
+                      image * regions.channels * height * width +
+                      (row * map_steps.row + column * map_steps.column + lane * map_steps.channel);
+#pragma unroll
+    for (int n = 0; n < PIXEL_CHANNELS; n++)
+        if (tiling.lanes.owns(lane, n))
+            store(target + I(tiling.lanes.firsts[n]) * map_steps.channel, pixel.sums.total(n));
 }

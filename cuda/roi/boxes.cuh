@@ -3,184 +3,158 @@
 #pragma once
 
 #include "common/floats.cuh"
+#include "common/indices.cuh"
 
 constexpr int LARGEST_COORDINATE = 1 << 24;
+constexpr int MOST_LEVELS = 4;             // Of a pyramid, in one launch.
+constexpr float LEAST_WEIGHT = 0x1p-126f;  // One that rounded to 0 would lose an infinity.
 
-struct Grid {      // What all boxes have in common along one axis.
-    index_t size;  // of the map
-    index_t bins;
-    index_t ratio;  // samples per bin; 0 for adaptive
+struct Level {
+    index_t height, width;
+    double scale;
+    double least_area, area_limit;  // of the boxes that it serves
 };
 
 struct Regions {
     index_t images, channels, channels_last;
     index_t boxes, x_first, wide_indices;
-    index_t box_type;               // a FloatType
-    double least_area, area_limit;  // The other boxes belong to other levels of a pyramid.
-    double scale;
+    index_t box_type;      // a FloatType
     index_t interpolates;  // align, as against pool
     index_t adjusted;      // align's `aligned`, or pool's `inclusive`
-    Grid grids[2];         // rows, columns
+    index_t bins[2];       // down, across
+    index_t ratios[2];     // samples per bin; 0 for adaptive
+    index_t level_count;
+    Level levels[MOST_LEVELS];
 };
 
-struct Span {
-    int first, count;
-};
+// Each level's map is a parameter of its own, since a table of pointers would need an upload.
+template <typename T> struct Maps {
+    T *first, *second, *third, *fourth;
 
-// A sample along one axis: between the pixels `low` and `low + 1`, or on `low` if `up` is 0.
-template <typename R> struct Tap {
-    int low;
-    R down, up;  // the two pixels' weights
-
-    __device__ int high() const { return low + (up != 0); }
-    __device__ R weight_of(int pixel) const {
-        return pixel == low ? down : pixel == low + 1 ? up : 0;
+    __device__ T* operator[](int level) const {
+        return level == 0 ? first : level == 1 ? second : level == 2 ? third : fourth;
     }
 };
 
+template <typename I> struct Steps {  // In elements
+    I channel, row, column;
+
+    __device__ static Steps of(const Regions& regions, index_t height, index_t width) {
+        if (regions.channels_last) return {1, I(width * regions.channels), I(regions.channels)};
+        return {I(height * width), I(width), 1};
+    }
+};
+
+struct alignas(8) Span {
+    int first, count;
+
+    // For a `start` of 0 or more, and a span that starts at 0 if it is empty.
+    template <typename I> __device__ bool meets(I start, int length) const {
+        return (first < start + length) & (start < first + count);
+    }
+};
+
+// One side of a box. Align's samples are counted through all the bins, or within one by their
+// cells. Pool's are its pixels.
 struct Side {
     double start, length, width;  // the last is a bin's
     index_t bins;
     int size;   // of the map, as far as any box can reach
     int cells;  // align's samples per bin, on the map or off it
     bool interpolates;
+    index_t first, stop;  // align's samples that are on the map
 
-    __device__ double position(index_t bin, int cell) const {
+    __device__ double position(index_t sample) const {
+        index_t bin = sample;
+        const int cell = int(peel<index_t>(bin, cells));
         return start + bin * width + (cell + 0.5) * width / cells;
     }
 
-    // How many of a bin's cells come before the first for which `passed` holds.
-    template <typename Test> __device__ int cells_before(index_t bin, const Test& passed) const {
-        int low = 0, high = cells;
-        if (cells == 0 || passed(position(bin, 0))) return 0;
-        if (!passed(position(bin, cells - 1))) return cells;
-        while (low < high) {
-            const int middle = (low + high) / 2;
-            if (passed(position(bin, middle))) high = middle;
-            else low = middle + 1;
-        }
-        return low;
+    __device__ double position_on_map(index_t sample) const {
+        return smaller(larger(position(sample), 0.0), size - 1.0);
     }
 
-    // A bin's cells that are on the map; for pool, its pixels.
+    // The first sample from `first` on that has passed a point, or else `stop`.
+    template <typename Test> __device__ index_t first_past(const Test& is_above) const {
+        const auto passed = [&](index_t i) { return is_above(first + i) == (width >= 0); };
+        return first + first_where(stop - first, passed);
+    }
+
+    __device__ void find_samples_on_map() {
+        first = 0, stop = interpolates && size ? bins * cells : 0;
+        if (length >= 0 && start >= -0.5 && start + length <= size - 0.25) return;
+        const index_t one = first_past([&](index_t sample) { return position(sample) >= -1; });
+        const index_t other = first_past([&](index_t sample) { return position(sample) > size; });
+        first = smaller(one, other), stop = larger(one, other);
+    }
+
+    // A bin's cells or pixels that are on the map.
     __device__ Span samples(index_t bin) const {
-        index_t first, stop;
-        if (interpolates) {
-            const bool rising = width >= 0;
-            first = cells_before(bin, [&](double at) { return rising ? at >= -1 : at <= size; });
-            stop = cells_before(bin, [&](double at) { return rising ? at > size : at < -1; });
-        } else {
-            first = larger<index_t>(index_t(start) + divide(bin * index_t(length), bins), 0);
-            stop = index_t(start) + ceil_divide((bin + 1) * index_t(length), bins);
-            stop = smaller<index_t>(stop, size);
+        index_t from = first - bin * cells, to = smaller<index_t>(stop - bin * cells, cells);
+        if (!interpolates) {
+            from = index_t(start) + divide(bin * index_t(length), bins);
+            to = index_t(start) + ceil_divide((bin + 1) * index_t(length), bins);
+            to = smaller<index_t>(to, size);
         }
-        return {int(first), size ? int(larger<index_t>(stop - first, 0)) : 0};
-    }
-
-    template <typename R> __device__ Tap<R> tap(index_t bin, int sample) const {
-        const double at = smaller(larger(position(bin, sample), 0.0), size - 1.0);
-        const double fraction = at - int(at);
-        // A weight must not round to 0, or an infinity would go missing.
-        return {int(at), R(1 - fraction), fraction == 0 ? R(0) : R(larger(fraction, 0x1p-126))};
+        from = larger<index_t>(from, 0);
+        return from < to ? Span{int(from), int(to - from)} : Span{};
     }
 
     // Pixels that include all that it reads.
     __device__ Span reach() const {
         const double low = smaller(start, start + length), high = larger(start, start + length);
-        const int first = int(smaller(larger(low - 1, 0.0), size - 1.0));
-        return {first, high < -2 || low > size + 1
-                           ? 0
-                           : int(smaller(larger(high, 0.0) + 3, 1.0 * size)) - first};
+        if (size == 0 || high < -2 || low > size + 1) return {};
+        const int first = int(smaller(larger(low - 0.01, 0.0), size - 1.0));
+        return {first, int(smaller(larger(high, 0.0) + 2.01, 1.0 * size)) - first};
     }
 };
 
-__device__ inline bool is_served(const Regions& regions, const void* boxes, index_t box) {
-    const auto end = [&](int i) { return load_as_double(boxes, regions.box_type, 4 * box + i); };
-    const double area = (end(2) - end(0)) * (end(3) - end(1));
-    return !(area < regions.least_area) &&
-           !(area >= regions.area_limit && regions.area_limit < infinity<double>());
-}
+struct Box {
+    double ends[4];  // top, left, bottom, right
+    int level;       // -1 if another launch serves it
+    index_t image;   // -1 if the op would have refused the box, had its checks run
 
-// A box's image. It is -1 for a box that the op would have refused, had its checks run.
-__device__ inline index_t image_of(const Regions& regions, const void* boxes,
-                                   const void* batch_indices, index_t box) {
-    for (int i = 0; i < 4; i++) {
-        const double end = load_as_double(boxes, regions.box_type, 4 * box + i) * regions.scale;
-        if (!(fabs(end) <= LARGEST_COORDINATE)) return -1;
-    }
-    const index_t image = batch_indices ? load_index(batch_indices, regions.wide_indices, box) : 0;
-    return image >= 0 && image < regions.images ? image : -1;
-}
-
-// For a box that has an image.
-__device__ inline Side side_of(const Regions& regions, const void* boxes, index_t box, int axis) {
-    const Grid grid = axis ? regions.grids[1] : regions.grids[0];
-    const index_t corner = 4 * box + (regions.x_first ? 1 - axis : axis);
-    double start = load_as_double(boxes, regions.box_type, corner) * regions.scale;
-    const double end = load_as_double(boxes, regions.box_type, corner + 2) * regions.scale;
-    double length = larger(end - start, 1.0);
-    if (!regions.interpolates) {
-        start = round(start);
-        length = larger(round(end) - start + regions.adjusted, 1.0);
-    } else if (regions.adjusted) {
-        start -= 0.5;
-        length = (end - 0.5) - start;
-    }
-    const double width = length / grid.bins;
-    const int cells = grid.ratio ? int(grid.ratio) : int(larger(ceil(width), 0.0));
-    const int size = int(smaller<index_t>(grid.size, 2 * LARGEST_COORDINATE));
-    return {start, length, width, grid.bins, size, cells, regions.interpolates != 0};
-}
-
-// One side's samples, worked out once by a block into shared memory. A side with too many to keep
-// is worked out at each use instead.
-template <typename R> struct SideTable {
-    static constexpr int MOST_BINS = 64, MOST_TAPS = 256;
-    Side side;
-    Span spans[MOST_BINS];
-    Tap<R> taps[MOST_TAPS];  // cells to a bin
-
-    __device__ static bool keeps_taps(const Side& side) {
-        return side.interpolates && side.bins <= MOST_BINS && side.bins * side.cells <= MOST_TAPS;
+    __device__ Box(const Regions& regions, const void* boxes, const void* batch_indices,
+                   index_t box) {
+#pragma unroll
+        for (int i = 0; i < 4; i++)
+            ends[i] = load_as_double(boxes, regions.box_type, 4 * box + (i ^ regions.x_first));
+        image = batch_indices ? load_index(batch_indices, regions.wide_indices, box) : 0;
+        if (image < 0 || image >= regions.images) image = -1;
+        const double area = (ends[2] - ends[0]) * (ends[3] - ends[1]);
+        for (level = int(regions.level_count) - 1; level >= 0; level--) {
+            const double limit = regions.levels[level].area_limit;
+            if (!(area < regions.levels[level].least_area) &&
+                !(area >= limit && limit < infinity<double>()))
+                break;
+        }
+#pragma unroll
+        for (int i = 0; i < 4; i++) {
+            ends[i] *= regions.levels[larger(level, 0)].scale;
+            if (level < 0 || !(fabs(ends[i]) <= LARGEST_COORDINATE)) image = -1;
+        }
     }
 
-    // Called by `threads` threads, of which this is number `thread`.
-    __device__ void fill(const Side& from, int thread, int threads) {
-        if (thread == 0) side = from;
-#pragma unroll 1
-        for (int bin = thread; bin < smaller<index_t>(from.bins, MOST_BINS); bin += threads)
-            spans[bin] = from.samples(bin);
-        if (!keeps_taps(from)) return;
-#pragma unroll 1
-        for (int i = thread; i < int(from.bins) * from.cells; i += threads)
-            taps[i] = from.tap<R>(i / from.cells, i % from.cells);
-    }
-
-    __device__ Span samples(index_t bin) const {
-        return bin < MOST_BINS ? spans[bin] : work_out_samples(bin);
-    }
-
-    __device__ Tap<R> tap(index_t bin, int sample) const {
-        if (!side.interpolates) return {sample, 1, 0};
-        return keeps_taps(side) ? taps[int(bin) * side.cells + sample] : work_out_tap(bin, sample);
-    }
-
-    // Rare, and long enough that a copy at each use would take seconds to compile.
-    __device__ __noinline__ Span work_out_samples(index_t bin) const { return side.samples(bin); }
-    __device__ __noinline__ Tap<R> work_out_tap(index_t bin, int sample) const {
-        return side.tap<R>(bin, sample);
-    }
-
-    // What an average over a bin divides by, on this axis.
-    __device__ R divisor(Span samples) const {
-        return side.interpolates ? side.cells : samples.count;
+    // With no image, it has no samples.
+    __device__ Side side(const Regions& regions, int axis) const {
+        const index_t bins = regions.bins[axis], ratio = regions.ratios[axis];
+        if (image < 0) return {0, 0, 0, bins};
+        double start = axis ? ends[1] : ends[0];
+        const double end = axis ? ends[3] : ends[2];
+        double length = larger(end - start, 1.0);
+        if (!regions.interpolates) {
+            start = round(start);
+            length = larger(round(end) - start + regions.adjusted, 1.0);
+        } else if (regions.adjusted) {
+            start -= 0.5;
+            length = (end - 0.5) - start;
+        }
+        const index_t whole = axis ? regions.levels[level].width : regions.levels[level].height;
+        const double width = length / bins;
+        const int cells = ratio ? int(ratio) : int(larger(ceil(width), 0.0));
+        const int size = int(smaller<index_t>(whole, 2 * LARGEST_COORDINATE));
+        Side side = {start, length, width, bins, size, cells, regions.interpolates != 0};
+        side.find_samples_on_map();
+        return side;
     }
 };
-
-// Called by the whole block: a warp fills each of the two tables. Barriers are the caller's.
-template <typename R>
-__device__ inline void fill_tables(SideTable<R> (&tables)[2], const Regions& regions,
-                                   const void* boxes, index_t box) {
-    const int axis = threadIdx.x / WARP;
-    if (axis < 2) tables[axis].fill(side_of(regions, boxes, box, axis), threadIdx.x % WARP, WARP);
-}

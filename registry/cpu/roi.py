@@ -1,5 +1,6 @@
 """The CPU's primitives for the region ops."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -41,11 +42,19 @@ def _run(x: Array, y: Array, dx: Array, regions: Regions) -> None:
 
 
 class _Roi(Roi):
-    def pool(self, x: Array, y: Array, regions: Regions) -> None:
-        _run(x, y, None, regions)
+    def pool(self, maps: Sequence[Array], y: Array, levels: Sequence[Regions]) -> None:
+        for x, regions in zip(maps, levels, strict=True):
+            _run(x, y, None, regions)
 
-    def pool_backward(self, dy: Array, x: Array, dx: Array, regions: Regions) -> None:
-        _run(None if regions.fill is None else x, dy, dx, regions)
+    def pool_backward(
+        self,
+        dy: Array,
+        maps: Sequence[Array],
+        gradients: Sequence[Array],
+        levels: Sequence[Regions],
+    ) -> None:
+        for x, dx, regions in zip(maps, gradients, levels, strict=True):
+            _run(None if regions.fill is None else x, dy, dx, regions)
 
     def assign_levels(self, boxes: Array, area_limits: list[float]) -> list[_Level]:
         corners = boxes.astype(np.float64).reshape(-1, 4).T

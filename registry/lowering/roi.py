@@ -1,4 +1,4 @@
-"""The region ops. A pyramid is pooled one level at a time, each with the boxes that it serves."""
+"""The region ops. Each level of a pyramid serves some of the boxes, and a single map all."""
 
 import math
 from abc import abstractmethod
@@ -53,12 +53,18 @@ class Roi(Lowering):
     """The family's kernels."""
 
     @abstractmethod
-    def pool(self, x: Array, y: Array, regions: Regions) -> None:
-        """Fill the rows of `y` whose boxes this map serves."""
+    def pool(self, maps: Sequence[Array], y: Array, levels: Sequence[Regions]) -> None:
+        """Fill `y`. `levels` has each map's regions, which differ only in `level` and `scale`."""
 
     @abstractmethod
-    def pool_backward(self, dy: Array, x: Array, dx: Array, regions: Regions) -> None:
-        """Fill `dx`. `dy` is not empty, and only a maximum may read `x`."""
+    def pool_backward(
+        self,
+        dy: Array,
+        maps: Sequence[Array],
+        gradients: Sequence[Array],
+        levels: Sequence[Regions],
+    ) -> None:
+        """Fill each map's gradient. `dy` is not empty, and only a maximum may read the maps."""
 
     @abstractmethod
     def assign_levels(self, boxes: Array, area_limits: list[float]) -> Sequence[Any]:
@@ -81,12 +87,12 @@ class Roi(Lowering):
 
         def forward(x: Array, boxes: Array, images: Array, *, out: Array, **options: Any) -> None:
             if out.size:
-                self.pool(x, out, describe(boxes, images, options))
+                self.pool([x], out, [describe(boxes, images, options)])
 
         def backward(
             dy: Array, x: Array, boxes: Array, images: Array, *, out: Array, **options: Any
         ) -> None:
-            self._fill_gradient(dy, x, out, describe(boxes, images, options))
+            self._fill_gradients(dy, [x], [out], {0: describe(boxes, images, options)})
 
         return forward, backward
 
@@ -95,19 +101,14 @@ class Roi(Lowering):
         self, levels: list[Array], boxes: Array, images: Array, *, out: Array, **options: Any
     ) -> None:
         if out.size:
-            for number, regions in self._serving_levels(boxes, images, options).items():
-                self.pool(levels[number], out, regions)
+            serving = self._serving_levels(boxes, images, options)
+            self.pool([levels[number] for number in serving], out, list(serving.values()))
 
     @serves("multiscale_roi_align_backward")
     def _pyramid_backward(
         self, dy: Array, levels: Any, boxes: Array, images: Array, *, out: Any, **options: Any
     ) -> None:
-        serving = self._serving_levels(boxes, images, options)
-        for number, (x, dx) in enumerate(zip(levels, out, strict=True)):
-            if number in serving:
-                self._fill_gradient(dy, x, dx, serving[number])
-            else:
-                dx.fill(0)
+        self._fill_gradients(dy, levels, out, self._serving_levels(boxes, images, options))
 
     def _serving_levels(
         self, boxes: Array, images: Array, options: Arguments
@@ -122,11 +123,17 @@ class Roi(Lowering):
             for level, scale in zip(levels, distinct, strict=True)
         }
 
-    def _fill_gradient(self, dy: Array, x: Array, dx: Array, regions: Regions) -> None:
-        if dy.size and dx.size:
-            self.pool_backward(dy, x, dx, regions)
-        else:
-            dx.fill(0)
+    def _fill_gradients(
+        self, dy: Array, maps: Any, gradients: Any, serving: dict[int, Regions]
+    ) -> None:
+        used = [number for number in serving if dy.size and gradients[number].size]
+        for number, dx in enumerate(gradients):
+            if number not in used:
+                dx.fill(0)
+        if used:
+            self.pool_backward(
+                dy, *([each[n] for n in used] for each in (maps, gradients, serving))
+            )
 
 
 def _regions(

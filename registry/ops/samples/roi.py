@@ -107,8 +107,11 @@ def pyramids(rng: Generator) -> Iterator[Arguments]:
 
 
 def repeated_scales(rng: Generator) -> Iterator[Arguments]:
-    """Pyramids with several maps of one scale: at the start, in the middle and at the end."""
-    for strides, mode in (((4, 4), "average"), ((2, 2, 4, 4, 4, 8, 8), "max")):
+    """Pyramids with several maps of one scale: at the start, in the middle and at the end.
+
+    The second has more scales than a GPU serves in one launch.
+    """
+    for strides, mode in (((4, 4), "average"), ((1, 2, 2, 4, 4, 4, 8, 16, 16), "max")):
         boxes = random_boxes(rng, 9, (2, 24), (24, 40))
         options = {"boxes": boxes, "output_size": (2, 3), "canonical_size": 20, "mode": mode}
         yield _pyramid(rng, (1, 5), (24, 40), strides, **options)
