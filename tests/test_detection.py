@@ -140,6 +140,21 @@ def test_nan_ranks_first_and_ties_go_by_index(ops):
     assert_array_equal(kept, np.int64([2, 5, 1, 4, 0, 3]), strict=True)
 
 
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+def test_a_nan_ranks_first_whatever_its_sign(ops, dtype):
+    scores = np.copysign([1, np.nan, np.inf, np.nan, np.inf], [1, -1, 1, 1, -1]).astype(dtype)
+    kept = ops.nms(squares(*[5] * 5), scores, np.arange(5), iou_threshold=0.5)
+    assert kept.tolist() == [1, 3, 2, 0, 4]
+
+
+@pytest.mark.parametrize(
+    ("unit", "origin"), [(2.0**-200, 0), (2.0**-70, 0), (2.0**70, 0), (2.0**200, 0), (1, 2.0**40)]
+)
+def test_overlaps_hold_beyond_what_float32_can_tell(ops, unit, origin):
+    boxes = origin + unit * np.array([[0, 0, 100, 1], [0, 0, 57, 1], [0, 0, 58, 1.0]])
+    assert ops.nms(boxes, [3, 2, 1], iou_threshold=0.57).tolist() == [0, 1]
+
+
 def test_groups_do_not_suppress_each_other(ops):
     kept = ops.nms(squares(5, 5, 5, 5), [1, 2, 3, 4], [-7, 2**40, -7, 2**40], iou_threshold=0.5)
     assert kept.tolist() == [3, 2]
@@ -149,10 +164,11 @@ def test_no_boxes_give_no_indices(ops):
     assert_array_equal(ops.nms([], [], iou_threshold=0.5), np.zeros(0, np.int64), strict=True)
 
 
-def test_more_boxes_than_the_gpu_settles_at_once(kernels, rng):
-    boxes, groups = random_boxes(rng, 2100, (20, 60), (100, 100)), rng.integers(0, 40, 2100)
+def test_more_boxes_than_the_gpu_settles_at_once(kernels, rng, monkeypatch):
+    monkeypatch.setattr("opdeck.gpu.detection._LARGEST_SLAB", 1100)
+    boxes, groups = random_boxes(rng, 1300, (20, 60), (100, 100)), rng.integers(0, 40, 1300)
     with registry.verifying():
-        assert 40 < len(kernels.nms(boxes, rng.random(2100), groups, iou_threshold=0.3)) < 2000
+        assert 40 < len(kernels.nms(boxes, rng.random(1300), groups, iou_threshold=0.3)) < 1200
 
 
 @pytest.mark.parametrize(
