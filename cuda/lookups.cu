@@ -8,7 +8,9 @@
 #include "common/floats.cuh"
 #include "common/indices.cuh"
 #include "common/reduce.cuh"
+#include "common/sort.cuh"
 #include "common/vector_copy.cuh"
+#include "common/vectors.cuh"
 
 struct Picking {  // Of several tables, each with the same indices
     index_t count, rows, row_words, word_size, wide, ignored;
@@ -40,8 +42,7 @@ struct Entries {
 
     // With no `picks`, entry i picks row i.
     __device__ Rows rows_of(const void* keys, const void* picks, index_t entry) const {
-        index_t set = entry;
-        const index_t place = peel(set, count);
+        const index_t set = sets == 1 ? 0 : divide(entry, count), place = entry - set * count;
         const index_t key = index_below(keys, wide_keys, entry, key_rows, ignored);
         const index_t pick = picks ? index_below(picks, wide_picks, entry, pick_rows) : place;
         if (key < 0 || pick < 0) return {sets * key_rows, -1};
@@ -49,105 +50,120 @@ struct Entries {
     }
 };
 
-// A thread owns one entry, and writes what it is to be sorted by.
+// A block owns a span of the entries, and starts their sort.
 template <typename I>
-__global__ void make_sort_keys(const void* keys, const void* picks, I* numbers, Entries entries) {
-    for (index_t entry : grid_range(entries.sets * entries.count))
-        numbers[entry] = I(entries.rows_of(keys, picks, entry).key);
+__global__ void list_sort_keys(const void* keys, const void* picks, I* sort_keys, I* counts,
+                               Entries entries, Sorting sorting) {
+    list_keys(sort_keys, counts, sorting,
+              [&](index_t entry) { return entries.rows_of(keys, picks, entry).key; });
 }
 
-// A thread owns one place in the sorted order. `weight_type` is a FloatType.
-template <typename R>
-__global__ void sort_entries(const void* keys, const void* picks, const void* weights,
-                             index_t weight_type, const index_t* order, index_t* sorted_keys,
-                             index_t* sorted_picks, R* sorted_weights, Entries entries) {
-    for (index_t place : grid_range(entries.sets * entries.count)) {
-        const index_t entry = order[place];
-        const Entries::Rows rows = entries.rows_of(keys, picks, entry);
-        sorted_keys[place] = rows.key, sorted_picks[place] = rows.pick;
-        sorted_weights[place] = weights ? R(load_as_double(weights, weight_type, entry)) : R(1);
+// A thread owns one key, and finds the first of its sorted entries; or it owns one place in the
+// sorted order, and fetches its entry. `weight_type` is a FloatType.
+template <typename R, typename I>
+__global__ void line_up_entries(const void* keys, const void* picks, const void* weights,
+                                index_t weight_type, const I* sorted_keys, const I* order,
+                                I* starts, I* sorted_picks, R* sorted_weights, Entries entries) {
+    const index_t count = entries.sets * entries.count, rows = entries.sets * entries.key_rows;
+    for (index_t row : grid_range(rows + 1 + count)) {
+        if (const index_t place = row - (rows + 1); place >= 0) {
+            const index_t entry = order[place];
+            sorted_picks[place] = I(entries.rows_of(keys, picks, entry).pick);
+            sorted_weights[place] = weights ? R(load_as_double(weights, weight_type, entry)) : R(1);
+        } else {
+            starts[row] = I(first_where(count, [&](index_t at) { return sorted_keys[at] >= row; }));
+        }
     }
 }
 
-// A thread owns one key, and finds the first of its sorted entries.
-__global__ void find_starts(const index_t* keys, index_t count, index_t* starts, index_t rows) {
-    for (index_t row : grid_range(rows + 1))
-        starts[row] = first_where(count, [&](index_t place) { return keys[place] >= row; });
-}
+struct Tree {
+    index_t count, width;  // of the entries, and of a row
+    index_t fan_bits;      // The fan is a power of two.
+    Denominator threads;   // to a row
+};
 
-constexpr int COLUMNS = 4;  // For each thread, so that they share its loads of picks and weights.
+// One thread's part of the sum of one row: N neighbouring columns.
+template <typename R, typename I, int N> struct RowSum {
+    I row, column, width;
+    R sums[N] = {};
 
-// One thread's part of the sum of one row: every `step`th column from `first`.
-template <typename R> struct RowSum {
-    index_t row, first, step, width;
-    R sums[COLUMNS] = {};
-
-    __device__ static index_t threads(index_t width) { return (width + COLUMNS - 1) / COLUMNS; }
-
-    __device__ RowSum(index_t thread, index_t width)
-        : row(thread), step(threads(width)), width(width) {
-        first = peel(row, step);
+    __device__ RowSum(I thread, const Tree& tree) : row(thread), width(I(tree.width)) {
+        column = peel(row, tree.threads) * N;
     }
 
-    template <typename T> __device__ void add(const T* values, R weight) {
+    // Adds rows of `table` in order, `Ahead` of which are loaded together.
+    template <int Ahead, typename T, typename Pick, typename Weigh>
+    __device__ void add(const T* table, I begin, I end, Pick pick, Weigh weigh) {
+#pragma unroll 1
+        for (; begin < end; begin += Ahead) {
+            R values[Ahead][N], weights[Ahead];
 #pragma unroll
-        for (int k = 0; k < COLUMNS; k++)
-            if (first + k * step < width)
-                sums[k] = fma(weight, load(values + first + k * step), sums[k]);
+            for (int k = 0; k < Ahead; k++) {
+                const I at = smaller(begin + k, end - 1);
+                load_vector(values[k], table + (pick(at) * width + column));
+                weights[k] = weigh(at);
+            }
+#pragma unroll
+            for (int k = 0; k < Ahead; k++)
+#pragma unroll
+                for (int n = 0; n < N; n++)
+                    if (begin + k < end) sums[n] = fma(weights[k], values[k][n], sums[n]);
+        }
     }
 
-    template <typename T>
-    __device__ void add_entries(const T* source, const index_t* picks, const R* weights,
-                                index_t begin, index_t end) {
-        for (index_t i = begin; i < end; i++)
-            if (picks[i] >= 0) add(source + picks[i] * width, weights[i]);
+    template <int Ahead, typename T>
+    __device__ void add_entries(const T* source, const I* picks, const R* weights, I begin, I end) {
+        add<Ahead>(
+            source, begin, end, [&](I i) { return picks[i]; }, [&](I i) { return weights[i]; });
     }
 
-    __device__ void add_chunks(const R* level, index_t begin, index_t end) {
-        for (index_t i = begin; i < end; i++) add(level + i * width, 1);
+    template <int Ahead> __device__ void add_chunks(const R* level, I begin, I end) {
+        add<Ahead>(level, begin, end, [](I i) { return i; }, [](I) { return R(1); });
     }
 
     template <typename T> __device__ void write(T* table) const {
-#pragma unroll
-        for (int k = 0; k < COLUMNS; k++)
-            if (first + k * step < width) store(table + row * width + first + k * step, sums[k]);
+        store_vector(table + (row * width + column), sums);
     }
 };
 
-// A thread owns some columns of a chunk of `span` entries. The lowest level has no `below`.
-template <typename T, typename R = real_t<T>>
-__global__ void sum_chunks(const T* source, const index_t* keys, const index_t* picks,
-                           const R* weights, const R* below, R* level, index_t chunks, index_t span,
-                           index_t fan, index_t width) {
-    for (index_t thread : grid_range(chunks * RowSum<R>::threads(width))) {
-        RowSum<R> sum(thread, width);
-        const index_t chunk = sum.row;
-        if (keys[chunk * span] != keys[(chunk + 1) * span - 1]) continue;
-        if (below) sum.add_chunks(below, chunk * fan, (chunk + 1) * fan);
-        else sum.add_entries(source, picks, weights, chunk * fan, (chunk + 1) * fan);
+// A thread owns some columns of a chunk of 2^span_bits entries. The lowest level has no `below`.
+template <typename T, typename I, int N, typename R = real_t<T>>
+__global__ void __launch_bounds__(BLOCK, 1)
+    sum_chunks(const T* source, const I* keys, const I* picks, const R* weights, const R* below,
+               R* level, index_t span_bits, Tree tree) {
+    constexpr int AHEAD = 16;  // Few chunks are summed, so a thread's wait for its loads decides.
+    for (index_t thread : grid_range((tree.count >> span_bits) * tree.threads.value)) {
+        RowSum<R, I, N> sum(I(thread), tree);
+        const I first = sum.row << span_bits, last = first + ((I(1) << span_bits) - 1);
+        if ((keys[first] != keys[last]) | (picks[first] < 0)) continue;
+        const I begin = sum.row << tree.fan_bits, end = (sum.row + 1) << tree.fan_bits;
+        if (below) sum.template add_chunks<AHEAD>(below, begin, end);
+        else sum.template add_entries<AHEAD>(source, picks, weights, begin, end);
         sum.write(level);
     }
 }
 
 // A thread owns some columns of one key's row. `levels` holds the chunks' sums, the lowest first.
-template <typename T, typename R = real_t<T>>
-__global__ void sum_rows(const T* source, const index_t* starts, const index_t* picks,
-                         const R* weights, const R* levels, T* target, index_t rows, index_t count,
-                         index_t fan, index_t width) {
-    for (index_t thread : grid_range(rows * RowSum<R>::threads(width))) {
-        RowSum<R> sum(thread, width);
-        index_t begin = starts[sum.row], end = starts[sum.row + 1];
+template <typename T, typename I, int N, typename R = real_t<T>>
+__global__ void __launch_bounds__(BLOCK, sizeof(T) + sizeof(I) > 8 ? 2 : 4)
+    sum_rows(const T* source, const I* starts, const I* picks, const R* weights, const R* levels,
+             T* target, index_t rows, Tree tree) {
+    constexpr int AHEAD = 4;
+    const int bits = int(tree.fan_bits);
+    for (index_t thread : grid_range(rows * tree.threads.value)) {
+        RowSum<R, I, N> sum(I(thread), tree);
+        I begin = starts[sum.row], end = starts[sum.row + 1];
         // Each round adds the two ends that fill no chunk, and leaves the middle to the next level.
-        for (index_t size = count, passed = -count; begin < end; size = divide(size, fan)) {
-            const auto add = [&](index_t from, index_t to) {
-                if (passed < 0) sum.add_entries(source, picks, weights, from, to);
-                else sum.add_chunks(levels + passed * width, from, to);
+        for (I size = I(tree.count), passed = -size; begin < end; passed += size, size >>= bits) {
+            const I inner_begin = (begin + ((I(1) << bits) - 1)) >> bits, inner_end = end >> bits;
+            const bool has_middle = inner_begin < inner_end;
+            const auto add = [&](I from, I to) {
+                if (passed < 0) sum.template add_entries<AHEAD>(source, picks, weights, from, to);
+                else sum.template add_chunks<AHEAD>(levels + passed * sum.width, from, to);
             };
-            const index_t inner_begin = ceil_divide(begin, fan), inner_end = divide(end, fan);
-            const index_t middle = smaller(inner_begin * fan, end);
-            add(begin, middle);
-            add(larger(inner_end * fan, middle), end);
-            begin = inner_begin, end = inner_end, passed += size;
+            add(begin, has_middle ? inner_begin << bits : end);
+            if (has_middle) add(inner_end << bits, end);
+            begin = inner_begin, end = inner_end;
         }
         sum.write(target);
     }

@@ -2,22 +2,22 @@
 
 from typing import Any
 
-import numpy as np
-
 from ..core.arrays import Array
 from ..core.dtypes import arithmetic_dtype
-from ..lowering.common.arrays import module_of, scratch
+from ..lowering.common.arrays import scratch
 from ..lowering.common.declarations import SOURCES, Struct
 from ..lowering.lookups import Lookups, as_tables
-from .common.launching import backend, blocks_for, float_number, index_dtype, is_wide
+from .common.division import denominator
+from .common.launching import backend, blocks_for, float_number, is_wide
 from .common.reduce import launch_lines
-from .common.vectors import word_size
+from .common.sort import KeySort
+from .common.vectors import vector_width, word_size
 from .module import CudaModule
 
 _module = CudaModule(SOURCES / "lookups.cu")
 _PICKING = Struct("lookups.cu", "Picking")
 _ENTRIES = Struct("lookups.cu", "Entries")
-_COLUMNS = 4  # As in lookups.cu.
+_TREE = Struct("lookups.cu", "Tree")
 _LEAST_FAN = 32  # Terms to a chunk. Fewer would take more launches, and more make threads wait.
 
 
@@ -52,6 +52,35 @@ def _entries(keyed: Array, keys: Array, picked: Array, picks: Array, ignored: in
     )
 
 
+def _sum_sorted(
+    source: Array, keys: Array, starts: Array, picks: Array, weights: Array, target: Array
+) -> None:
+    count, width, rows = keys.size, target.shape[-1], starts.size - 1
+    # The chunks' sums must take no more memory than the arrays do.
+    least_fan = max(_LEAST_FAN, blocks_for(count * width, count + source.size + target.size) + 1)
+    fan_bits = (least_fan - 1).bit_length()
+    levels = scratch(target, (count // (2**fan_bits - 1), width), weights.dtype)
+    columns = vector_width(width, source, target, levels)
+    template, threads = (target.dtype, keys.dtype, columns), width // columns
+    tree = _TREE(count=count, width=width, fan_bits=fan_bits, threads=denominator(threads))
+    below, free = None, levels
+    for span_bits in range(fan_bits, count.bit_length(), fan_bits):
+        chunks = count >> span_bits
+        _module.launch(
+            "sum_chunks",
+            *(source, keys, picks, weights, below, free[:chunks], span_bits, tree),
+            template=template,
+            blocks=blocks_for(chunks * threads),
+        )
+        below, free = free[:chunks], free[chunks:]
+    _module.launch(
+        "sum_rows",
+        *(source, starts, picks, weights, levels, target, rows, tree),
+        template=template,
+        blocks=blocks_for(rows * threads),
+    )
+
+
 class _Lookups(Lookups):
     def pick(self, source: Array, indices: Array, target: Array, ignored: int = -1) -> None:
         move_rows(source, indices, target, ignored, scatters=False)
@@ -68,57 +97,26 @@ class _Lookups(Lookups):
         if not keys.size:
             target.fill(0)
             return
-        entries, blocks = _entries(target, keys, source, picks, ignored), blocks_for(keys.size)
-        numbers = scratch(keys, keys.size, index_dtype(target.size // target.shape[-1]))
+        entries, count = _entries(target, keys, source, picks, ignored), keys.size
+        rows, real = target.size // target.shape[-1], arithmetic_dtype(target.dtype)
+        sort = KeySort(keys, count, rows, count + source.size + target.size)
         _module.launch(
-            "make_sort_keys",
-            keys,
-            picks,
-            numbers,
-            entries,
-            template=(numbers.dtype,),
-            blocks=blocks,
+            "list_sort_keys",
+            *(keys, picks, sort.keys, sort.counts, entries, sort.sorting),
+            template=(sort.dtype,),
+            blocks=sort.blocks,
         )
-        order = module_of(keys).argsort(numbers, kind="stable")
-        real = arithmetic_dtype(target.dtype)
-        sorted_keys, sorted_picks, sorted_weights = (
-            scratch(keys, keys.size, dtype) for dtype in ("i8", "i8", real)
-        )
+        sorted_keys, order = sort.run()
+        starts = scratch(keys, rows + 1, sort.dtype)
+        lined_up = scratch(keys, count, sort.dtype), scratch(keys, count, real)
         _module.launch(
-            "sort_entries",
-            *(keys, picks, weights, 0 if weights is None else float_number(weights.dtype), order),
-            *(sorted_keys, sorted_picks, sorted_weights, entries),
-            template=(real,),
-            blocks=blocks,
+            "line_up_entries",
+            *(keys, picks, weights, 0 if weights is None else float_number(weights.dtype)),
+            *(sorted_keys, order, starts, *lined_up, entries),
+            template=(real, sort.dtype),
+            blocks=blocks_for(rows + 1 + count),
         )
-        self.sum_sorted(source, sorted_keys, sorted_picks, sorted_weights, target)
-
-    def sum_sorted(
-        self, source: Array, keys: Array, picks: Array, weights: Array, target: Array
-    ) -> None:
-        count, width = keys.size, target.shape[-1]
-        rows, row_threads = target.size // width, blocks_for(width, _COLUMNS)
-        starts = scratch(target, rows + 1, np.int64)
-        _module.launch("find_starts", keys, count, starts, rows, blocks=blocks_for(rows + 1))
-
-        # The chunks' sums must take no more memory than the arrays do.
-        fan = max(_LEAST_FAN, count * width // (count + source.size + target.size))
-        levels = scratch(target, (count // (fan - 1), width), weights.dtype)
-        below, free, span = None, levels, fan
-        while chunks := count // span:
-            _module.launch(
-                "sum_chunks",
-                *(source, keys, picks, weights, below, free[:chunks], chunks, span, fan, width),
-                template=(target.dtype,),
-                blocks=blocks_for(chunks * row_threads),
-            )
-            below, free, span = free[:chunks], free[chunks:], span * fan
-        _module.launch(
-            "sum_rows",
-            *(source, starts, picks, weights, levels, target, rows, count, fan, width),
-            template=(target.dtype,),
-            blocks=blocks_for(rows * row_threads),
-        )
+        _sum_sorted(source, sorted_keys, starts, *lined_up, target)
 
     def dot_rows(
         self, keyed: Array, keys: Array, picked: Array, picks: Array, products: Array

@@ -35,15 +35,6 @@ class Lookups(Lowering):
         With no `picks`, entry i picks row i, and with no `weights` each is 1. There may be no keys.
         """
 
-    def sum_sorted(
-        self, source: Array, keys: Array, picks: Array, weights: Array, target: Array
-    ) -> None:
-        """Like `sum_by_key`, for int64 keys that never fall, and int64 picks that are valid or -1.
-
-        The weights have the arithmetic dtype. A back end may override this to skip its sort.
-        """
-        self.sum_by_key(source, keys, picks, weights, target)
-
     @abstractmethod
     def dot_rows(
         self, keyed: Array, keys: Array, picked: Array, picks: Array, products: Array

@@ -1,37 +1,40 @@
 """Negative sampling and the hierarchical softmax, both as sums of logistic losses.
 
 A term of the sum has an item, a row of the table, and the sign that their product should have. The
-backward pass lists the terms with their slopes, and both gradients are then sums by key.
+backward pass lists the terms with their slopes, and the table's gradient is then a sum by key.
 """
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from ..core.arrays import Array
-from ..ops.common.index_checks import other_than
-from .common.arrays import module_of, scratch
+from .common.arrays import scratch
 from .common.binding import Lowering, serves
 from .common.reductions import Divisor, Reductions, divisor_of
 from .lookups import Lookups
 
 
-class Terms(NamedTuple):
-    """Item `i` is scored against the table's `rows[firsts[i]:firsts[i] + counts[i]]`.
-
-    Attributes:
-        rows: As the caller gave them, so a kernel must bound them.
-        signs: Beside `rows`, as int8; None if each item's first is +1, and its others -1.
-        firsts: int64. With `counts`, it stays within `rows` whatever the caller's arrays hold.
-        counts: int64.
-    """
+class Samples(NamedTuple):
+    """Item `i` is scored against the table's `rows[i]`, with the sign +1 for the first of them."""
 
     rows: Array
-    signs: Array
-    firsts: Array
-    counts: Array
+    ignore_index: int | None
+
+
+class Paths(NamedTuple):
+    """An item with the label `t` is scored against `rows[begins[t]:begins[t + 1]]`."""
+
+    labels: Array
+    rows: Array
+    codes: Array
+    begins: Array
+
+
+Terms: TypeAlias = Samples | Paths
+"""The arrays are as the caller gave them, so a kernel must bound their values."""
 
 
 class SampledLoss(Lowering):
@@ -45,8 +48,13 @@ class SampledLoss(Lowering):
         """Fill `losses` with a float64 for each item."""
 
     @abstractmethod
-    def list_slopes(self, x: Array, weight: Array, terms: Terms, shares: Array) -> Sequence[Array]:
-        """Return each term's item, row and slope, in order, as `Lookups.sum_sorted` takes them."""
+    def list_slopes(
+        self, x: Array, weight: Array, terms: Terms, shares: Array, dx: Array
+    ) -> Sequence[Array]:
+        """Return each term's item, row and slope, in order, and fill `dx` unless it is None.
+
+        A term whose row is -1 is not used. The slopes have the arithmetic dtype.
+        """
 
     @serves("negative_sampling")
     def _sampling(
@@ -81,10 +89,8 @@ class SampledLoss(Lowering):
         self, dy: Array, x: Array, weight: Array, terms: Terms, divisor: Divisor, out: Any
     ) -> None:
         shares = self._reductions.shares_of(dy, divisor)
-        items, rows, slopes = self.list_slopes(x, weight, terms, shares)
         dx, dweight = out
-        if dx is not None and dx.size:
-            self._lookups.sum_sorted(weight, items, rows, slopes, dx)
+        items, rows, slopes = self.list_slopes(x, weight, terms, shares, dx)
         if dweight is not None and dweight.size:
             self._lookups.sum_by_key(x, rows, items, slopes, dweight)
 
@@ -92,20 +98,9 @@ class SampledLoss(Lowering):
 def _among_samples(
     samples: Array, ignore_index: int | None, reduction: str
 ) -> tuple[Terms, Divisor]:
-    batch, each = samples.shape
-    kept = other_than(samples[:, 0], ignore_index).astype(np.int64)
-    firsts = module_of(samples).arange(0, batch * each, each, np.int64)
-    divisor = divisor_of(samples, None, ignore_index, reduction, step=each)
-    return Terms(samples, None, firsts, kept * each), divisor
+    divisor = divisor_of(samples, None, ignore_index, reduction, step=samples.shape[1])
+    return Samples(samples, ignore_index), divisor
 
 
 def _along_paths(labels: Array, tree: tuple[Array, ...], reduction: str) -> tuple[Terms, Divisor]:
-    paths, codes, begins = tree
-    classes = len(begins) - 1
-    starts = labels.astype(np.int64).clip(0, classes)
-    firsts, lasts = (
-        begins[at].astype(np.int64).clip(0, len(paths))
-        for at in (starts, (starts + 1).clip(0, classes))
-    )
-    signs, counts = codes.astype(np.int8, copy=False), (lasts - firsts).clip(0, len(paths))
-    return Terms(paths, signs, firsts, counts), len(labels) if reduction == "mean" else 1
+    return Paths(labels, *tree), len(labels) if reduction == "mean" else 1

@@ -66,6 +66,7 @@ def _entries(row: Array, col: Array) -> tuple[Array, Any, Any]:
     samples=samples.embedding,
     workload=samples.tokens,
 )
+@added(api=2, samples=samples.long_embedding)
 def embedding(ids: Array, weight: Array, *, ignore_index: int | None = None) -> Array:
     """Look up a row of `weight` for each id.
 

@@ -37,9 +37,9 @@ class TestEmulated:
     @pytest.mark.parametrize(
         ("shape", "count", "options"),
         [
-            ((2, 2, 6, 9), 600, {"output_size": 1}),  # more boxes than a block has threads
-            ((1, 67, 5, 9), 2, {"output_size": 2}),  # more channels than a block owns
-            ((1, 1, 9, 11), 2, {"output_size": (70, 18)}),  # more bins than the tables hold
+            ((2, 2, 6, 9), 70, {"output_size": 1}),  # more boxes than a warp has threads
+            ((1, 135, 5, 9), 2, {"output_size": 2}),  # more channels than a block owns
+            ((1, 1, 9, 11), 2, {"output_size": (130, 3)}),  # more bins than the tables hold
             ((1, 1, 2, 700), 2, {"output_size": (1, 2)}),  # more samples than they hold
         ],
     )
@@ -50,6 +50,35 @@ class TestEmulated:
         with registry.verifying():
             y, pullback = emulated(name).vjp(rng.standard_normal(shape), boxes, images, **options)
             assert pullback(rng.standard_normal(y.shape))[0].any()
+
+    @pytest.mark.parametrize("name", ["roi_max_align", "roi_average_align", "roi_average_pool"])
+    def test_a_regions_gradient_has_the_same_bits_with_no_room_for_its_tables(
+        self, name, rng, monkeypatch
+    ):
+        x, boxes = rng.standard_normal((1, 2, 9, 30)), [[1.2, 0.3, 28, 8.5], [3, 2.2, 4.1, 3]]
+        dy, backward = rng.standard_normal((2, 2, 2, 3)), emulated(f"{name}_backward")
+        expected = backward(dy, x, boxes, output_size=(2, 3))
+        monkeypatch.setattr("opdeck.gpu.roi._TABLE_BYTES", 2000)  # Only the small box's fit.
+        monkeypatch.setattr("opdeck.gpu.roi._MOST_BLOCKS", 1)
+        np.testing.assert_array_equal(backward(dy, x, boxes, output_size=(2, 3)), expected)
+
+    def test_each_image_finds_its_boxes_among_many(self, rng):
+        images = np.array(
+            [2] * 3 + [0] * 1030 + [2] * 2
+        )  # More than a block looks through at once.
+        dy, boxes = rng.integers(1, 9, (len(images), 1, 1, 1)), [[0, 0, 1, 1]] * len(images)
+        backward = emulated("roi_average_pool_backward")
+        dx = backward(np.float64(dy), np.zeros((3, 1, 1, 1)), boxes, images, output_size=1)
+        np.testing.assert_array_equal(dx.ravel(), np.bincount(images, dy.ravel()))
+
+    def test_a_sort_of_three_digits_and_several_tiles_is_stable(self, rng, monkeypatch):
+        monkeypatch.setattr("opdeck.gpu.common.sort._MOST_BLOCKS", 2)
+        # In float32, each id's 2**30, -2**30 and 1 add up to 1 only if the 1 comes last.
+        ids = rng.choice(2**16 + 999, 700, replace=False)
+        order = np.concatenate([rng.permutation(ids) for _ in range(3)])
+        dy = np.repeat(np.float32([2**30, -(2**30), 1]), len(ids))[:, None]
+        dweight = emulated("embedding_backward")(dy, order, np.zeros((2**16 + 999, 1), np.float32))
+        np.testing.assert_array_equal(dweight.ravel(), np.bincount(ids, minlength=len(dweight)))
 
     def test_many_repeats_of_one_index_add_exactly(self):
         values = np.array([1e30, 1.5, -1e30, *[2**70] * 500, -(2**70)] * 2, np.float64)

@@ -44,6 +44,8 @@ def launched():
     names = [n for n in registry.names() if n.removesuffix("_backward") in opdeck.ops.__all__]
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Launcher, "__call__", record)
+        # The host reads a size from this scratch, which no kernel fills here.
+        patch.setattr("opdeck.gpu.sampled_loss.scratch", lambda _, *form: np.zeros(*form))
         for op in (registry.get(name, backend="cuda-emulated") for name in names):
             samples = samples_of(op._definition, np.random.default_rng(0))
             for sample, dtype, wide in itertools.product(samples, DTYPES, (False, True)):

@@ -23,7 +23,7 @@ except opdeck.DispatchError as error:
 import cupy
 
 OPS = [name for name in registry.names() if name.removesuffix("_backward") in BUILT_IN]
-NOT_CAPTURED = ["nms"]
+NOT_CAPTURED = ["nms", "hierarchical_softmax_backward"]
 
 
 @pytest.fixture

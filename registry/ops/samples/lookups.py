@@ -45,6 +45,12 @@ def coo_matmul(rng: Generator) -> Iterator[Arguments]:
     yield _entries(rng, (0, 4), 3, (2, 5))
 
 
+def long_embedding(rng: Generator) -> Iterator[Arguments]:
+    """Ids of more than one byte, one of them crowded, and rows that are whole vectors."""
+    ids = np.where(rng.random(90) < 0.5, 257, rng.integers(0, 260, 90))
+    yield {"ids": ids, "weight": rng.standard_normal((260, 8))}
+
+
 def tokens(rng: Generator) -> Arguments:
     """A language model's input layer."""
     return {"ids": skewed_ids(rng, 5000, (16, 256)), "weight": rng.standard_normal((5000, 128))}
