@@ -10,7 +10,7 @@ from .common.binding import Lowering, serves
 
 def as_tables(matrices: Array) -> Array:
     """View one matrix, or a batch of them, as a batch."""
-    return matrices if matrices.ndim == 3 else matrices[None]
+    return matrices if matrices.ndim == 3 else matrices.reshape(1, *matrices.shape)
 
 
 class Lookups(Lowering):
@@ -47,7 +47,7 @@ class Lookups(Lowering):
     ) -> None:
         if out.size:
             rows = out.reshape(1, ids.size, weight.shape[1])
-            self.pick(weight[None], ids, rows, skipped_index(ignore_index))
+            self.pick(as_tables(weight), ids, rows, skipped_index(ignore_index))
 
     @serves("embedding_backward")
     def _embedding_backward(
