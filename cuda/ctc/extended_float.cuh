@@ -6,7 +6,7 @@
 // probability has a mantissa of NaN, which every operation passes on.
 #pragma once
 
-#include "opdeck.cuh"
+#include "common/softmax.cuh"
 
 constexpr double LN4 = 1.3862943611198906, LN4_LOW = 4.638093627692599e-17;
 
@@ -28,7 +28,7 @@ struct alignas(16) ExtendedFloat {
     // exp(logit - peak - excess), as precise as an R. For a double, neither the subtraction nor the
     // change of base may round, since a logit of -1e9 would lose 30 bits by them.
     template <typename R>
-    __device__ static ExtendedFloat exponential(R logit, double peak, double excess) {
+    __device__ static ExtendedFloat from_logit(R logit, double peak, double excess) {
         const double shifted = logit - peak, whole = rint((shifted - excess) * (1 / LN4));
         double rest = fma(-whole, LN4, shifted);
         if (sizeof(R) == sizeof(double)) {
@@ -36,7 +36,7 @@ struct alignas(16) ExtendedFloat {
             rest += fma(-whole, LN4_LOW, (logit - (shifted - taken)) - (peak + taken));
         }
         // Past this size the exponent has no units to be sure of, and it alone is the value.
-        return {fabs(whole) >= 0x1p50 ? R(1) : exp(R(rest - excess)), whole};
+        return {fabs(whole) >= 0x1p50 ? R(1) : exponential(R(rest - excess)), whole};
     }
 
     __device__ double logarithm() const { return log(mantissa) + exponent * LN4; }

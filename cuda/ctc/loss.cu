@@ -100,8 +100,9 @@ template <typename R> struct Score {
     double peak, excess;
 
     __device__ ExtendedFloat probability(bool softens_masks) const {
-        const bool softened = softens_masks && is_mask(logit, peak);
-        auto value = ExtendedFloat::exponential(softened ? R(0) : logit, peak, excess);
+        // The comparison of reals spares most steps those of doubles.
+        const bool softened = softens_masks && logit < R(-0x1p31) && is_mask(logit, peak);
+        auto value = ExtendedFloat::from_logit(softened ? R(0) : logit, peak, excess);
         if (softened) value.exponent += mask_exponent(logit);
         return value;
     }
