@@ -17,6 +17,7 @@ from .core.errors import (
     PluginError,
     UnknownNameError,
 )
+from .core.frozen import freeze
 from .core.op import Op, op
 from .core.registry import registry
 from .cpu.threads import get_num_threads, set_num_threads
@@ -43,6 +44,7 @@ __all__ = [
     "PluginError",
     "Spec",
     "UnknownNameError",
+    "freeze",
     "get_num_threads",
     "huffman_tree",
     "op",

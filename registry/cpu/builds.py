@@ -61,6 +61,11 @@ def _why_not(name: str) -> str:
     return "is not installed" if supported else "cannot run on this processor"
 
 
+def requested_build() -> str | None:
+    """Name the build that was asked for, if any. Unlike `current_build`, it takes no time."""
+    return _requested
+
+
 def select_build(name: str | None) -> None:
     """Act from now on as if OPDECK_CPU were `name`, so that one process can test every build."""
     global _requested

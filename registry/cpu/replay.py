@@ -16,6 +16,7 @@ from ..core.arrays import Array, Spec
 from ..core.backend import Kernel, Repeat
 from ..lowering.elementwise import MOST_AXES
 from .builds import runtime
+from .packing import Deferred, packed_form
 from .threads import unlimited
 
 
@@ -23,7 +24,8 @@ def replay(kernel: Kernel, call: AbstractCall) -> Repeat | None:
     """Return a function from a call's arrays to its result, or None if the kernel must run in full.
 
     The kernel may look only at its arrays' shapes and dtypes, and must pass them to one entry point
-    as they are. It is excused from that for an empty array, or one with very many axes.
+    as they are or through `packed_form`. It is excused from that for an empty array, or one with
+    very many axes.
     """
     shape, dtype, empty = call.outputs.shape, call.outputs.dtype, np.empty
     *arrays, out = specs = [*call.specs.values(), Spec(shape, dtype)]
@@ -46,7 +48,17 @@ def replay(kernel: Kernel, call: AbstractCall) -> Repeat | None:
         entry(*pick((*given, result, *arguments)))
         return result
 
-    return repeat
+    deferred = [(i, places[id(a.array)], a) for i, a in enumerate(arguments) if type(a) is Deferred]
+
+    def repeat_with_forms(given: Sequence[Array]) -> Array:
+        result = empty(shape, dtype)
+        picked = list(pick((*given, result, *arguments)))
+        for position, place, (_, pack, settings) in deferred:
+            picked[position] = packed_form(given[place], pack, *settings)
+        entry(*picked)
+        return result
+
+    return repeat_with_forms if deferred else repeat
 
 
 def replayed(*ops: str) -> dict[str, dict[str, Any]]:
