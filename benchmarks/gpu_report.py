@@ -80,12 +80,12 @@ def _each_case(family: str, act: Callable[..., Iterator[str]]) -> Iterator[Outco
             yield Failure.caught(group.title)
 
 
-def _compare(_: str, case: Any) -> Iterator[str]:
+def _compare(title: str, case: Any) -> Iterator[str]:
     from . import device, harness
 
     with device.without_tf32():
         harness.compare(case)
-    yield from ()
+    yield f"- {title}, {case.workload}: the results agree"
 
 
 def _call_row(title: str, case: Any) -> Iterator[str]:

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from multiprocessing.connection import Connection
 from typing import NamedTuple
 
-_SILENT_SECONDS = 90  # A step that says nothing for so long has hung.
+_SILENT_SECONDS = 150  # A step that says nothing for so long has hung.
 
 
 class Failure(NamedTuple):

@@ -94,19 +94,6 @@ template <typename R> __device__ inline bool beats(R later, R best) {
     return !(later <= best) && best == best;
 }
 
-// A sum that does not drift: most additions are in R, and every sixteenth is in double.
-template <typename R> struct LongSum {
-    double earlier = 0;
-    R recent = 0;
-    unsigned terms = 0;
-
-    __device__ void operator+=(R value) {
-        recent += value;
-        if (++terms % 16 == 0) earlier += recent, recent = 0;
-    }
-    __device__ R total() const { return terms < 16 ? recent : R(earlier + recent); }
-};
-
 // Every thread of the warp calls it, and gets the same sum.
 template <typename R> __device__ inline R warp_sum(R value) {
     for (int distance = WARP / 2; distance; distance /= 2)

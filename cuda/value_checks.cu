@@ -9,7 +9,7 @@ constexpr int MOST_RULES = 4;
 enum RuleKind : index_t {
     BELOW,            // Each index is `ignored`, or else from 0 to `count` - 1 and not `forbidden`.
     BELOW_IN_LENGTH,  // Likewise, in each row of `width` up to its length in `lengths`.
-    BELOW_IN_KEPT_ROWS,  // Likewise, in each row of `width` that does not start with `ignored`.
+    BELOW_IN_KEPT_ROWS,  // Likewise, but `ignored` excuses a row of `width` by starting it.
     RISING,              // As BELOW, and none is less than the one before.
     TOTAL,               // As BELOW, and they add up to `count` - 1.
     BOUNDED,             // Each float times `scale` is at most `limit` in size.
@@ -44,12 +44,11 @@ __device__ inline bool breaks(const Rule& rule, const void* values, const void* 
     if (rule.kind == UNIT_INTEGER) return value != 1 && value != -1;
     if (rule.kind == RISING && i && value < load_integer(values, rule.type, i - 1)) return true;
     if (value >= 0 && value < rule.count && value != rule.forbidden) return false;
-    if (rule.ignores && value == rule.ignored) return false;
     if (rule.kind == BELOW_IN_LENGTH)
         return i % rule.width < load_index(lengths, rule.wide_lengths, i / rule.width);
     if (rule.kind == BELOW_IN_KEPT_ROWS && rule.ignores)
         return load_integer(values, rule.type, i - i % rule.width) != rule.ignored;
-    return true;
+    return !(rule.ignores && value == rule.ignored);
 }
 
 __device__ inline bool is_broken(const Rule& rule, const void* values, const void* lengths) {

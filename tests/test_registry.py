@@ -383,3 +383,16 @@ def test_a_stream_of_new_shapes_evicts_the_unused_plans_and_no_others(catalogues
             double(np.ones(2))
     double(np.ones(1))
     assert (planned.count(1), planned.count(2)) == (2, 1)
+
+
+def test_a_kernel_never_gets_its_callers_list(catalogues):
+    @opdeck.op(outputs=lambda xs: xs[-1], lists="xs")
+    def last(xs):
+        return xs[-1]
+
+    @opdeck.Backend("popping", device="cpu", api=1).kernel("last")
+    def _(xs, *, out):
+        out[...] = xs.pop()
+
+    xs = [np.zeros(1), np.ones(1)]
+    assert [last(xs).item() for _ in range(3)] == [1, 1, 1]

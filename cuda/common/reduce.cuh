@@ -5,6 +5,7 @@
 // A line that fits its team's tiles is read only once, however many passes are made over it.
 #pragma once
 
+#include "common/compensated_sum.cuh"
 #include "common/tiles.cuh"
 
 constexpr int LARGEST_BLOCK = 512;
@@ -21,18 +22,6 @@ struct Add {
 // NaN loses.
 struct Maximum {
     template <typename V> __device__ V operator()(V a, V b) const { return fmax(a, b); }
-};
-
-// A sum that does not drift, and needs no wider type: `low` collects what rounding takes from
-// `high`.
-template <typename R> struct CompensatedSum {
-    R high = 0, low = 0;
-
-    __device__ void operator+=(R value) {
-        const R sum = high + value, part = sum - high;
-        low += (high - (sum - part)) + (value - part), high = sum;
-    }
-    __device__ R total() const { return low == low ? high + low : high; }
 };
 
 // The threads that own one line. Every thread of the block must join in each `fold`, also if its
@@ -157,7 +146,7 @@ template <int Tiling> struct Line : Team {
             total += part;
         };
         sweep(add, tiles...);
-        return fold(total.total(), Add());
+        return fold(total.total, Add());
     }
 
     // Fills this thread's part of the line in `out` with `term(elements...)`.

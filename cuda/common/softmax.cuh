@@ -30,7 +30,7 @@ __device__ inline Normaliser<real_t<T>> online_softmax(const Line<Tiling>& line,
     CompensatedSum<R> others;
     const auto raise_peak = [&](R highest) {
         const R scale = exponential(peak - highest);
-        if (scale != 1) others = {(others.total() + ones) * scale, 0}, ones = 0;
+        if (scale != 1) others = {(others.total + ones) * scale, 0}, ones = 0;
         peak = highest;
     };
     const auto add_tile = [&](int) {
@@ -48,5 +48,5 @@ __device__ inline Normaliser<real_t<T>> online_softmax(const Line<Tiling>& line,
     };
     line.sweep(add_tile, x);
     raise_peak(line.fold(peak, Maximum()));
-    return {peak, line.fold(others.total(), Add()) + (line.fold(ones, Add()) - 1)};
+    return {peak, line.fold(others.total, Add()) + (line.fold(ones, Add()) - 1)};
 }

@@ -17,6 +17,7 @@ from .arrays import (
     as_view,
     check_dtype,
     entering,
+    is_number,
     place_of,
 )
 from .catalogue import is_built_in
@@ -26,6 +27,7 @@ from .errors import PluginError, raise_named
 from .lazy import library_of
 from .names import BACKWARD
 from .snapshot import snapshot
+from .streams import one_on_gpu
 from .tree import leaves, map_leaves
 
 
@@ -232,6 +234,8 @@ def _take_incoming(
             return [take(name, *pair) for pair in zip(value, form, strict=True)]
         if type(value) is module.ndarray and (value.shape, value.dtype) == (form.shape, form.dtype):
             return value
+        if place != "cpu" and is_number(value) and value == 1 and not form.ndim:
+            return one_on_gpu(place, form.dtype)
         array = as_array(name, value)
         check_dtype(name, "data", array, api)
         if array.shape != form.shape:

@@ -112,11 +112,13 @@ class BuiltInBackend(Backend):
     Attributes:
         screens: For a call of each op named, makes a quick form of the op's `check_values`. That
             function then runs only to say what is wrong.
+        checked_first: The ops whose kernels must not start before their screen has passed.
     """
 
     def __init__(self, name: str, *, device: str, replay: Replay | None = None) -> None:
         super().__init__(name, device=device, api=API_VERSION)
         self.screens: dict[str, Callable[[AbstractCall], Screen]] = {}
+        self.checked_first: set[str] = set()
         self._replay = replay
 
     def kernel(

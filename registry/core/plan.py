@@ -33,7 +33,7 @@ from .modes import Modes
 from .streams import hand_back
 from .targets import as_out, is_same_view, may_overlap, refuse_shared_targets
 from .tree import leaves, map_leaves
-from .value_checks import check_values, screen_maker
+from .value_checks import check_values, may_run_ahead, screen_maker
 from .verification import verified
 
 Wrapper: TypeAlias = Callable[[str, Kernel], Kernel]
@@ -95,11 +95,12 @@ class Plan:
         self._ready = self._are_ready(intake)
         self._direct = self._ready and not call.transposed
         chores = self._checks_values or self._numbers or self._hazards or definition.varying
-        self.bare = self._direct and not chores and call.device == "cpu"
+        self.bare = self._direct and not (chores or definition.lists) and call.device == "cpu"
 
         # Shapes can decide a channels-last view, a role, and whether a plugin is passed over.
         by_default = list(self.offers) == [DEFAULTS[call.device]] and not self._passed_over
-        self._may_run_ahead = by_default and not (modes.verifying or wrapper or definition.mutates)
+        plain = by_default and self._sized and not (modes.verifying or wrapper)
+        self._may_run_ahead = bool(self._make_screen and plain and may_run_ahead(definition))
         by_shape = modes.verifying or definition.floating_indices or not intake.contiguous
         self.reshapable = self._direct and by_default and not (by_shape or definition.lists)
 
@@ -129,6 +130,8 @@ class Plan:
         `varied` holds new values for the op's varying options.
         """
         options = self.options | varied if varied else self.options
+        if self._definition.lists:  # A kernel may change its list, but not the caller's.
+            arrays = [list(array) if type(array) is list else array for array in arrays]
         if self._numbers:
             arrays = list(arrays)
             for position, dtype in self._numbers:
@@ -147,12 +150,14 @@ class Plan:
         if self._module.cuda.runtime.getDevice() != self._card:
             with entering(self.place):
                 return self.run_again_on_gpu(arrays, out, varied)
-        if not self._repeated and self._sized and not (self._verifying or self._definition.varying):
+        if not self._repeated:
             self._repeated = True
-            self._replayed = [
-                (name, offer.replay(offer.kernel, self.call) if offer.replay else offer.kernel)
-                for name, offer in self.offers.items()
-            ]
+            replays = [offer.replay for offer in self.offers.values()]
+            if self._sized and any(replays) and not self._verifying:
+                self._replayed = [
+                    (name, replay(kernel, self.call) if replay else kernel)
+                    for replay, (name, kernel) in zip(replays, self._kernels, strict=True)
+                ]
         return self.run(arrays, out, varied)
 
     def repeat(self, arrays: Sequence[Any]) -> Any:
@@ -186,7 +191,9 @@ class Plan:
             empty = self._empty
             out = map_leaves(lambda spec: empty(spec.shape, spec.dtype), self.call.kernel_outputs)
         refusals = self._passed_over
-        for backend, kernel in self._replayed or self._kernels:
+        # A replay holds the values that the varying options first had.
+        as_traced = self._replayed and (options is self.options or options == self.options)
+        for backend, kernel in self._replayed if as_traced else self._kernels:
             try:
                 returned = kernel(*arrays, out=out, **options)
             except Decline as reason:

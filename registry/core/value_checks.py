@@ -46,6 +46,15 @@ def screen_maker(call: AbstractCall) -> Callable[[AbstractCall], Screen] | None:
     # A screen sees the kernel's arrays, in which an index past int64 has wrapped around.
     if call.device == "cpu" or np.dtype(np.uint64) in call.dtypes:
         return None
-    backend = backends.find(DEFAULTS[call.device])
+    return _gpu_backend().screens.get(call.definition.qualified_name)
+
+
+def may_run_ahead(definition: Definition) -> bool:
+    """Tell whether opdeck's own GPU kernel for an op can start before its screen has passed."""
+    return not (definition.mutates or definition.qualified_name in _gpu_backend().checked_first)
+
+
+def _gpu_backend() -> BuiltInBackend:
+    backend = backends.find(DEFAULTS["cuda"])
     assert isinstance(backend, BuiltInBackend)
-    return backend.screens.get(call.definition.qualified_name)
+    return backend

@@ -21,7 +21,7 @@ from ..lowering.common.placeholders import Placeholder
 
 # Fusing is left to fma(), because box geometry must round as NumPy's does.
 OPTIONS = ("--std=c++17", "--fmad=false")
-_MOST_BLOCKS = 2**31 - 1
+MOST_BLOCKS = 2**31 - 1
 _TABLE_ENTRIES = 256  # In each launch, as in tables.cu.
 _INCLUDE = re.compile(r'\s*#\s*include\s*"(.+)"')
 C_TYPES = {
@@ -100,7 +100,7 @@ class CudaModule:
         values = [_pack(kernel, number, value) for number, value in enumerate(arguments)]
         if blocks:
             run = stand_in.get() or _run_on_gpu
-            run(Launch(self._source, name, min(blocks, _MOST_BLOCKS), threads, values))
+            run(Launch(self._source, name, min(blocks, MOST_BLOCKS), threads, values))
 
     @functools.cached_property
     def _source(self) -> str:

@@ -16,6 +16,7 @@ from ..ops.common.layout import split_shape
 from .common.division import denominator
 from .common.launching import (
     BLOCK,
+    ENOUGH_BLOCKS,
     WARP,
     backend,
     blocks_for,
@@ -24,7 +25,7 @@ from .common.launching import (
     is_wide,
     power_of_two_from,
 )
-from .module import CudaModule
+from .module import MOST_BLOCKS, CudaModule
 
 _forward = CudaModule(SOURCES / "roi/forward.cu")
 _backward = CudaModule(SOURCES / "roi/backward.cu")
@@ -42,9 +43,7 @@ _MOST_BINS, _MOST_TAPS = 128, 384
 _REACH_WORDS, _SIDE_WORDS = 2, 8  # Of 8 bytes.
 _TERM_INDICES = 4  # A term takes as many bytes as this many indices.
 
-_MOST_BLOCKS = 2**31 - 1
-_ENOUGH_BLOCKS = 2048  # To fill the largest cards.
-_LARGEST_CHUNK = 4 * BLOCK  # Enough items to outweigh the work on a box's geometry.
+_CHUNK_ROUNDS = 2, 4  # The least and most items for a thread: enough to outweigh a box's geometry.
 _MOST_LANES = BLOCK // WARP  # Threads to a pixel. A tile is then a warp's worth of pixels.
 _TABLE_BYTES = 2**25  # For the backward pass's terms, however small the arrays are.
 _LARGEST_SHORT_SIDE = 16000  # Up to here, a bin's samples on the map can be told apart by 15 bits.
@@ -105,7 +104,9 @@ class _Pyramid:
         """Divide each box's result evenly among blocks."""
         lanes, bins = self._lanes(_BIN_CHANNELS), math.prod(self.bins)
         items = lanes.count.value * bins
-        most = min(blocks_for(self.count * items, _ENOUGH_BLOCKS * BLOCK) * BLOCK, _LARGEST_CHUNK)
+        least, largest = _CHUNK_ROUNDS
+        rounds = blocks_for(self.count * items, ENOUGH_BLOCKS * BLOCK)
+        most = min(max(least, rounds), largest) * BLOCK
         size = blocks_for(items, blocks_for(items, most) * WARP) * WARP
         return _CHUNKS(
             count=blocks_for(items, size),
@@ -146,8 +147,8 @@ class _Pyramid:
 
 def _launch(module: CudaModule, kernel: str, *arguments: Any, template: Any, blocks: int) -> None:
     """Launch a kernel that spares the registers of a loop over the grid, however large that is."""
-    for first in range(0, blocks, _MOST_BLOCKS):
-        count = min(blocks - first, _MOST_BLOCKS)
+    for first in range(0, blocks, MOST_BLOCKS):
+        count = min(blocks - first, MOST_BLOCKS)
         module.launch(kernel, first, *arguments, template=template, blocks=count)
 
 

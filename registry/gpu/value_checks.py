@@ -32,8 +32,8 @@ _KINDS = Enum("value_checks.cu", "RuleKind")
 _RULE = Struct("value_checks.cu", "Rule")
 _RULES = Struct("value_checks.cu", "Rules")
 _MOST_RULES = 4  # As in value_checks.cu.
-MOST_BLOCKS = 1024
-_QUIET = bytes(MOST_BLOCKS)
+ALARM_BYTES = 1024  # One for each block.
+_QUIET = bytes(ALARM_BYTES)
 
 
 class Rule(NamedTuple):
@@ -147,7 +147,7 @@ def _no_rule() -> Any:
 
 
 def find_faults(rules: Sequence[Rule], alarms: Array) -> None:
-    """Set some of the MOST_BLOCKS bytes of `alarms` if a rule is broken. Its array may be None."""
+    """Set some bytes of `alarms` if a rule is broken. Its array may be None."""
     if rules := [rule for rule in rules if rule.array is not None]:
         spare = _MOST_RULES - len(rules)
         described = [*map(_describe, rules), *[_no_rule()] * spare]
@@ -155,7 +155,7 @@ def find_faults(rules: Sequence[Rule], alarms: Array) -> None:
             "find_faults",
             *(*(rule.array for rule in rules), *[None] * spare, rules[-1].lengths),
             *(_RULES(each=tuple(described)), alarms),
-            blocks=min(blocks_for(max(1, *(rule.array.size for rule in rules))), MOST_BLOCKS),
+            blocks=min(blocks_for(max(1, *(rule.array.size for rule in rules))), ALARM_BYTES),
         )
 
 
@@ -164,8 +164,8 @@ class _Alarms:
 
     def __init__(self) -> None:
         self._cuda = array_module("cuda").cuda
-        memory = self._cuda.alloc_pinned_memory(MOST_BLOCKS)
-        self.address, self._bytes = memory.ptr, memoryview(memory).cast("B")[:MOST_BLOCKS]
+        memory = self._cuda.alloc_pinned_memory(ALARM_BYTES)
+        self.address, self._bytes = memory.ptr, memoryview(memory).cast("B")[:ALARM_BYTES]
         self._bytes[:] = _QUIET
         self.written = self._cuda.Event(disable_timing=True)
 
@@ -193,9 +193,11 @@ def _screen(rules: ByName, call: AbstractCall) -> Screen:
     def kernel(*arrays: Array, out: Array, **options: Any) -> None:
         find_faults(rules(dict(zip(call.specs, arrays, strict=True)) | options), out)
 
-    alarm_bytes = Spec((MOST_BLOCKS,), np.uint8)
+    alarm_bytes = Spec((ALARM_BYTES,), np.uint8)
     trace = trace_of(kernel, call.kernel_specs(), alarm_bytes, call.kernel_options)
     assert trace
+    if not trace.steps:
+        return lambda _: lambda: True
     cuda, steps = array_module("cuda").cuda, steps_of(trace)
     card = cuda.runtime.getDevice()
 
@@ -215,4 +217,6 @@ def _screen(rules: ByName, call: AbstractCall) -> Screen:
     return start
 
 
+# A tree whose `begins` go back and forth would keep its kernels busy for very long.
+backend.checked_first.update(["hierarchical_softmax", f"hierarchical_softmax{BACKWARD}"])
 backend.screens.update({name: functools.partial(_screen, rules) for name, rules in RULES.items()})

@@ -23,7 +23,8 @@ except opdeck.DispatchError as error:
 import cupy
 
 OPS = [name for name in registry.names() if name.removesuffix("_backward") in BUILT_IN]
-NOT_CAPTURED = ["nms", "hierarchical_softmax_backward"]
+WITH_CUBLAS = [name for name in OPS if name.startswith("conv")]
+NOT_CAPTURED = ["nms", "hierarchical_softmax_backward", *WITH_CUBLAS]
 
 
 @pytest.fixture
@@ -68,6 +69,16 @@ def test_a_checked_call_says_how_it_can_be_captured():
         stream.end_capture()
 
 
+def test_a_call_with_no_values_to_check_can_be_captured():
+    logits = cupy.zeros((1, 2))
+    ops.softmax_cross_entropy(logits, logits + 0.5)
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        stream.begin_capture()
+        loss = ops.softmax_cross_entropy(logits, logits + 0.5)
+        stream.end_capture().launch()
+        assert loss.item() == pytest.approx(np.log(2))
+
+
 def test_a_bad_index_is_named_in_a_repeated_call_and_changes_nothing():
     weight, out = cupy.arange(3.0)[:, None], cupy.full((2, 1), 7.0)
 
@@ -89,6 +100,13 @@ def test_a_repeated_call_takes_arrays_at_any_address(rng):
     for start in (0, 0, 1, 2, 3):
         x = memory[start : start + 128].reshape(2, 64)
         assert_array_equal(ops.softmax(x).get(), ops.softmax(x.copy()).get())
+
+
+def test_a_repeated_call_follows_an_option_that_varies():
+    param, grad = cupy.zeros(4), cupy.ones(4)
+    for rate in (1, 1, 1, 10, 1):
+        ops.sgd(param, grad, lr=rate)
+    assert param.tolist() == [-14] * 4
 
 
 def test_a_misaligned_view_is_read():

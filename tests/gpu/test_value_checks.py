@@ -5,7 +5,7 @@ import pytest
 
 from opdeck import registry
 from opdeck.core.abstract_eval import abstract_eval
-from opdeck.gpu.value_checks import MOST_BLOCKS, RULES, find_faults
+from opdeck.gpu.value_checks import ALARM_BYTES, RULES, find_faults
 from opdeck.testing.cases import is_taken, samples_of
 
 from ..conftest import BUILT_IN
@@ -25,7 +25,7 @@ def is_quiet(definition, arguments):
     for name, role in definition.roles.items():
         if role in ("index", "float") and named[name] is not None:
             named[name] = np.array(named[name], call.specs[name].dtype, order="C")
-    alarms = np.zeros(MOST_BLOCKS, np.uint8)
+    alarms = np.zeros(ALARM_BYTES, np.uint8)
     find_faults(RULES[definition.name](named | call.options), alarms)
     return not alarms.any()
 
@@ -85,7 +85,13 @@ def test_codes_are_read_in_their_own_dtype(dtype, code):
 
 
 def test_a_fault_is_found_past_the_first_sweep_of_the_grid():
-    ids = np.zeros(256 * MOST_BLOCKS + 1, np.int32)
+    ids = np.zeros(256 * ALARM_BYTES + 1, np.int32)
     ids[-1] = 1
     arguments = {"ids": ids, "weight": np.ones((1, 1))}
     assert not is_quiet(registry.get("embedding")._definition, arguments)
+
+
+@pytest.mark.parametrize(("row", "is_valid"), [([-1, 7], True), ([0, -1], False)])
+def test_only_its_first_id_makes_a_row_of_samples_ignored(row, is_valid):
+    arguments = {"x": np.ones((1, 1)), "samples": np.int32([row]), "weight": np.ones((1, 1))}
+    assert is_quiet(registry.get("negative_sampling")._definition, arguments) == is_valid

@@ -12,6 +12,8 @@ from ...lowering.common.declarations import Enum
 from ..replay import replay
 
 BLOCK, WARP = 256, 32  # As in opdeck.cuh.
+SECTOR = 8  # Neighbouring threads whose floats fill the least that a load fetches.
+ENOUGH_BLOCKS = 2048  # To fill the largest cards.
 _LARGEST_NARROW = 2**30 - 1
 _FLOAT_TYPES = Enum("common/floats.cuh", "FloatType")
 

@@ -6,11 +6,10 @@ from typing import Any, NamedTuple
 from ...core.arrays import Array, DType
 from ...lowering.common.declarations import Enum, Struct
 from ..module import CudaModule
-from .launching import WARP, blocks_for, power_of_two_from
+from .launching import SECTOR, WARP, blocks_for, power_of_two_from
 from .vectors import VECTOR, vector_width
 
 LARGEST_BLOCK = 512  # As in the header.
-SECTOR = 8  # Neighbouring threads whose floats fill the least that a load fetches.
 _LINES = Struct("common/reduce.cuh", "Lines")
 _TILINGS = Enum("common/tiles.cuh", "Tiling")
 _SMALLEST_BLOCK = 128

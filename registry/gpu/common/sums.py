@@ -10,12 +10,11 @@ from ...lowering.common.arrays import scratch
 from ...lowering.common.declarations import SOURCES, Struct
 from ..module import CudaModule
 from .division import denominator
-from .launching import BLOCK, WARP, blocks_for, index_dtype, power_of_two_from
+from .launching import BLOCK, ENOUGH_BLOCKS, WARP, blocks_for, index_dtype, power_of_two_from
 
 _module = CudaModule(SOURCES / "common/sums.cu")
 _SUMS = Struct("common/sums.cu", "Sums")
 _PER_THREAD = 8  # Terms: as many as a thread loads at once.
-_ENOUGH_BLOCKS = 1024  # To fill the largest cards.
 _SHORTEST_PART = 4 * _PER_THREAD  # Terms for each thread. Fewer would not pay for a second launch.
 
 
@@ -50,7 +49,7 @@ def _sum_axes(terms: Array, out: Array, outer: int, rows: int, middle: int, colu
         along = min(along, BLOCK // min(power_of_two_from(middle), WARP))
     across = BLOCK // along
     groups = blocks_for(count, across)
-    per_part = max(blocks_for(length, blocks_for(_ENOUGH_BLOCKS, groups)), along * _SHORTEST_PART)
+    per_part = max(blocks_for(length, blocks_for(ENOUGH_BLOCKS, groups)), along * _SHORTEST_PART)
     parts = blocks_for(length, per_part)
     sums = out if parts == 1 else scratch(terms, (parts, count), np.float64)
     shape = _SUMS(

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 from ...lowering.common.declarations import Struct
 from ...lowering.normalisation import KINDS, ROWS, Norm
 from ..common.division import denominator
-from ..common.launching import BLOCK, WARP, blocks_for, power_of_two_from
-from ..common.reduce import SECTOR, SHORT, Tiling, lines_of
+from ..common.launching import BLOCK, SECTOR, WARP, blocks_for, power_of_two_from
+from ..common.reduce import SHORT, Tiling, lines_of
 from ..module import Value, packed
 
 _AXIS = Struct("normalisation/sharing.cuh", "Axis")

@@ -9,10 +9,9 @@ from ...lowering.common.arrays import scratch
 from ...lowering.pooling import Window
 from ...ops.common.layout import split_shape
 from ...ops.common.windows import Axis, window_axes
-from ..common.launching import WARP
+from ..common.launching import SECTOR, WARP
 from ..common.windows import Geometry, describe_windows
 
-_TEAM = 8  # Threads whose floats fill the least that a load fetches.
 _WORTH_TWO_PASSES = 3  # How many times fewer loads they must need.
 
 
@@ -44,10 +43,10 @@ class Pass(NamedTuple):
         One alone could read far from its neighbours, or leave most of a card idle.
         """
         axis, taps = self.axes[-1], math.prod(axis.kernel for axis in self.axes)
-        is_shared = taps > results or (self.channels == 1 and axis.stride >= _TEAM)
-        if not is_shared or axis.kernel < _TEAM:
+        is_shared = taps > results or (self.channels == 1 and axis.stride >= SECTOR)
+        if not is_shared or axis.kernel < SECTOR:
             return 1
-        return WARP if axis.kernel >= _TEAM * WARP else _TEAM
+        return WARP if axis.kernel >= SECTOR * WARP else SECTOR
 
     def separated(self, x: Array, y: Array) -> Iterator[tuple["Pass", Array, Array]]:
         """Yield passes with their source and target: the last axis first, if that saves much."""

@@ -107,6 +107,10 @@ class Placeholder(Spec):
         last, rest = divmod(self.shape[-1] * self.itemsize, itemsize)
         return self._refuse() if rest else self._view((*self.shape[:-1], last), dtype)
 
+    def astype(self, dtype: npt.DTypeLike, *, copy: bool = True) -> "Placeholder":
+        """Return it, if that takes no copy."""
+        return self._refuse() if copy or np.dtype(dtype) != self.dtype else self
+
     def fill(self, value: int) -> None:
         """Set it to 0."""
         if not (type(value) is int and value == 0):
