@@ -1,7 +1,20 @@
 # The GEMM microkernel: MR x NR elements of C, summed in registers over one block of k.
 
 from gemm.operands cimport MR, VECTORS, Gemm
-from simd.vector cimport LANES, load_reals, multiply_add, real, splat, store_reals, vec
+from simd.vector cimport real, vec
+
+
+cdef extern from "gemm/tile.h" nogil:
+    void clear_tile(vec* sums, int height, int vectors)
+    void find_rows(Py_ssize_t* offsets, const Py_ssize_t* table, Py_ssize_t rows, int height)
+    void add_outer_product(
+        vec* sums, const real* a, const Py_ssize_t* offsets, const real* b, Py_ssize_t panel_step,
+        int height, int vectors, bint lanewise,
+    )
+    void store_tile(
+        const vec* sums, const real* initial, real* c, const Py_ssize_t* c_rows, Py_ssize_t rows,
+        int height, int vectors,
+    )
 
 
 cdef struct KBlock:  # `length` values of k, after `skip`, in each of some segments.
@@ -11,41 +24,37 @@ cdef struct KBlock:  # `length` values of k, after `skip`, in each of some segme
     Py_ssize_t length
 
 
-cdef inline void microkernel(
-    const Gemm* product, KBlock block, Py_ssize_t first_row, int vectors, bint lanewise
+cdef inline void multiply_tile(
+    const Gemm* product, KBlock block, Py_ssize_t first_row, int height, int vectors,
+    Py_ssize_t panel_step, bint lanewise,
 ) noexcept nogil:
-    """Callers pass the last two arguments as constants."""
-    cdef vec[MR][VECTORS] sums
-    cdef vec[VECTORS] b_row
-    cdef vec factor
+    """A tile of fewer than MR rows may span several panels of B, which are `panel_step` apart.
+
+    Callers pass `height`, `vectors` and `lanewise` as constants.
+    """
+    cdef vec[MR * VECTORS] sums
     cdef Py_ssize_t[MR] offsets
     cdef Py_ssize_t a_step = product.a_step, b_step = product.b_step, segment, _
+    cdef Py_ssize_t rows = product.rows - first_row
     cdef const real* a
     cdef const real* b
-    cdef const real* start
-    cdef real* c
-    cdef int i, j
-    for i in range(MR):
-        offsets[i] = product.a_rows[min(first_row + i, product.rows - 1)]
-        for j in range(vectors):
-            sums[i][j] = splat(0)
+    find_rows(offsets, product.a_rows + first_row, rows, height)
+    clear_tile(sums, height, vectors)
     for segment in range(block.first, block.stop):
         a = product.a + product.segments[segment].a + block.skip * a_step
         b = product.b + product.segments[segment].b + block.skip * b_step
         for _ in range(block.length):
-            for j in range(vectors):
-                b_row[j] = load_reals(b + j * LANES)
-            for i in range(MR):
-                for j in range(vectors):
-                    factor = (
-                        load_reals(a + offsets[i] + j * LANES) if lanewise else splat(a[offsets[i]])
-                    )
-                    sums[i][j] = multiply_add(factor, b_row[j], sums[i][j])
+            add_outer_product(sums, a, offsets, b, panel_step, height, vectors, lanewise)
             a += a_step
             b += b_step
-    for i in range(MR):
-        if first_row + i < product.rows:
-            c = product.c + product.c_rows[first_row + i]
-            start = product.initial if product.initial and block.first == block.skip == 0 else c
-            for j in range(vectors):
-                store_reals(c + j * LANES, load_reals(start + j * LANES) + sums[i][j])
+    store_tile(
+        sums, product.initial if block.first == block.skip == 0 else NULL, product.c,
+        product.c_rows + first_row, rows, height, vectors,
+    )
+
+
+cdef inline void microkernel(
+    const Gemm* product, KBlock block, Py_ssize_t first_row, int vectors, bint lanewise
+) noexcept nogil:
+    """Callers pass the last two arguments as constants."""
+    multiply_tile(product, block, first_row, MR, vectors, 0, lanewise)

@@ -7,13 +7,7 @@
 from simd.vector cimport real
 
 
-cdef extern from *:
-    """
-    #include "simd/vector.h"
-    /* MR x VECTORS sums, and one row of B, fill the vector registers. */
-    enum { MR = 6, VECTORS = VECTOR_REGISTERS / 8, NR = VECTORS * LANES };
-    static const real ZERO_ROW[NR];
-    """
+cdef extern from "gemm/tile.h":
     enum:
         MR  # The rows of C that the microkernel holds in registers,
         NR  # its columns,
