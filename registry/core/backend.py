@@ -142,8 +142,8 @@ class BuiltInBackend(Backend):
             in_place: Whether `out` may be one of the inputs, element for element. It never
                 overlaps one in any other way.
             specialise: Given the kernel and a call that has been made again, may return a quicker
-                function for later ones. It is asked only where the arrays need no check and no
-                conversion, and the result is one array.
+                function for later ones. It is asked only where the arrays are dense, need no check
+                and no conversion, and the result is one array.
         """
         terms = {"in_place": in_place, "specialise": specialise, "replay": self._replay}
         return self._registrar(op_name, strided=strided or {}, **terms)

@@ -74,6 +74,9 @@ class Plan:
         self._adopt(call, options)
 
         self.offers, self._passed_over = choose(call, pinned, modes.preferred)
+        # A shortcut or a replay is traced from shapes alone, so it would misread a strided array.
+        self._traceable = intake.contiguous or not any(o.strided for o in self.offers.values())
+        self._traceable &= not modes.verifying
         self._kernels = []
         for name, offer in self.offers.items():
             kernel = wrapper(name, offer.kernel) if wrapper else offer.kernel
@@ -153,7 +156,7 @@ class Plan:
         if not self._repeated:
             self._repeated = True
             replays = [offer.replay for offer in self.offers.values()]
-            if self._sized and any(replays) and not self._verifying:
+            if self._sized and any(replays) and self._traceable:
                 self._replayed = [
                     (name, replay(kernel, self.call) if replay else kernel)
                     for replay, (name, kernel) in zip(replays, self._kernels, strict=True)
@@ -162,7 +165,7 @@ class Plan:
 
     def repeat(self, arrays: Sequence[Any]) -> Any:
         """Run a later call of a bare plan, which has no `out`. The first looks for a shortcut."""
-        if not self._repeated and self._single and len(self.offers) == 1 and not self._verifying:
+        if not self._repeated and self._single and len(self.offers) == 1 and self._traceable:
             self._repeated = True
             (offer,) = self.offers.values()
             self.shortcut = offer.specialise(offer.kernel, self.call) if offer.specialise else None

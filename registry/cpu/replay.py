@@ -17,15 +17,15 @@ from ..core.backend import Kernel, Repeat
 from ..lowering.elementwise import MOST_AXES
 from .builds import runtime
 from .packing import Deferred, packed_form
-from .threads import unlimited
+from .threads import get_num_threads, unlimited
 
 
-def replay(kernel: Kernel, call: AbstractCall) -> Repeat | None:
+def replay(kernel: Kernel, call: AbstractCall, threaded: bool = False) -> Repeat | None:
     """Return a function from a call's arrays to its result, or None if the kernel must run in full.
 
     The kernel may look only at its arrays' shapes and dtypes, and must pass them to one entry point
     as they are or through `packed_form`. It is excused from that for an empty array, or one with
-    very many axes.
+    very many axes. Only if `threaded` is a call replayed that could use several threads.
     """
     shape, dtype, empty = call.outputs.shape, call.outputs.dtype, np.empty
     *arrays, out = specs = [*call.specs.values(), Spec(shape, dtype)]
@@ -34,7 +34,8 @@ def replay(kernel: Kernel, call: AbstractCall) -> Repeat | None:
     with runtime.tracing() as entered, unlimited():
         kernel(*arrays, out=out, **call.kernel_options)
     ((entry, named),) = entered
-    if named["threads"] > 1:  # Their number can change from one call to the next.
+    most_threads, threads_at = named["threads"], list(named).index("threads")
+    if most_threads > 1 and not threaded:
         return None
 
     arguments = tuple(named.values())
@@ -50,15 +51,17 @@ def replay(kernel: Kernel, call: AbstractCall) -> Repeat | None:
 
     deferred = [(i, places[id(a.array)], a) for i, a in enumerate(arguments) if type(a) is Deferred]
 
-    def repeat_with_forms(given: Sequence[Array]) -> Array:
+    def repeat_with_look_ups(given: Sequence[Array]) -> Array:
         result = empty(shape, dtype)
         picked = list(pick((*given, result, *arguments)))
         for position, place, (_, pack, settings) in deferred:
             picked[position] = packed_form(given[place], pack, *settings)
+        if most_threads > 1:  # Their number can change from one call to the next.
+            picked[threads_at] = min(most_threads, get_num_threads())
         entry(*picked)
         return result
 
-    return repeat_with_forms if deferred else repeat
+    return repeat_with_look_ups if deferred or most_threads > 1 else repeat
 
 
 def replayed(*ops: str) -> dict[str, dict[str, Any]]:
