@@ -59,7 +59,7 @@ def _doctor() -> Iterator[Outcome]:
 
 
 def _check(name: str) -> Iterator[Outcome]:
-    start, passed = time.monotonic(), testing.check(name, "cupy").passed
+    start, passed = time.monotonic(), testing.check(getattr(opdeck.ops, name), "cupy").passed
     yield f"- {name}: {passed} cases pass ({time.monotonic() - start:.0f} s)"
 
 

@@ -19,7 +19,7 @@ from ..core.backend import Screen
 from ..core.definition import ByName
 from ..core.dtypes import is_float
 from ..core.errors import DispatchError
-from ..core.names import BACKWARD
+from ..core.names import BACKWARD, qualify
 from ..lowering.common.declarations import SOURCES, Enum, Struct
 from ..ops.common.boxes import LARGEST_COORDINATE
 from ..ops.common.layout import split_shape
@@ -219,4 +219,7 @@ def _screen(rules: ByName, call: AbstractCall) -> Screen:
 
 # A tree whose `begins` go back and forth would keep its kernels busy for very long.
 backend.checked_first.update(["hierarchical_softmax", f"hierarchical_softmax{BACKWARD}"])
-backend.screens.update({name: functools.partial(_screen, rules) for name, rules in RULES.items()})
+backend.screens.update(
+    (qualify(name, built_in=True), functools.partial(_screen, rules))
+    for name, rules in RULES.items()
+)

@@ -131,7 +131,6 @@ class TestEmulated:
 
 
 def test_every_built_in_op_has_a_cuda_kernel():
-    built_in = [
-        name for name in registry.names() if name.removesuffix("_backward") in opdeck.ops.__all__
-    ]
-    assert sorted(backends.find("cupy")._kernels) == built_in
+    names = [n for n in registry.names() if n.removesuffix("_backward") in opdeck.ops.__all__]
+    qualified = {registry.get(f"opdeck.{name}")._definition.qualified_name for name in names}
+    assert set(backends.find("cupy")._kernels) == qualified

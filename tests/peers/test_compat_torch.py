@@ -13,6 +13,7 @@ from torch.testing import assert_close
 
 import opdeck
 from opdeck import registry
+from opdeck._reserved import RESERVED_OPS
 from opdeck.compat import torch as compat
 from opdeck.compat._tensors import _torch_stream
 from opdeck.core.tree import leaves, map_leaves
@@ -73,8 +74,9 @@ def test_a_wrapped_op_has_the_ops_result_state_and_gradients(name):
 def test_opcheck_passes(name):
     op = registry.get(name)
     arguments = compat.wrap(op).flatten(**first_sample(op)[1])
+    library = torch.ops.opdeck if name in RESERVED_OPS else torch.ops.opdeck_ops
     for suffix in ("", "_") if op._definition.mutates else ("",):
-        report = torch.library.opcheck(getattr(torch.ops.opdeck, name + suffix).default, arguments)
+        report = torch.library.opcheck(getattr(library, name + suffix).default, arguments)
         assert set(report.values()) == {"SUCCESS"}
 
 
