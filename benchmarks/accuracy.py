@@ -1,6 +1,7 @@
 """Prints the elementwise ops' largest errors over the float32 range, in units of the last place."""
 
 import argparse
+import json
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -11,6 +12,7 @@ from opdeck import Op, registry
 from opdeck.ops.common.pointwise import ARGUMENTS
 
 _CHUNK = 2**16
+_ROOT = np.sqrt(8 / np.pi)
 _NEAR_LARGEST = 3e38  # The largest float32 itself has no next one to measure a unit by.
 
 
@@ -18,16 +20,31 @@ class Trial(NamedTuple):
     """An op, and its value in float64 by NumPy and SciPy.
 
     Where terms cancel, `terms` gives the largest, and errors are measured against that.
+    `slope_terms` does the same for the derivative.
     """
 
     name: str
-    options: dict[str, float]
+    options: dict[str, float | str]
     exact: Callable[..., Any]
     terms: Callable[..., Any] = lambda *_: 0
+    slope_terms: Callable[..., Any] = lambda *_: 0
+
+
+def _gated(name: str, options: dict[str, float | str], share: Callable[..., Any]) -> Trial:
+    """Describe `x * share(x)`. At its minimum, `share(x)` cancels the derivative's other term."""
+    return Trial(
+        name, options, lambda x: np.where(x == -np.inf, 0, x * share(x)), slope_terms=share
+    )
 
 
 TRIALS = [
     Trial("relu", {}, lambda x: np.maximum(x, 0)),
+    Trial("leaky_relu", {"slope": 0.01}, lambda x: np.where(x >= 0, x, 0.01 * x)),
+    _gated("gelu", {"approximate": "tanh"}, lambda x: special.expit(_ROOT * (x + 0.044715 * x**3))),
+    _gated("gelu", {}, special.ndtr),
+    _gated("silu", {}, special.expit),
+    Trial("hardsigmoid", {}, lambda x: np.clip(x / 6 + 0.5, 0, 1), lambda x: 0.5),
+    Trial("hardswish", {}, lambda x: np.where(x <= -3, 0, x * np.minimum(x + 3, 6) / 6)),
     Trial("sigmoid", {}, special.expit),
     Trial("tanh", {}, np.tanh),
     Trial("elu", {"alpha": 1.3}, lambda x: np.where(x >= 0, x, 1.3 * np.expm1(x))),
@@ -39,6 +56,7 @@ TRIALS = [
         lambda x: np.where(x >= 0, np.cbrt(9 * x + 1), np.maximum(np.exp(3 * x), 1 / 3)),
     ),
     Trial("oru", {"r": 3}, lambda x: np.sign(x) * np.expm1(np.log1p(9 * np.abs(x)) / 3)),
+    Trial("erf", {}, special.erf),
     Trial("erfc", {}, special.erfc),
     Trial("erfcx", {}, special.erfcx),
     Trial("safe_log", {}, lambda x: np.where(x == 0, -1e10, np.log(x))),
@@ -96,11 +114,12 @@ def value_error(trial: Trial, op: Op[..., Any], stride: int) -> float:
 @np.errstate(all="ignore")
 def slope_error(trial: Trial, op: Op[..., Any], stride: int) -> float:
     """Compare the float32 derivative of an op of one argument with its reference's in float64."""
-    reference = registry.get(f"{trial.name}_backward", backend="reference")
+    reference = registry.get(f"opdeck.{trial.name}_backward", backend="reference")
     errors = []
     for (x,) in _operands(trial.name, stride):
         (slope,) = op.vjp(x, **trial.options)[1](np.ones_like(x))
-        errors.append(_units(slope, reference(np.ones(x.size), np.float64(x), **trial.options)))
+        exact = reference(np.ones(x.size), np.float64(x), **trial.options)
+        errors.append(_units(slope, exact, trial.slope_terms(np.float64(x))))
     return max(errors)
 
 
@@ -111,9 +130,11 @@ def main() -> None:
     parser.add_argument("--stride", type=int, default=251, help="try every STRIDEth float32")
     arguments = parser.parse_args()
     for trial in (t for t in TRIALS if t.name in arguments.ops or not arguments.ops):
-        measured = (trial, registry.get(trial.name), arguments.stride)
+        measured = (trial, registry.get(f"opdeck.{trial.name}"), arguments.stride)
         slope = f"{slope_error(*measured):.1f}" if len(ARGUMENTS[trial.name]) == 1 else ""
-        options = "".join(f", `{name}={value}`" for name, value in trial.options.items())
+        options = "".join(
+            f", `{name}={json.dumps(value)}`" for name, value in trial.options.items()
+        )
         print(f"| `{trial.name}`{options} | {value_error(*measured):.1f} | {slope} |", flush=True)
 
 

@@ -49,6 +49,7 @@ def onnx_operator(
     constants: Sequence[Any] = (),
     outputs: int = 1,
     only: Sequence[str] = (),
+    opset: int = 19,
     **attributes: Any,
 ) -> dict[str, Call]:
     """Return the runtimes as peers that run one operator; on the GPU, no peer.
@@ -87,7 +88,7 @@ def onnx_operator(
         list(map(helper.make_empty_tensor_value_info, results)),
         [numpy_helper.from_array(np.ascontiguousarray(a), name) for name, a in held.items()],
     )
-    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 19)], ir_version=9)
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=9)
     peers = runtimes(model.SerializeToString(), inputs, *only)
     return viewing(peers, lambda y: np.moveaxis(y, -1, 1)) if channels_last else peers
 

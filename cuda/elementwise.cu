@@ -4,6 +4,10 @@
 #include "common/division.cuh"
 #include "common/formulas.cuh"
 
+struct Options {
+    double first, second;
+};
+
 template <typename real> struct Formulas {
     FORMULA_TYPES
 #include "formulas/elementwise.h"
@@ -11,9 +15,9 @@ template <typename real> struct Formulas {
 #define NUMBER(name) name##_number,
     enum { EACH_FORMULA(NUMBER) };
 
-    template <int NUMBERED> FORMULA real apply(real a, real b, real c, real d, double option) {
+    template <int NUMBERED> FORMULA real apply(real a, real b, real c, real d, Options options) {
 #define IF_NUMBERED(name) \
-    if constexpr (NUMBERED == name##_number) return name(a, b, c, d, option);
+    if constexpr (NUMBERED == name##_number) return name(a, b, c, d, options.first, options.second);
         EACH_FORMULA(IF_NUMBERED)
     }
 };
@@ -58,8 +62,8 @@ __device__ inline void load_walking(real_t<T> (&values)[PER_THREAD], const T* op
 // A thread owns PER_THREAD elements, a block's width apart, and reads all before it writes any,
 // since `out` may be an operand. The compiler drops the operands that the formula ignores.
 template <typename T, typename Out, typename Index, int NUMBERED>
-__global__ void evaluate(const T* a, const T* b, const T* c, const T* d, Walks walks, double option,
-                         Out* out, index_t size) {
+__global__ void evaluate(const T* a, const T* b, const T* c, const T* d, Walks walks,
+                         Options options, Out* out, index_t size) {
     using R = real_t<T>;
     for (index_t tile : block_range(ceil_divide(size, index_t(BLOCK * PER_THREAD)))) {
         const index_t first = tile * BLOCK * PER_THREAD + threadIdx.x;
@@ -71,7 +75,7 @@ __global__ void evaluate(const T* a, const T* b, const T* c, const T* d, Walks w
         load_walking<Index>(cs, c, walks.c, first, count);
         load_walking<Index>(ds, d, walks.d, first, count);
         UNROLLED for (int k = 0; k < PER_THREAD; k++) {
-            const R y = Formulas<R>::template apply<NUMBERED>(as[k], bs[k], cs[k], ds[k], option);
+            const R y = Formulas<R>::template apply<NUMBERED>(as[k], bs[k], cs[k], ds[k], options);
             if (k < count) store(out + first + k * BLOCK, y);
         }
     }

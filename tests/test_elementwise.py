@@ -19,10 +19,33 @@ from .conftest import DTYPES, assert_alike, assert_refused, gradient, to_last
 pytestmark = pytest.mark.kernels
 
 INF, NAN, E, ROOT_PI = math.inf, math.nan, math.e, math.sqrt(math.pi)
+# The normal law's density at -12, and its tail there by the asymptotic series.
+BELL = math.exp(-72) / math.sqrt(2 * math.pi)
+TAIL = BELL / 12 * sum(math.prod(range(1, 2 * k, 2)) / (-144) ** k for k in range(20))
+# At -8, what GELU's approximation takes the sigmoid of, and x times the slope of that.
+INNER, INNER_RISE = (-((8 / math.pi) ** 0.5) * (8 + n * 0.044715 * 8**3) for n in (1, 3))
+TANH = {"approximate": "tanh"}
 
 # An op, its options, x, and the values and slopes there.
 WORKED = [
     ("relu", {}, [-2, 0, 3, -INF, INF], [0, 0, 3, 0, INF], [0, 0, 1, 0, 1]),
+    ("leaky_relu", {"slope": 0.25}, [-2, 0, 3, -INF], [-0.5, 0, 3, -INF], [0.25, 0.25, 1, 0.25]),
+    ("leaky_relu", {}, [-100], [-1], [0.01]),
+    *(
+        (name, options, [0, 1e-30, 3e38, -3e38], [0, 5e-31, 3e38, 0], [1 / 2, 1 / 2, 1, 0])
+        for name, options in [("gelu", {}), ("gelu", TANH), ("silu", {})]
+    ),
+    ("gelu", {}, [-12, -INF, INF], [-12 * TAIL, 0, INF], [TAIL - 12 * BELL, 0, 1]),
+    ("gelu", TANH, [-8, -INF, INF], [-8 * E**INNER, 0, INF], [(1 + INNER_RISE) * E**INNER, 0, 1]),
+    ("silu", {}, [-80, -INF, INF], [-80 * E**-80, 0, INF], [-79 * E**-80, 0, 1]),
+    ("silu", {}, [math.log(3)], [3 / 4 * math.log(3)], [3 / 4 + 3 / 16 * math.log(3)]),
+    ("hardsigmoid", {}, [-INF, -3, 1.5, 3, INF], [0, 0, 3 / 4, 1, 1], [0, 0, 1 / 6, 0, 0]),
+    ("hardsigmoid", {}, [3 - 2**-22], [1 - 2**-22 / 6], [1 / 6]),
+    ("hardsigmoid", {"beta": 2, "alpha": -1}, [0, 1.25, 2], [1, 3 / 4, 0], [0, -1, 0]),
+    ("hardsigmoid", {"alpha": 0}, [-7, 7], [1 / 2, 1 / 2], [0, 0]),
+    ("hardswish", {}, [-INF, -3, -1, 3, INF], [0, 0, -1 / 3, 3, INF], [0, 0, 1 / 6, 1, 1]),
+    ("erf", {}, [0, 1e-30, -INF], [0, 2e-30 / ROOT_PI, -1], [2 / ROOT_PI, 2 / ROOT_PI, 0]),
+    ("erf", {}, [-2], [math.erf(-2)], [2 / ROOT_PI * E**-4]),
     ("sigmoid", {}, [0, math.log(3), -1000, INF], [1 / 2, 3 / 4, 0, 1], [1 / 4, 3 / 16, 0, 0]),
     ("sigmoid", {}, [-80, 80], [E**-80, 1], [E**-80, E**-80]),
     (
@@ -217,6 +240,9 @@ def test_a_changing_number_needs_no_new_plan():
         ("lerp", {"p": None, "a": 1, "b": 1}, TypeError, "p is None"),
         ("elu", {"x": 1, "alpha": INF}, ValueError, "alpha is inf, but must be finite"),
         ("softplus", {"x": 1, "beta": 0}, ValueError, "beta is 0.0, but must be from 1e-30"),
+        ("gelu", {"x": 1, "approximate": True}, ValueError, "approximate is True, but must be 'n"),
+        ("leaky_relu", {"x": 1, "slope": NAN}, ValueError, "slope is nan, but must be finite"),
+        ("hardsigmoid", {"x": 1, "beta": None}, TypeError, "beta is None, but must be a number"),
         ("eru", {"x": 1}, TypeError, "the option r is missing"),
         ("eru", {"x": 1, "r": 0}, ValueError, "r is 0.0, but must be from"),
         ("oru", {"x": 1, "r": "3"}, TypeError, "r is '3', but must be a number"),
@@ -252,7 +278,7 @@ def assert_works_in_place(op, arrays, target, **options):
 @pytest.mark.parametrize("name", [*ARGUMENTS, "binarize", "quantize"])
 def test_an_op_and_its_gradient_work_in_place_with_no_temporary(kernels, rng, name):
     definition = kernels[name]._definition
-    options = dict.fromkeys(definition.options, 2)
+    options = TANH if name == "gelu" else dict.fromkeys(definition.options, 2)
     calls = [(kernels[name], len(definition.arrays))]
     if len(definition.gradient.wrt) == 1:
         calls.append((kernels[f"{name}_backward"], len(definition.arrays) + 1))

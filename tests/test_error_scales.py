@@ -201,7 +201,7 @@ def layers(rng, x):
         yield name, (x,), {"axis": 1}
     for name in ("roi_average_align", "roi_max_align", "roi_average_pool"):
         yield name, (x, *regions), {"output_size": 3}
-    for name in ("sigmoid", "tanh", "softplus", "elu", "erfc"):
+    for name in ("sigmoid", "tanh", "softplus", "elu", "erfc", "gelu", "silu"):
         yield name, (x[0, :4] - x[1, :4],), {}
 
 

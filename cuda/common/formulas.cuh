@@ -27,6 +27,8 @@ template <typename R> FORMULA bool equal(R a, R b) { return a == b; }
 template <typename R> FORMULA bool at_least(R a, R b) { return a >= b; }
 template <typename R> FORMULA bool is_nan(R a) { return a != a; }
 template <typename R> FORMULA R choose(bool condition, R yes, R no) { return condition ? yes : no; }
+template <typename R> FORMULA R greater_or_second(R a, R b) { return a > b ? a : b; }
+template <typename R> FORMULA R lesser_or_second(R a, R b) { return a < b ? a : b; }
 template <typename R> FORMULA R multiply_add(R a, R b, R c) { return fma(a, b, c); }
 template <typename R> FORMULA R product_error(R a, R b, R product) { return fma(a, b, -product); }
 template <typename R> FORMULA R vec_abs(R x) { return fabs(x); }

@@ -1,11 +1,11 @@
 /* The elementwise ops, for the CPU and the GPU; see common/formulas.cuh.
  *
  * An op's formula is <op>_value, and that of its gradient for the argument x is <op>_dx. Each is
- * given the op's arguments, then dy, and the op's one option.
+ * given the op's arguments, then dy, and up to two options that are numbers. An option that is a
+ * string is added to the formula's name.
  */
 
-#include "polynomials.h"
-#include "double_word.h"
+#include "activations.h"
 
 // clang-format off
 #define EACH_FORMULA(F) \
@@ -16,6 +16,13 @@
     F(softplus_value) F(softplus_dx) \
     F(eru_value) F(eru_dx) \
     F(oru_value) F(oru_dx) \
+    F(gelu_value_none) F(gelu_dx_none) \
+    F(gelu_value_tanh) F(gelu_dx_tanh) \
+    F(silu_value) F(silu_dx) \
+    F(leaky_relu_value) F(leaky_relu_dx) \
+    F(hardsigmoid_value) F(hardsigmoid_dx) \
+    F(hardswish_value) F(hardswish_dx) \
+    F(erf_value) F(erf_dx) \
     F(erfc_value) F(erfc_dx) \
     F(erfcx_value) F(erfcx_dx) \
     F(safe_log_value) F(safe_log_dx) \
@@ -28,19 +35,47 @@
 // clang-format on
 
 /* Every formula has the same parameters, under the names that suit it. */
-#define UNARY(name, option) FORMULA vec name(vec x, vec dy, vec third, vec fourth, double option)
-#define BINARY(name) FORMULA vec name(vec a, vec b, vec dy, vec fourth, double none)
-#define TERNARY(name) FORMULA vec name(vec p, vec a, vec b, vec dy, double none)
+#define UNARY_WITH(name, option, other) \
+    FORMULA vec name(vec x, vec dy, vec third, vec fourth, double option, double other)
+#define UNARY(name, option) UNARY_WITH(name, option, other)
+#define BINARY(name) FORMULA vec name(vec a, vec b, vec dy, vec fourth, double none, double other)
+#define TERNARY(name) FORMULA vec name(vec p, vec a, vec b, vec dy, double none, double other)
 
-FORMULA mask not_negative(vec x) { return at_least(x, splat(0)); }
 FORMULA mask is_zero(vec x) { return equal(x, splat(0)); }
-FORMULA vec only_where(mask condition, vec x) { return choose(condition, x, splat(0)); }
-FORMULA vec except_where(mask condition, vec x) { return choose(condition, splat(0), x); }
 
 /* Activations */
 
-UNARY(relu_value, none) { return except_where(not_negative(-x), x); }
-UNARY(relu_dx, none) { return except_where(not_negative(-x), dy); }
+UNARY(relu_value, none) { return relu_of(x); }
+UNARY(relu_dx, none) { return relu_gradient(x, dy); }
+
+UNARY(leaky_relu_value, slope) { return choose(not_negative(x), x, splat(slope) * x); }
+UNARY(leaky_relu_dx, slope) { return choose(not_negative(-x), splat(slope) * dy, dy); }
+
+UNARY(gelu_value_none, none) { return gelu_of(x); }
+UNARY(gelu_dx_none, none) { return gelu_gradient(x, dy); }
+UNARY(gelu_value_tanh, none) { return gelu_tanh_of(x); }
+UNARY(gelu_dx_tanh, none) { return gelu_tanh_gradient(x, dy); }
+
+UNARY(silu_value, none) { return silu_of(x); }
+UNARY(silu_dx, none) { return silu_gradient(x, dy); }
+
+UNARY(hardswish_value, none) { return hardswish_of(x); }
+UNARY(hardswish_dx, none) { return hardswish_gradient(x, dy); }
+
+/* x - kink, with the right sign even where a float has no room for the kink's digits. */
+FORMULA vec past(vec x, double kink) {
+    return (x - from_double(kink).high) - from_double(kink).low;
+}
+
+UNARY_WITH(hardsigmoid_value, alpha, beta) {
+    return no_more_than(1, no_less_than(0, splat(alpha) * x + splat(beta)));
+}
+UNARY_WITH(hardsigmoid_dx, alpha, beta) {
+    vec a = past(x, -beta / alpha), b = past(x, (1 - beta) / alpha);
+    mask right = both(not_negative(a), not_negative(b));
+    mask left = both(not_negative(-a), not_negative(-b));
+    return except_where(either(left, right), splat(alpha) * dy);
+}
 
 /* These take e^-|x|, which cannot overflow. */
 FORMULA vec logistic(vec x, vec e) { return choose(not_negative(x), splat(1), e) / (1 + e); }
@@ -119,6 +154,15 @@ UNARY(oru_dx, r) { return dy * splat(r) * double_word_exp(root_exponent(x, r, 1)
 
 /* e^(sign * x^2) */
 FORMULA vec gaussian(vec x, real sign) { return double_word_exp(exact_product(x, sign * x)); }
+
+UNARY(erf_value, none) {
+    vec size = no_more_than(SINGLE ? 4 : 6, vec_abs(x)); /* The result has rounded to 1 by then. */
+    vec near = multiply_add(size, erf_fit(size * size), size);
+    vec tail = lifted_exp(exactly(multiply_add(-size, size, log_erfcx_fit(size))));
+    vec far = multiply_add(tail, -1 / tail_unit(), splat(1));
+    return vec_copysign(choose(at_least(size, splat(1)), far, near), x);
+}
+UNARY(erf_dx, none) { return dy * (gaussian(x, -1) * TWO_OVER_ROOT_PI); }
 
 /* The u of the fits. */
 FORMULA vec squashed(vec size) {

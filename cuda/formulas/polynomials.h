@@ -1,5 +1,5 @@
-/* Polynomials that interpolate functions at Chebyshev nodes, for the CPU and the GPU; see
- * formulas.cuh. The highest power comes first. None is off by more than a last place or so. */
+/* Polynomials that are fitted to functions, for the CPU and the GPU; see formulas.cuh. The highest
+ * power comes first. None is off by more than a last place or so. */
 
 FORMULA vec polynomial(vec x, const double* coefficients, int count) {
     vec value = splat(coefficients[0]);
@@ -80,4 +80,74 @@ FORMULA vec erfcx_slope_fit(vec q) {
         0.43993078235099875,     -0.869956160114766,
     };
     return FITTED(q);
+}
+
+/* e^r, for r within log(2) / 2 of 0. */
+FORMULA vec exp_fit(vec r) {
+    const double for_floats[] = {
+        0.00138212915, 0.00836866815, 0.0416682586, 0.166665211, 0.49999994, 1, 1,
+    };
+    const double for_doubles[] = {
+        1.0 / 6227020800, 1.0 / 479001600, 1.0 / 39916800, 1.0 / 3628800, 1.0 / 362880,
+        1.0 / 40320,      1.0 / 5040,      1.0 / 720,      1.0 / 120,     1.0 / 24,
+        1.0 / 6,          1.0 / 2,         1,              1,
+    };
+    return FITTED(r);
+}
+
+/* The standard normal law's density over its tail beyond x, less x, is the ratio of these two, for
+ * x from 0 to where the tail underflows. */
+FORMULA vec hazard_numerator(vec x) {
+    const double for_floats[] = {
+        9.13554175e-07, 0.00968246814, 0.0919815004, 0.366860837, 0.797884583,
+    };
+    const double for_doubles[] = {
+        5.745121040234391e-07, 1.72326398251362e-05, 0.00025407032529400485, 0.0023881581423758104,
+        0.015685775243753194, 0.07456805884391426, 0.2572622735660409, 0.6257699516014065,
+        0.9881273514530837, 0.7978845608028654,
+    };
+    return FITTED(x);
+}
+
+FORMULA vec hazard_denominator(vec x) {
+    const double for_floats[] = {
+        0.0097248191, 0.0911533684, 0.395489812, 0.915220678, 1,
+    };
+    const double for_doubles[] = {
+        5.745121040693056e-07, 1.7232639816401846e-05, 0.00025521935025259575, 0.002422623383122249,
+        0.01619047019490724, 0.07924094395195071, 0.28713422453080145, 0.7612902200644744,
+        1.41910211645919, 1.6938635555569062, 1.0,
+    };
+    return FITTED(x);
+}
+
+/* erf(x) / x - 1, for z = x^2 from 0 to 1. */
+FORMULA vec erf_fit(vec z) {
+    const double for_floats[] = {
+        7.88880789e-05, -0.000802074792, 0.00518952496, -0.0268544387, 0.112836003, -0.37612626,
+        0.128379166,
+    };
+    const double for_doubles[] = {
+        -7.801063598428083e-10, 1.3722906240801964e-08, -1.620915898536383e-07,
+        1.6447515362039605e-06, -1.4924744466231108e-05, 0.000120552953096949,
+        -0.0008548325989315826, 0.005223977607415067, -0.026866170643275133, 0.11283791670945247,
+        -0.3761263890318355, 0.12837916709551256,
+    };
+    return FITTED(z);
+}
+
+/* log(erfcx(x)), for x from 1 to where erf(x) rounds to 1. It is only as good as erf needs. */
+FORMULA vec log_erfcx_fit(vec x) {
+    const double for_floats[] = {
+        0.000185617959, -0.00294002681, 0.0218069516, -0.103040688, 0.361778051, -1.12704217,
+        -0.000353194395,
+    };
+    const double for_doubles[] = {
+        -4.864604653629138e-12, 2.0201362432815447e-10, -3.889619057709767e-09,
+        4.592861927809281e-08, -3.695287586284942e-07, 2.114586472390641e-06, -8.57784344012701e-06,
+        2.2529689440710472e-05, -1.9514390972166727e-05, -0.00013657372717225828,
+        0.0007730749466776805, -0.001918986279794391, 0.00041357666175010624, 0.018988012104216218,
+        -0.10270227345860809, 0.3633559387520858, -1.1283739902868644, -5.13394430492042e-07,
+    };
+    return FITTED(x);
 }

@@ -29,7 +29,7 @@ cdef struct Operand:  # How it lies under the result, from the innermost axis ou
 
 cdef struct Job:
     Loop loop
-    double option
+    double[2] options
     int operand_count
     Operand[MOST_OPERANDS] operands
     void* out
@@ -114,7 +114,7 @@ cdef void evaluate_task(
                 lay_out(operand, start, count, buffers + k * BUFFER)
         for k in range(job.operand_count, MOST_OPERANDS):
             sources[k] = sources[0]
-        job.loop(sources, job.option, <real*>job.out + start if direct else results, count)
+        job.loop(sources, job.options, <real*>job.out + start if direct else results, count)
         if not direct:
             put_results(job, results, start, count)
         start += count
@@ -129,7 +129,8 @@ cdef public void elementwise(
     const stored* d,
     Integers ranks,  # of each operand, once its axes are merged
     Integers axes,  # a size and a step for each axis of each operand, as in Operand
-    double option,
+    double first_option,
+    double second_option,
     AnyArray out,  # out: of the operands' dtype, or of their arithmetic's
     int threads,
 ) noexcept nogil:
@@ -139,7 +140,8 @@ cdef public void elementwise(
     cdef const int64_t* pair = axes.items
     cdef int k, axis
     operands[:] = [a, b, c, d]
-    job.loop, job.option, job.operand_count = formula_named(formula), option, ranks.count
+    job.loop, job.operand_count = formula_named(formula), ranks.count
+    job.options[0], job.options[1] = first_option, second_option
     job.out, job.size, job.out_is_real = out.data, out.size, out.item_size == sizeof(real)
     if job.loop == NULL or not (job.out_is_real or out.item_size == sizeof(stored)):
         refuse(call, "there is no such formula for this dtype")

@@ -5,18 +5,19 @@
 #include "formulas/elementwise.h"
 
 #define DEFINE_LOOP(name)                                                                      \
-    static void name##_loop(const real** operands, double option, real* out,                   \
+    static void name##_loop(const real** operands, const double* options, real* out,           \
                             Py_ssize_t count) {                                                \
         const real *a = operands[0], *b = operands[1], *c = operands[2], *d = operands[3];     \
+        const double first = options[0], second = options[1];                                  \
         for (Py_ssize_t i = 0; i < count; i += LANES)                                          \
             store_reals(out + i, name(load_reals(a + i), load_reals(b + i), load_reals(c + i), \
-                                      load_reals(d + i), option));                             \
+                                      load_reals(d + i), first, second));                      \
     }
 EACH_FORMULA(DEFINE_LOOP)
 
 typedef struct {
     const char* name;
-    void (*loop)(const real** operands, double option, real* out, Py_ssize_t count);
+    void (*loop)(const real** operands, const double* options, real* out, Py_ssize_t count);
 } NamedLoop;
 
 #define LIST_LOOP(name) {#name, name##_loop},

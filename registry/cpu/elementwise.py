@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..core.arrays import Array
-from ..lowering.elementwise import Elementwise, Walk
+from ..lowering.elementwise import Elementwise, Options, Walk
 from ..ops.common.pointwise import ARGUMENTS
 from .builds import backend, kernels
 from .replay import replayed
@@ -12,12 +12,12 @@ from .threads import threads_for
 
 class _Elementwise(Elementwise):
     def evaluate(
-        self, formula: str, operands: list[tuple[Array, Walk]], option: float, out: Array
+        self, formula: str, operands: list[tuple[Array, Walk]], options: Options, out: Array
     ) -> None:
         arrays, walks = zip(*operands, strict=True)
         four, ranks = (*arrays, None, None, None)[:4], tuple(map(len, walks))
         kernels[arrays[0].dtype].elementwise(
-            formula, *four, ranks, walks, option, out, threads_for(out.size)
+            formula, *four, ranks, walks, *options, out, threads_for(out.size)
         )
 
     def sum_into(self, terms: Array, out: Array) -> None:

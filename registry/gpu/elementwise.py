@@ -6,7 +6,7 @@ from typing import Any
 
 from ..core.arrays import Array
 from ..lowering.common.declarations import SOURCES, Struct, code_of
-from ..lowering.elementwise import MOST_AXES, Elementwise, Walk
+from ..lowering.elementwise import MOST_AXES, Elementwise, Options, Walk
 from .common.division import denominator
 from .common.launching import BLOCK, backend, blocks_for, index_dtype
 from .common.sums import sum_into
@@ -39,14 +39,14 @@ def _packed(walks: tuple[Walk, ...]) -> Value:
 
 class _Elementwise(Elementwise):
     def evaluate(
-        self, formula: str, operands: list[tuple[Array, Walk]], option: float, out: Array
+        self, formula: str, operands: list[tuple[Array, Walk]], options: Options, out: Array
     ) -> None:
         # In place of an operand that a formula does not have, it gets the first again.
         absent = _MOST_OPERANDS - len(operands)
         arrays, walks = zip(*operands, *operands[:1] * absent, strict=True)
         _module.launch(
             "evaluate",
-            *(*arrays, _packed(walks), option, out, out.size),
+            *(*arrays, _packed(walks), options, out, out.size),
             template=(arrays[0].dtype, out.dtype, index_dtype(out.size), _number_of(formula)),
             blocks=blocks_for(out.size, BLOCK * _PER_THREAD),
         )

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 from ..core.arrays import Array
 from ..core.backend import Kernel
+from ..core.definition import Arguments
 from ..core.dtypes import arithmetic_dtype
 from ..ops.common.pointwise import ARGUMENTS
 from .common.arrays import module_of, scratch
@@ -14,6 +15,9 @@ from .common.binding import Lowering
 
 Walk: TypeAlias = tuple[tuple[int, int], ...]
 """How an operand lies under the result: a size and a step for each axis, the innermost first."""
+
+Options: TypeAlias = tuple[float, ...]
+"""A formula's two options, with 0.0 for those that it lacks."""
 
 MOST_AXES = 6  # As in the kernels.
 
@@ -25,7 +29,7 @@ class Elementwise(Lowering):
 
     @abstractmethod
     def evaluate(
-        self, formula: str, operands: list[tuple[Array, Walk]], option: float, out: Array
+        self, formula: str, operands: list[tuple[Array, Walk]], options: Options, out: Array
     ) -> None:
         """Fill `out`, which has the operands' dtype or else their arithmetic one.
 
@@ -43,38 +47,46 @@ class Elementwise(Lowering):
             yield f"{op}_backward", self._backward([f"{op}_d{name}" for name in arguments])
 
     def _forward(self, formula: str) -> Kernel:
-        def kernel(*arrays: Array, out: Array, **option: float) -> None:
-            self._fill(formula, arrays, option, out)
+        def kernel(*arrays: Array, out: Array, **options: Any) -> None:
+            self._fill(formula, arrays, options, out)
 
         return kernel
 
     def _backward(self, formulas: Sequence[str]) -> Kernel:
-        def kernel(dy: Array, *arrays: Array, out: Any, wrt: Any = None, **option: float) -> None:
+        def kernel(dy: Array, *arrays: Array, out: Any, wrt: Any = None, **options: Any) -> None:
             for formula, target in zip(formulas, out if len(arrays) > 1 else [out], strict=True):
                 if target is not None:
-                    self._fill_gradient(formula, (*arrays, dy), option, target)
+                    self._fill_gradient(formula, (*arrays, dy), options, target)
 
         return kernel
 
     def _fill(
-        self, formula: str, operands: Sequence[Array], option: dict[str, float], out: Array
+        self, formula: str, operands: Sequence[Array], options: Arguments, out: Array
     ) -> None:
         if out.size:
-            (value,) = option.values() or (0.0,)
-            self.evaluate(formula, [_laid_under(out, array) for array in operands], value, out)
+            laid = [_laid_under(out, array) for array in operands]
+            name, numbers = _variant(formula, *options.values())
+            self.evaluate(name, laid, numbers, out)
 
     def _fill_gradient(
-        self, formula: str, operands: Sequence[Array], option: dict[str, float], out: Array
+        self, formula: str, operands: Sequence[Array], options: Arguments, out: Array
     ) -> None:
         """Work a gradient out in the shape of dy, the last operand, and sum it into `out`."""
         dy = operands[-1]
         if out.size == dy.size:
-            self._fill(formula, operands, option, out.reshape(dy.shape))
+            self._fill(formula, operands, options, out.reshape(dy.shape))
             return
         # The terms of a 16-bit sum need float32's digits and range.
         terms = scratch(dy, dy.shape, arithmetic_dtype(dy.dtype))
-        self._fill(formula, operands, option, terms)
+        self._fill(formula, operands, options, terms)
         self.sum_into(terms, out.reshape((1,) * (dy.ndim - out.ndim) + out.shape))
+
+
+def _variant(formula: str, first: float | str = 0.0, second: float = 0.0) -> tuple[str, Options]:
+    """Return a formula's full name and its numbers, given the op's options in their order."""
+    if isinstance(first, str):
+        return f"{formula}_{first}", (0.0, 0.0)
+    return formula, (first, second)
 
 
 @functools.lru_cache(maxsize=512)

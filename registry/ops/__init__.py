@@ -1,4 +1,4 @@
-"""The built-in ops. Each is the object that `registry.get` returns for its name."""
+"""The built-in ops. Each is the object that `registry.get` returns for "opdeck.<name>"."""
 
 from .convolution.columns import col2im, im2col
 from .convolution.layers import conv, conv_transpose
@@ -10,9 +10,14 @@ from .elementwise import (
     arctan2,
     divide,
     elu,
+    erf,
     erfc,
     erfcx,
     eru,
+    gelu,
+    hardsigmoid,
+    hardswish,
+    leaky_relu,
     lerp,
     maximum,
     minimum,
@@ -21,6 +26,7 @@ from .elementwise import (
     relu,
     safe_log,
     sigmoid,
+    silu,
     softplus,
     tanh,
 )
@@ -53,13 +59,18 @@ __all__ = [
     "elu",
     "embedding",
     "entropy",
+    "erf",
     "erfc",
     "erfcx",
     "eru",
+    "gelu",
     "group_norm",
+    "hardsigmoid",
+    "hardswish",
     "hierarchical_softmax",
     "im2col",
     "inverse_permutation",
+    "leaky_relu",
     "lerp",
     "local_response_norm",
     "log_softmax",
@@ -87,6 +98,7 @@ __all__ = [
     "sgd",
     "shift",
     "sigmoid",
+    "silu",
     "softmax",
     "softmax_cross_entropy",
     "softplus",

@@ -5,10 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from ..core.additions import added
 from ..core.arrays import Array, Spec
 from ..core.definition import Arguments
-from .common.checks import finite, real
-from .common.pointwise import elementwise, erfcx_and_slope, math_erfc, summed_back
+from .common.activations import GELUS, activate, activation_gradient, logistic
+from .common.checks import choice, finite, real
+from .common.pointwise import elementwise, erfcx_and_slope, math_erf, math_erfc, summed_back
+from .samples import elementwise as samples
 from .scales import elementwise as scales
 
 Names = tuple[str, ...]
@@ -31,6 +34,14 @@ def _check_root(r: Any) -> Arguments:
 def _check_sharpness(beta: Any) -> Arguments:
     # It and its inverse must be normal float32 numbers.
     return _moderate("beta", beta, digits=30)
+
+
+def _check_approximation(approximate: Any) -> Arguments:
+    return {"approximate": choice("approximate", approximate, *GELUS)}
+
+
+def _check_line(alpha: Any, beta: Any) -> Arguments:
+    return {"alpha": finite("alpha", alpha), "beta": finite("beta", beta)}
 
 
 def _check_floor(x: Spec, floor: Any) -> Arguments:
@@ -61,8 +72,98 @@ def relu_backward(dy: Array, x: Array) -> Array:
     return np.where(x <= 0, 0, dy)
 
 
-def _logistic(x: Array) -> Array:
-    return np.exp(np.minimum(x, 0)) / (1 + np.exp(-np.abs(x)))
+@elementwise(lambda slope: {"slope": finite("slope", slope)}, slope=0.2)
+def leaky_relu(x: Array, *, slope: float = 0.01) -> Array:
+    """Return `x` where it is above 0, and otherwise `slope * x`. The gradient at 0 is `slope`.
+
+    Example:
+        >>> leaky_relu([-2.0, 3.0], slope=0.25)
+        array([-0.5,  3. ])
+    """
+    return np.where(x >= 0, x, slope * x)
+
+
+@leaky_relu.backward(wrt="x")
+def leaky_relu_backward(dy: Array, x: Array, *, slope: float) -> Array:
+    """Multiply `dy` by 1 or by `slope`."""
+    return np.where(x <= 0, slope * dy, dy)
+
+
+@elementwise(_check_approximation, approximate="none", error_scale=scales.gelu)
+@added(api=2, samples=samples.gelu_by_tanh)
+def gelu(x: Array, *, approximate: str = "none") -> Array:
+    """Return `x * (1 + erf(x / sqrt(2))) / 2`, which keeps its digits far below 0 too.
+
+    With `approximate="tanh"`, `tanh(sqrt(2 / pi) * (x + 0.044715 * x^3))` stands in for the `erf`.
+
+    Example:
+        >>> gelu([-10.0, 0.0, 1.0])
+        array([-7.61985302e-23,  0.00000000e+00,  8.41344746e-01])
+    """
+    return activate(GELUS[approximate], x)
+
+
+@gelu.backward(wrt="x", error_scale=scales.gelu_backward)
+def gelu_backward(dy: Array, x: Array, *, approximate: str) -> Array:
+    """Multiply `dy` by `F(x) + x F'(x)`, where the op is `x F(x)`."""
+    return activation_gradient(GELUS[approximate], x, dy)
+
+
+@elementwise()
+def silu(x: Array) -> Array:
+    """Return `x * sigmoid(x)`, which is also called swish.
+
+    Example:
+        >>> silu([0.0, 1.0, 50.0])
+        array([ 0.        ,  0.73105858, 50.        ])
+    """
+    return activate("silu", x)
+
+
+@silu.backward(wrt="x", error_scale=scales.silu_backward)
+def silu_backward(dy: Array, x: Array) -> Array:
+    """Multiply `dy` by `sigmoid(x) * (1 + x * sigmoid(-x))`."""
+    return activation_gradient("silu", x, dy)
+
+
+@elementwise(_check_line, alpha=0.3, beta=0.4, error_scale=scales.hardsigmoid)
+def hardsigmoid(x: Array, *, alpha: float = 1 / 6, beta: float = 0.5) -> Array:
+    """Return `clip(alpha * x + beta, 0, 1)`. The gradient at both kinks is 0.
+
+    The defaults are PyTorch's. ONNX's `alpha` is 0.2.
+
+    Example:
+        >>> hardsigmoid([-4.0, 1.5, 4.0])
+        array([0.  , 0.75, 1.  ])
+    """
+    return np.clip(alpha * x + beta, 0, 1)
+
+
+@hardsigmoid.backward(wrt="x")
+def hardsigmoid_backward(dy: Array, x: Array, *, alpha: float, beta: float) -> Array:
+    """Multiply `dy` by `alpha` between the kinks."""
+    if alpha == 0:
+        return 0 * dy
+    low, high = sorted([-beta / alpha, (1 - beta) / alpha])
+    exact = x.astype(np.float64)  # NumPy would round the kinks to a narrower dtype.
+    return np.where((exact <= low) | (exact >= high), 0, alpha * dy)
+
+
+@elementwise()
+def hardswish(x: Array) -> Array:
+    """Return `x * clip(x + 3, 0, 6) / 6`. The gradient is 0 at -3, and 1 at 3.
+
+    Example:
+        >>> hardswish([-1.5, 1.5, 4.0])
+        array([-0.375,  1.125,  4.   ])
+    """
+    return activate("hardswish", x)
+
+
+@hardswish.backward(wrt="x")
+def hardswish_backward(dy: Array, x: Array) -> Array:
+    """Multiply `dy` by 0, by `x / 3 + 1 / 2` or by 1."""
+    return activation_gradient("hardswish", x, dy)
 
 
 @elementwise()
@@ -73,13 +174,13 @@ def sigmoid(x: Array) -> Array:
         >>> sigmoid([0.0, 1000.0])
         array([0.5, 1. ])
     """
-    return _logistic(x)
+    return logistic(x)
 
 
 @sigmoid.backward(wrt="x")
 def sigmoid_backward(dy: Array, x: Array) -> Array:
     """Multiply `dy` by `sigmoid(x) * sigmoid(-x)`."""
-    return dy * _logistic(x) * _logistic(-x)
+    return dy * logistic(x) * logistic(-x)
 
 
 @elementwise()
@@ -130,7 +231,7 @@ def softplus(x: Array, *, beta: float = 1.0) -> Array:
 @softplus.backward(wrt="x", error_scale=scales.softplus)
 def softplus_backward(dy: Array, x: Array, *, beta: float) -> Array:
     """Multiply `dy` by `sigmoid(beta * x)`."""
-    return dy * _logistic(beta * x)
+    return dy * logistic(beta * x)
 
 
 @elementwise(_check_root, r=3, error_scale=scales.eru)
@@ -172,6 +273,23 @@ def oru_backward(dy: Array, x: Array, *, r: float) -> Array:
 
 
 # Special functions
+
+
+@elementwise()
+def erf(x: Array) -> Array:
+    """Return the error function.
+
+    Example:
+        >>> erf([0.0, 1.0, -10.0])
+        array([ 0.        ,  0.84270079, -1.        ])
+    """
+    return math_erf(x)
+
+
+@erf.backward(wrt="x", error_scale=scales.gaussian)
+def erf_backward(dy: Array, x: Array) -> Array:
+    """Multiply `dy` by `2 exp(-x^2) / sqrt(pi)`."""
+    return dy * 2 / math.sqrt(math.pi) * np.exp(-(x**2))
 
 
 @elementwise()

@@ -3,6 +3,7 @@
 import mpmath
 import numpy as np
 import pytest
+from torch.nn import functional
 
 from benchmarks.accuracy import TRIALS, slope_error, value_error
 from benchmarks.elementwise import ACTIVATIONS, ARITHMETIC
@@ -15,12 +16,10 @@ from .oracles import by_chainer, by_torch
 pytestmark = pytest.mark.filterwarnings("ignore:::chainer")
 
 OPTIONS = {trial.name: trial.options for trial in TRIALS}
-TORCH = ACTIVATIONS | ARITHMETIC
+# The slope of PyTorch's own hardsigmoid is a float32's 1 / 6, even in float64.
+TORCH = ACTIVATIONS | ARITHMETIC | {"hardsigmoid": lambda x: functional.relu6(x + 3) / 6}
 CHAINER = {
-    **{
-        name: getattr(functions, name)
-        for name in TORCH.keys() - {"eru", "oru", "safe_log", "divide", "power", "lerp"}
-    },
+    **{name: getattr(functions, name) for name in TORCH if hasattr(functions, name)},
     "divide": lambda a, b: a / b,
     "power": lambda a, b: a**b,
     "lerp": functions.linear_interpolate,
@@ -38,6 +37,22 @@ def operands(name, shapes, dtype, rng):
 def test_torch_with_broadcasting(ops, name, dtype, rng):
     arrays = operands(name, [(3, 1, 19), (2, 1), (19,)], dtype, rng)
     assert_parity(ops[name], by_torch(TORCH[name], **OPTIONS[name]), *arrays, **OPTIONS[name])
+
+
+@either_dtype
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("gelu", {}),
+        ("gelu", {"approximate": "tanh"}),
+        ("leaky_relu", {}),
+        ("hardsigmoid", {}),
+        ("hardswish", {}),
+    ],
+)
+def test_torch_on_both_sides_of_the_kinks_and_at_them(ops, name, options, dtype):
+    x = np.arange(-20, 21, dtype=dtype) / 4
+    assert_parity(ops[name], by_torch(TORCH[name], **options), x, **options)
 
 
 @either_dtype
@@ -65,6 +80,9 @@ def _plain_erfcx(x):
 # Each op's exact value, and the largest sizes that it is tried at below and above 0.
 EXACT = {
     "sigmoid": (lambda x: 1 / (1 + mpmath.exp(-x)), 745, 745),
+    "gelu": (lambda x: x * mpmath.ncdf(x), 39, 39),
+    "silu": (lambda x: x / (1 + mpmath.exp(-x)), 760, 760),
+    "erf": (mpmath.erf, 7, 7),
     "tanh": (mpmath.tanh, 30, 30),
     "elu": (lambda x, alpha: x if x >= 0 else alpha * mpmath.expm1(x), 745, 1e300),
     "softplus": (lambda x, beta: mpmath.log1p(mpmath.exp(beta * x)) / beta, 570, 1e3),

@@ -25,9 +25,9 @@ _FAR = 3  # From here on, 60 levels of the continued fraction give float64's dig
 def elementwise(
     check: Callable[..., Arguments] | None = None,
     error_scale: ErrorScale | None = None,
-    **given: float,
+    **given: float | str,
 ) -> Callable[[Callable[P, Array]], Op[P, Array]]:
-    """Declare an op whose arrays broadcast. It has at most one option, `given` for its samples."""
+    """Declare an op whose arrays broadcast. `given` has each of its options, for its samples."""
 
     def declare(function: Callable[P, Array]) -> Op[P, Array]:
         parameters = inspect.signature(function).parameters
@@ -64,6 +64,11 @@ def summed_back(*pairs: tuple[Any, Array]) -> tuple[Array, ...]:
         return np.sum(gradient, axes, np.float64).reshape(argument.shape)
 
     return tuple(summed(*pair) for pair in pairs)
+
+
+def math_erf(x: Array) -> Array:
+    """Apply the standard library's erf, which NumPy lacks."""
+    return np.vectorize(math.erf, otypes=[np.float64])(x)
 
 
 def math_erfc(x: Array) -> Array:

@@ -51,3 +51,11 @@ def wide_operands(names: Sequence[str], given: Arguments, rng: Generator) -> Ite
         return sizes * rng.choice([1, 1 if name == "a" else -1], sizes.shape)
 
     yield {name: values(name) for name in names} | given
+
+
+def gelu_by_tanh(rng: Generator) -> Iterator[Arguments]:
+    """The other formula, on ordinary values and on extreme ones."""
+    given = {"approximate": "tanh"}
+    yield {"x": _values(rng, (37,), signed=True)} | given
+    yield {"x": np.array(_EDGES)} | given
+    yield from wide_operands(["x"], given, rng)

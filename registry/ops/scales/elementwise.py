@@ -3,6 +3,7 @@
 import numpy as np
 
 from ...core.arrays import Array
+from ..common.activations import GELUS, gate
 from ..common.pointwise import summed_back
 
 Scales = tuple[Array, ...]
@@ -37,6 +38,37 @@ def oru(x: Array, r: float, out: Array) -> Array:
 def oru_backward(x: Array, r: float, out: Array) -> Array:
     """A power whose base and exponent are both rounded."""
     return out * (1 + 1 / r + (1 + r) * _exponent(x, r))
+
+
+def _steepness(activation: str, x: Array) -> Array:
+    """Return what rounding `x` does, in proportion, to the `F(x)` of an activation `x F(x)`."""
+    share, rise = gate(activation, x)
+    return 1 + np.abs(rise) / share
+
+
+def _gate_slope(activation: str, dy: Array, x: Array) -> Array:
+    share, rise = gate(activation, x)
+    return np.abs(dy) * (share + np.abs(rise)) * _steepness(activation, x)
+
+
+def gelu(x: Array, approximate: str, out: Array) -> Array:
+    """Below 0, it falls as an exponential."""
+    return out * _steepness(GELUS[approximate], x)
+
+
+def gelu_backward(dy: Array, x: Array, approximate: str) -> Array:
+    """Two exponentials, which cancel at the minimum."""
+    return _gate_slope(GELUS[approximate], dy, x)
+
+
+def silu_backward(dy: Array, x: Array) -> Array:
+    """Two exponentials, which cancel at the minimum."""
+    return _gate_slope("silu", dy, x)
+
+
+def hardsigmoid(x: Array, alpha: float, beta: float) -> Array:
+    """Two terms, as far as the clipping lets them count."""
+    return np.minimum(np.abs(alpha * x), 1 + abs(beta)) + abs(beta)
 
 
 def gaussian(x: Array, out: Array) -> Array:
