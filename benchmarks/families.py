@@ -9,6 +9,7 @@ from . import (
     normalisation,
     optimisers,
     pooling,
+    products,
     roi,
 )
 
@@ -17,6 +18,7 @@ FAMILIES = {
     "detection": detection.GROUPS,
     "pooling": pooling.GROUPS,
     "convolution": convolution.GROUPS,
+    "products": products.GROUPS,
     "lookups": lookups.GROUPS,
     "losses": losses.GROUPS,
     "normalisation": normalisation.GROUPS,

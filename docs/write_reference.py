@@ -17,6 +17,7 @@ TITLES = {
     "detection": "Detection",
     "pooling": "Pooling and unpooling",
     "convolution": "Convolution",
+    "products": "Matrix products",
     "lookups": "Lookups and sparse products",
     "sequences": "Permutations and sequences",
     "losses": "Softmax and losses",

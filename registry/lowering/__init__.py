@@ -17,6 +17,7 @@ FAMILIES = (
     "normalisation",
     "optimisers",
     "pooling",
+    "products",
     "roi",
     "sampled_loss",
     "sequences",

@@ -35,6 +35,7 @@ from .losses import entropy, log_softmax, softmax, softmax_cross_entropy
 from .normalisation import batch_norm, batch_renorm, group_norm, local_response_norm
 from .optimisers import adadelta, adagrad, adam, momentum_sgd, nesterov_ag, sgd
 from .pooling import average_pool, max_pool, max_unpool, unpool
+from .products import linear, matmul
 from .roi.pyramid import multiscale_roi_align
 from .roi.regions import roi_average_align, roi_average_pool, roi_max_align, roi_max_pool
 from .sampled_loss.logistic import hierarchical_softmax, negative_sampling
@@ -72,9 +73,11 @@ __all__ = [
     "inverse_permutation",
     "leaky_relu",
     "lerp",
+    "linear",
     "local_response_norm",
     "log_softmax",
     "lstm_cell",
+    "matmul",
     "max_pool",
     "max_unpool",
     "maximum",

@@ -65,3 +65,23 @@ def test_an_old_card_multiplies_bfloat16_in_float32(monkeypatch):
 def test_the_emulator_refuses_matrices_that_leave_their_array(a):
     with pytest.raises(ValueError, match="do not lie in"):
         multiply(Product(1, 2, 2, 2, a, Matrices(2), Matrices(2)), *np.ones((3, 4)))
+
+
+@pytest.mark.usefixtures("emulator")
+def test_a_16_bit_layer_goes_through_its_scratch_a_few_rows_at_a_time(rng, monkeypatch):
+    monkeypatch.setattr("opdeck.gpu.products._MOST_SUMS", 10)
+    shapes = (7, 5), (3, 5), 3, (7, 3)
+    x, weight, bias, residual = (np.float16(rng.integers(-3, 4, shape)) for shape in shapes)
+    y = opdeck.registry.get("opdeck.linear", backend="cuda-emulated")(x, weight, bias, residual)
+    np.testing.assert_array_equal(y, x @ weight.T + bias + residual)
+
+
+@pytest.mark.usefixtures("emulator")
+def test_a_gradient_sums_over_more_axes_than_one_copy_takes(rng):
+    a, b = (
+        rng.standard_normal((2, 1, 2, 1, 2, 1, 2, 2, 2)),
+        rng.standard_normal((2, 1) * 3 + (2, 2)),
+    )
+    y, pullback = opdeck.registry.get("opdeck.matmul", backend="cuda-emulated").vjp(a, b, wrt="a")
+    wanted = (y @ b.swapaxes(-1, -2)).sum(axis=(1, 3, 5), keepdims=True)
+    np.testing.assert_allclose(pullback(y)[0], wanted, atol=1e-12)
