@@ -1,6 +1,7 @@
 """Every group of workloads, by family."""
 
 from . import (
+    attention,
     convolution,
     detection,
     elementwise,
@@ -19,6 +20,7 @@ FAMILIES = {
     "pooling": pooling.GROUPS,
     "convolution": convolution.GROUPS,
     "products": products.GROUPS,
+    "attention": attention.GROUPS,
     "lookups": lookups.GROUPS,
     "losses": losses.GROUPS,
     "normalisation": normalisation.GROUPS,

@@ -18,6 +18,7 @@ TITLES = {
     "pooling": "Pooling and unpooling",
     "convolution": "Convolution",
     "products": "Matrix products",
+    "attention": "Attention",
     "lookups": "Lookups and sparse products",
     "sequences": "Permutations and sequences",
     "losses": "Softmax and losses",

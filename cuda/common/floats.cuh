@@ -12,3 +12,11 @@ __device__ inline double load_as_double(const void* values, index_t type, index_
     if (type == FLOAT16) return load(static_cast<const __half*>(values) + i);
     return load(static_cast<const __nv_bfloat16*>(values) + i);
 }
+
+// The same in R, which keeps FP64 out of a loop over narrower values.
+template <typename R> __device__ inline R load_as(const void* values, index_t type, index_t i) {
+    if (type == FLOAT32) return load(static_cast<const float*>(values) + i);
+    if (type == FLOAT16) return load(static_cast<const __half*>(values) + i);
+    if (type == BFLOAT16) return load(static_cast<const __nv_bfloat16*>(values) + i);
+    return R(load(static_cast<const double*>(values) + i));
+}

@@ -79,7 +79,10 @@ def define(
 
     def outputs(**arguments: Any) -> Any:
         wanted = arguments.get("wrt", differentiable)
-        specs = tuple(arguments[key] if key in wanted else None for key in differentiable)
+        specs = tuple(
+            arguments[key] if key in wanted and not _is_boolean(arguments[key]) else None
+            for key in differentiable
+        )
         return specs if len(specs) > 1 else specs[0]
 
     backward = Definition(
@@ -101,6 +104,11 @@ def define(
         forward=primal,
     )
     return Gradient(backward, differentiable, incoming, forward, surrogate)
+
+
+def _is_boolean(argument: Any) -> bool:
+    """Tell an argument, such as a mask, that has no gradient this time."""
+    return isinstance(argument, Spec) and argument.dtype.kind == "b"
 
 
 def _signature(

@@ -89,7 +89,7 @@ class Op(Generic[P, R]):
 
         That function, the pullback, takes one gradient for each floating-point output and returns
         a tuple with the gradient of each argument in `wrt`: by default every differentiable one,
-        in the signature's order, with None for one that was left out. It can be called many
+        in the signature's order, with None for one left out or boolean. It can be called many
         times. It refers to the input arrays, so they must not change in the meantime, but it has
         its own copy of the options.
         """

@@ -8,6 +8,7 @@ that class, writes the primitives, and calls `bind`.
 import importlib
 
 FAMILIES = (
+    "attention",
     "convolution",
     "ctc",
     "detection",

@@ -1,5 +1,6 @@
 """The built-in ops. Each is the object that `registry.get` returns for "opdeck.<name>"."""
 
+from .attention import attention
 from .convolution.columns import col2im, im2col
 from .convolution.layers import conv, conv_transpose
 from .convolution.quantisers import binarize, quantize
@@ -46,6 +47,7 @@ __all__ = [
     "adagrad",
     "adam",
     "arctan2",
+    "attention",
     "average_pool",
     "batch_norm",
     "batch_renorm",

@@ -20,6 +20,8 @@ OPS = [name for name in registry.names() if name.removesuffix("_backward") in BU
 # The launches, products and clearings of the first sample, and the most for any. Other ops take 1.
 LAUNCHES = {
     "arctan2_backward": (2, 4),
+    "attention": (3, 3),
+    "attention_backward": (9, 9),
     "average_pool": (1, 2),
     "average_pool_backward": (1, 2),
     "batch_norm": (1, 3),
