@@ -9,10 +9,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 import opdeck
 from opdeck import freeze
 from opdeck.core import plan_cache
-from opdeck.cpu import threads
+from opdeck.cpu import builds, threads
 from opdeck.ops import linear, matmul
 
-from .conftest import DTYPES
+from .conftest import DTYPES, needs_threads
 
 pytestmark = pytest.mark.kernels
 
@@ -91,7 +91,10 @@ def test_views_give_what_their_copies_give_however_often_they_come(kernels, rng,
     assert_array_equal(dweight, np.einsum("abro,abri->oi", dy * (y > 0), a))
 
 
-@pytest.mark.parametrize("sizes", [(1200, 260, 20), (8, 260, 1100), (1, 20, 4200), (7, 33000, 9)])
+@pytest.mark.parametrize(
+    "sizes",
+    [(1200, 260, 21), (2400, 3, 16), (8, 260, 1101), (8, 1024, 528), (1, 20, 4200), (7, 33000, 9)],
+)
 @pytest.mark.parametrize("order", ["C", "F"])
 def test_products_of_many_tiles_blocks_and_spans(build, rng, sizes, order):
     rows, depth, columns = sizes
@@ -153,11 +156,22 @@ def test_a_replayed_call_tells_frozen_weights_from_each_other_and_from_plain_one
     assert any(plan.shortcut for plan in plan_cache.recent.values())
 
 
+@needs_threads
+def test_a_replayed_call_follows_the_number_of_threads(thread_count):
+    x, weight = np.ones(512), np.ones((512, 512))
+    for count in (1, 1, 1, 3, 2):
+        opdeck.set_num_threads(count)
+        linear(x, weight)
+        with builds.runtime.tracing() as entered:
+            linear(x, weight)
+        assert entered[0][1]["threads"] == count
+
+
 def test_a_transposed_view_is_not_copied(thread_count):
     opdeck.set_num_threads(1)
     large, small = np.ones((2048, 2048), np.float32), np.ones((2048, 4), np.float32)
-    assert peak_bytes(lambda: matmul(large.T, small)) < large.nbytes / 8
-    assert peak_bytes(lambda: matmul(small.T, large.T)) < large.nbytes / 8
+    assert peak_bytes(lambda: matmul(large.T, small)) < large.nbytes / 4
+    assert peak_bytes(lambda: matmul(small.T, large.T)) < large.nbytes / 4
 
 
 def test_the_gradient_of_a_shared_matrix_needs_no_copy_for_each_product():

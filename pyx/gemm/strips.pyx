@@ -51,7 +51,8 @@ cdef void multiply_strip(
         take_tiles(&rest, panel_step, MR - 1, 1)
     else:
         while rest.columns > NR - LANES:
-            prefetch_more(&next_a)
+            if strip.columns - rest.columns < rest.length:  # A's rows are only so long.
+                prefetch_more(&next_a)
             prefetch_more(&next_c)
             take_tile(&rest, panel_step, MR, 1)
     while rest.columns > 0:

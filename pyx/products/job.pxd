@@ -91,7 +91,7 @@ cdef inline bint must_pack_a(const Job* job) noexcept nogil:
 cdef inline void plan_tiles(Job* job, int threads) noexcept nogil:
     """Choose the path and the tiles, neither of which changes a bit of the result."""
     cdef Py_ssize_t rows = job.rows.size, columns = job.columns.size
-    cdef Py_ssize_t block = BLOCK_BYTES // (BLOCK_DEPTH * sizeof(real))
+    cdef Py_ssize_t block = BLOCK_BYTES // (BLOCK_DEPTH * sizeof(real)), growth = 1
     job.by_gemv = rows == 1 and not job.packed and (job.depth.b == 1 or job.columns.b == 1)
     job.packs_a = must_pack_a(job)
     job.sums_in_result = (
@@ -99,9 +99,12 @@ cdef inline void plan_tiles(Job* job, int threads) noexcept nogil:
     )
     if rows == 1 and (job.by_gemv or job.packed):
         block = GEMV_COLUMNS
-    job.tile_rows = 1 if rows == 1 else even_share(rows, TILE_ROWS, MR)
+    elif job.sums_in_result:  # Scratch sets no limit, and a shallow block has room to be wide.
+        growth = 2
+        block *= BLOCK_DEPTH // max(min(job.depth.size, <Py_ssize_t>BLOCK_DEPTH), 1)
+    job.tile_rows = 1 if rows == 1 else even_share(rows, growth * TILE_ROWS, MR)
     job.tile_columns = even_share(
-        columns, block * (TILE_BLOCKS if job.packs_a and rows > 1 else 1), NR
+        columns, block * (growth * TILE_BLOCKS if job.packs_a and rows > 1 else 1), NR
     )
     while tile_count(job) % threads and tile_count(job) < TILES_PER_THREAD * threads:
         if job.tile_columns > 4 * NR and 2 * job.tile_columns >= job.tile_rows:
