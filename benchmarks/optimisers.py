@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from opdeck import registry
+from opdeck import ops
 
 from .device import place, random, tensor
 from .harness import Case, Group
@@ -21,7 +21,7 @@ def _step(name: str, states: int, options: dict[str, Any], peer: Any) -> Iterato
     state = [place(np.zeros(SIZE, np.float32)) for _ in range(states)]
     leaf = tensor(param.copy())
     leaf.grad = tensor(grad)
-    op, optimiser = registry.get(name), peer([leaf], lr=0.001, fused=True)
+    op, optimiser = getattr(ops, name), peer([leaf], lr=0.001, fused=True)
 
     def ours() -> Any:
         op(param, grad, *state, lr=0.001, **options)
@@ -37,6 +37,7 @@ def _step(name: str, states: int, options: dict[str, Any], peer: Any) -> Iterato
 
 GROUPS = [
     Group("adam", partial(_step, "adam", 2, {"step": 1}, torch.optim.Adam)),
+    Group("adamw", partial(_step, "adamw", 2, {"step": 1}, torch.optim.AdamW)),
     Group(
         "momentum_sgd",
         partial(_step, "momentum_sgd", 1, {}, partial(torch.optim.SGD, momentum=0.9)),

@@ -17,6 +17,7 @@ STATES = {
     "adagrad": ("h",),
     "adadelta": ("msg", "msdx"),
     "adam": ("m", "v", "vhat"),
+    "adamw": ("m", "v"),
 }
 STATEFUL = [name for name, state in STATES.items() if state]
 each_optimiser = pytest.mark.parametrize("name", STATES)
@@ -26,7 +27,7 @@ def arguments_of(name, dtype=np.float64):
     rng, shape = np.random.default_rng(0), (3, 37)
     arguments = {key: rng.standard_normal(shape).astype(dtype) for key in ("param", "grad")}
     arguments |= {key: rng.uniform(0.5, 2, shape).astype(dtype) for key in STATES[name]}
-    return arguments | ({"step": 2} if name == "adam" else {})
+    return arguments | ({"step": 2} if name.startswith("adam") else {})
 
 
 def stepped(op, arguments):
@@ -59,6 +60,9 @@ RATE = (1 - 0.75**2) ** 0.5 / (1 - 0.5**2)
         ("adam", ADAM, [0, 2, 0, 25], 4, [-RATE / 2, 3, 4, 25]),
         ("adam", ADAM, [0, 2, 0, 1], 4, [-RATE, 3, 4, 4]),
         ("adam", ADAM | {"eta": 0.5, "weight_decay": 0.25}, [8, 2, 0], 4, [7 - RATE / 2, 3, 4]),
+        # The corrected means are 3 / 0.75 and 7 / 0.4375, so the step is lr * 4 / (4 + 1).
+        ("adamw", ADAM | {"lr": 0.5, "weight_decay": 0.25}, [8, 2, 4], 4, [7 - 0.4, 3, 7]),
+        ("adamw", {"step": 1}, [1, 0, 0], 0, [1 - 1e-5, 0, 0]),
     ],
 )
 def test_one_step(ops, name, options, before, grad, after):
@@ -149,6 +153,7 @@ def test_targets_that_overlap_are_refused(ops, name, shift):
         ("adadelta", {"eps": -1}, ValueError, "eps is -1.0"),
         ("adam", {"step": 0}, ValueError, "step is 0, but must be at least 1"),
         ("adam", {"step": 1.0}, TypeError, "step is 1.0, but must be an integer"),
+        ("adamw", {"weight_decay": -1}, ValueError, "weight_decay is -1.0, but must be finite"),
         ("adam", {"beta2": 1}, ValueError, "beta2 is 1.0, but must be below 1"),
     ],
 )

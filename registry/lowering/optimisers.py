@@ -23,6 +23,12 @@ def _adam(
     return "ADAM", (rate, 1 - beta1, 1 - beta2, eps, eta * weight_decay)
 
 
+def _adamw(
+    step: int, lr: float, beta1: float, beta2: float, eps: float, weight_decay: float
+) -> Step:
+    return _adam(step, lr, beta1, beta2, eps * math.sqrt(1 - beta2**step), 1, lr * weight_decay)
+
+
 _STEPS: dict[str, Callable[..., Step]] = {
     "sgd": lambda lr: ("SGD", (lr,)),
     "momentum_sgd": lambda lr, momentum, nesterov: (
@@ -35,6 +41,7 @@ _STEPS: dict[str, Callable[..., Step]] = {
     "adagrad": lambda lr, eps: ("ADAGRAD", (lr, eps)),
     "adadelta": lambda rho, eps: ("ADADELTA", (1 - rho, eps)),
     "adam": _adam,
+    "adamw": _adamw,
 }
 
 
@@ -61,7 +68,7 @@ class Optimisers(Lowering):
         def kernel(param: Array, grad: Array, *state: Array, out: None, **options: Any) -> None:
             if grad is not None:
                 rule, coefficients = step(**options)
-                if rule == "ADAM" and state[-1] is not None:
+                if rule == "ADAM" and len(state) == 3 and state[2] is not None:
                     rule = "AMSGRAD"
                 self.update(_RULES[rule], param, grad, state, coefficients)
 

@@ -33,8 +33,13 @@ from .elementwise import (
 )
 from .lookups import coo_matmul, embedding
 from .losses import entropy, log_softmax, softmax, softmax_cross_entropy
-from .normalisation import batch_norm, batch_renorm, group_norm, local_response_norm
-from .optimisers import adadelta, adagrad, adam, momentum_sgd, nesterov_ag, sgd
+from .normalisation import (
+    batch_norm,
+    batch_renorm,
+    group_norm,
+    local_response_norm,
+)
+from .optimisers import adadelta, adagrad, adam, adamw, momentum_sgd, nesterov_ag, sgd
 from .pooling import average_pool, max_pool, max_unpool, unpool
 from .products import linear, matmul
 from .roi.pyramid import multiscale_roi_align
@@ -46,6 +51,7 @@ __all__ = [
     "adadelta",
     "adagrad",
     "adam",
+    "adamw",
     "arctan2",
     "attention",
     "average_pool",

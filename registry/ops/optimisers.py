@@ -246,7 +246,8 @@ def adam(
     """Make a step of Adam: `param -= eta * (rate * m / (sqrt(v) + eps) + weight_decay * param)`.
 
     `rate` is `lr * sqrt(1 - beta2^step) / (1 - beta1^step)`. As in Chainer, and unlike in PyTorch,
-    `eps` is added before that correction, and the decay is not multiplied by `lr`.
+    `eps` is added before that correction, and the decay is not multiplied by `lr`. For settings
+    that are copied from PyTorch, use `adamw`.
 
     Args:
         param: Updated in place.
@@ -275,3 +276,57 @@ def adam(
         square = v if vhat is None else np.maximum(vhat, v, out=vhat)
         rate = lr * math.sqrt(1 - beta2**step) / (1 - beta1**step)
         param -= eta * (rate * m / (np.sqrt(square) + eps) + weight_decay * param)
+
+
+@_optimiser(
+    *("m", "v"),
+    given={"step": 3, "lr": 0.1, "eps": 0.01, "weight_decay": 0.5},
+    step=integer,
+    lr=non_negative,
+    beta1=_below_one,
+    beta2=_below_one,
+    eps=non_negative,
+    weight_decay=non_negative,
+    error_scale=scales.adamw,
+)
+def adamw(
+    param: Array,
+    grad: Array | None,
+    m: Array,
+    v: Array,
+    *,
+    step: int,
+    lr: float = 0.001,
+    beta1: float = 0.9,
+    beta2: float = 0.999,
+    eps: float = 1e-8,
+    weight_decay: float = 0.01,
+) -> None:
+    """Make a step of PyTorch's AdamW: `param -= lr * (M / (sqrt(V) + eps) + weight_decay * param)`.
+
+    `M` is `m / (1 - beta1^step)`, and `V` is `v / (1 - beta2^step)`.
+
+    Args:
+        param: Updated in place.
+        grad: Shaped like `param`, or None to do nothing.
+        m: The running mean of gradients, updated before the step. It starts as zeros.
+        v: Likewise, of squared gradients.
+        step: The number of this step, counting from 1.
+        lr: The learning rate.
+        beta1: The share of `m` that is kept.
+        beta2: The share of `v` that is kept.
+        eps: Keeps the divisor above 0.
+        weight_decay: The rate of decoupled decay, for each unit of `lr`.
+
+    Example:
+        >>> import numpy as np
+        >>> param, m, v = np.array([10.0, 10.0]), np.zeros(2), np.zeros(2)
+        >>> adamw(param, [30.0, -2.0], m, v, step=1, lr=0.5, eps=0, weight_decay=0.2)
+        >>> param
+        array([8.5, 9.5])
+    """
+    if grad is not None:
+        m += (1 - beta1) * (grad - m)
+        v += (1 - beta2) * (grad**2 - v)
+        mean, square = m / (1 - beta1**step), v / (1 - beta2**step)
+        param -= lr * (mean / (np.sqrt(square) + eps) + weight_decay * param)

@@ -25,7 +25,7 @@ def assert_same_path(op, states, options, dtype, peer_step):
     param, grads = problem(dtype)
     state = np.zeros((states, SIZE), dtype)
     for step, grad in enumerate(grads, start=1):
-        op(param, grad, *state, **options, **({"step": step} if op.name == "adam" else {}))
+        op(param, grad, *state, **options, **({"step": step} if op.name.startswith("adam") else {}))
         assert_allclose(param, peer_step(grad), rtol=0, atol=30 * np.finfo(dtype).eps)
 
 
@@ -68,6 +68,15 @@ def test_chainer(ops, name, states, options, peer, theirs, dtype):
         ("momentum_sgd", 1, {"nesterov": 1}, "SGD", {"lr": 0.01, "momentum": 0.9, "nesterov": 1}),
         ("adagrad", 1, {"lr": 0.1}, "Adagrad", {"lr": 0.1, "eps": 1e-8}),
         ("adadelta", 2, {}, "Adadelta", {"rho": 0.95}),
+        ("adamw", 2, {}, "AdamW", {}),
+        (
+            *(
+                "adamw",
+                2,
+                {"lr": 0.1, "beta1": 0.8, "beta2": 0.9, "eps": 0.01, "weight_decay": 0.2},
+            ),
+            *("AdamW", {"lr": 0.1, "betas": (0.8, 0.9), "eps": 0.01, "weight_decay": 0.2}),
+        ),
         # It adds eps elsewhere, and multiplies the decay by the learning rate.
         (
             *("adam", 3, {"lr": 0.1, "eps": 0, "weight_decay": 0.02}),

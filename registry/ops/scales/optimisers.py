@@ -72,3 +72,20 @@ def adam(
         rate = lr * math.sqrt(1 - beta2**step) / (1 - beta1**step)
         move = rate * m / (np.sqrt(square) + eps) * np.fmax(v / square, 1)
         param[...] = np.abs(param) * (1 + eta * weight_decay) + eta * move
+
+
+def adamw(
+    param: Array,
+    grad: Array | None,
+    m: Array,
+    v: Array,
+    step: int,
+    lr: float,
+    beta1: float,
+    beta2: float,
+    eps: float,
+    weight_decay: float,
+) -> None:
+    """The terms are Adam's, with `eps` and the decay in its units."""
+    eps *= math.sqrt(1 - beta2**step)
+    adam(param, grad, m, v, None, step, lr, beta1, beta2, eps, 1, lr * weight_decay)
