@@ -1,4 +1,4 @@
-"""Normalisation, forward and backward together, on a ResNet's and AlexNet's first stages."""
+"""Normalisation, on a ResNet's and AlexNet's first stages and on a transformer's tokens."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -11,10 +11,12 @@ from opdeck import ops
 
 from .device import place, random, tensor
 from .harness import Case, Group
+from .peers import onnx_operator, pytorch, torch_backward
 from .steps import training_step
 
 Layers = dict[str, tuple[tuple[int, ...], bool]]
 
+TOKENS = (1576, 768)  # ViT-B/16's, for eight images.
 RESNET: Layers = {"first stage": ((8, 256, 56, 56), False)}
 OTHER_SHAPES: Layers = {
     "channels-last": ((8, 256, 56, 56), True),
@@ -50,6 +52,26 @@ def _batch_norm(layers: Layers) -> Iterator[Case]:
         )
 
 
+def _over_rows(name: str) -> Iterator[Case]:
+    x, dy = random(TOKENS), random(TOKENS, seed=1)
+    scales = [random(TOKENS[1:], seed=seed) for seed in ((2, 3) if name == "layer_norm" else (2,))]
+    op = getattr(ops, name)
+
+    def peer(x: Any, *rest: Any) -> Any:
+        return getattr(functional, name)(x, TOKENS[1:], *rest, eps=1e-5)
+
+    peers = pytorch(peer, x, *scales)
+    if name == "layer_norm":
+        peers |= onnx_operator("LayerNormalization", x, constants=scales)
+    else:
+        only = ["ONNX Runtime"]
+        peers |= onnx_operator("RMSNormalization", x, constants=scales, only=only, opset=23)
+    yield Case("1576x768", partial(op, x, *scales, eps=1e-5), peers, [x])
+    ours = partial(op.vjp(x, *scales, eps=1e-5)[1], dy)
+    peers = {"PyTorch": torch_backward(peer, [x, *scales], dy)}
+    yield Case("1576x768, backward", ours, peers, [x, dy], tolerance=1e-4)
+
+
 def _local_response(channels_last: bool) -> Iterator[Case]:
     peer = partial(functional.local_response_norm, size=5, alpha=5e-4, k=2)
     x = random((16, 96, 55, 55), channels_last)
@@ -59,6 +81,8 @@ def _local_response(channels_last: bool) -> Iterator[Case]:
 GROUPS = [
     Group("group_norm", partial(_group_norm, RESNET)),
     Group("batch_norm", partial(_batch_norm, RESNET)),
+    Group("layer_norm", partial(_over_rows, "layer_norm")),
+    Group("rms_norm", partial(_over_rows, "rms_norm")),
     Group("local_response_norm", partial(_local_response, False)),
     Group("group_norm, other shapes", partial(_group_norm, OTHER_SHAPES), main=False),
     Group("batch_norm, other shapes", partial(_batch_norm, OTHER_SHAPES), main=False),

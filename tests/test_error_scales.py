@@ -193,6 +193,8 @@ def layers(rng, x):
     yield "average_pool", (x,), {"kernel_size": 3, "stride": 2}
     yield "group_norm", (x, *per_channel[:2]), {"groups": 8}
     yield "batch_norm", (x, *per_channel), {"training": True}
+    yield "layer_norm", (x[0, :4], x[1, 0, 0], x[1, 1, 0]), {}
+    yield "rms_norm", (x[0, :4],), {"axis": 1}
     yield "local_response_norm", (x,), {}
     yield "softmax_cross_entropy", (x, x.argmax(axis=1)), {"reduction": "none"}
     yield "ctc_loss", (scores, [[3, 4, 4], [9, 1, 2]]), {"reduction": "none"}

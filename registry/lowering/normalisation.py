@@ -1,4 +1,4 @@
-"""Group, batch and local response normalisation.
+"""Group, batch, layer, RMS and local response normalisation.
 
 The first two are one computation, which cuda/formulas/normalisation.h describes.
 """
@@ -6,7 +6,7 @@ The first two are one computation, which cuda/formulas/normalisation.h describes
 import functools
 import math
 from abc import abstractmethod
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -25,6 +25,27 @@ ROWS = 4  # Of a table of sums, and of one of coefficients.
 
 _NORM = Struct("formulas/normalisation.h", "Norm")
 _WIDEST_VECTOR = 16  # Channels, to a multiple of which the CPU pads its tables.
+_BANDS = 16  # Enough to share out among threads.
+_SHORTEST_BAND = 4  # Rows. The shares of shorter bands would outweigh the data,
+_TALLEST_BAND = 32  # and a float32 sum of more rows would drift.
+
+
+class RowNorm(NamedTuple):
+    """A layer or RMS normalisation of an array that is seen as `(rows, width)`.
+
+    Attributes:
+        rows: At least 1.
+        width: Likewise.
+        band: How many rows are summed together, as a first step to the gradients of gamma and beta.
+        centred: Whether a row's mean is taken from it, as it is not in RMS normalisation.
+        eps: The op's.
+    """
+
+    rows: int
+    width: int
+    band: int
+    centred: bool
+    eps: float
 
 
 class Normalisation(Lowering):
@@ -48,6 +69,18 @@ class Normalisation(Lowering):
             inputs: `(x, dy, gamma, beta, running_mean, running_var)`.
             outputs: `(y or dx, dgamma, dbeta)`.
             carried: As for the header's `gradient_of`.
+        """
+
+    @abstractmethod
+    def normalise_rows(
+        self, norm: RowNorm, inputs: tuple[Array, ...], outputs: tuple[Array, ...]
+    ) -> None:
+        """Run a forward or a backward pass. An array that a call does not have or want is None.
+
+        Args:
+            norm: What to compute.
+            inputs: `(x, dy, gamma, beta)`.
+            outputs: `(y or dx, dgamma, dbeta)`.
         """
 
     @abstractmethod
@@ -92,6 +125,26 @@ class Normalisation(Lowering):
     ) -> None:
         self._run(_batch_renorm(x.shape, False, **options), (x, dy, *rest), out)
 
+    @serves("layer_norm")
+    def _layer_norm(self, x: Array, *scales: Array, out: Array, **options: Any) -> None:
+        self._run_rows((x, None, *scales), (out, None, None), centred=True, **options)
+
+    @serves("layer_norm_backward")
+    def _layer_norm_backward(
+        self, dy: Array, x: Array, *scales: Array, out: Any, wrt: Any, **options: Any
+    ) -> None:
+        self._run_rows((x, dy, *scales), out, centred=True, **options)
+
+    @serves("rms_norm")
+    def _rms_norm(self, x: Array, gamma: Array, *, out: Array, **options: Any) -> None:
+        self._run_rows((x, None, gamma, None), (out, None, None), centred=False, **options)
+
+    @serves("rms_norm_backward")
+    def _rms_norm_backward(
+        self, dy: Array, x: Array, gamma: Array, *, out: Any, wrt: Any, **options: Any
+    ) -> None:
+        self._run_rows((x, dy, gamma, None), (*out, None), centred=False, **options)
+
     @serves("local_response_norm")
     def _lrn(self, x: Array, *, out: Array, **options: Any) -> None:
         if out.size:
@@ -102,12 +155,26 @@ class Normalisation(Lowering):
         if out.size:
             self.lrn(x, dy, out, _describe_lrn(x.shape, **options))
 
+    def _run_rows(
+        self,
+        inputs: tuple[Array, ...],
+        outputs: tuple[Array, ...],
+        centred: bool,
+        axis: int,
+        eps: float,
+    ) -> None:
+        shape = inputs[0].shape
+        rows, width = math.prod(shape[:axis]), math.prod(shape[axis:])
+        if rows and width:
+            band = min(max(rows // _BANDS, _SHORTEST_BAND), _TALLEST_BAND)
+            self.normalise_rows(RowNorm(rows, width, band, centred, eps), inputs, outputs)
+        else:
+            _clear(outputs)
+
     def _run(self, norm: Norm, inputs: tuple[Array, ...], outputs: tuple[Array, ...]) -> None:
         at_once = max(self._most_columns // (norm.channels + _WIDEST_VECTOR), 1)
         if not inputs[0].size:
-            for output in outputs:
-                if output is not None:
-                    output.fill(0)
+            _clear(outputs)
         elif norm.images <= at_once:
             self.normalise(norm, inputs, outputs, None)
         else:
@@ -119,6 +186,12 @@ class Normalisation(Lowering):
                 x, dy, out = (None if a is None else a[images] for a in (*inputs[:2], outputs[0]))
                 some = norm._replace(images=min(at_once, norm.images - start))
                 self.normalise(some, (x, dy, *inputs[2:]), (out, *outputs[1:]), carried)
+
+
+def _clear(outputs: tuple[Array, ...]) -> None:
+    for output in outputs:
+        if output is not None:
+            output.fill(0)
 
 
 @functools.lru_cache(maxsize=256)

@@ -37,7 +37,9 @@ from .normalisation import (
     batch_norm,
     batch_renorm,
     group_norm,
+    layer_norm,
     local_response_norm,
+    rms_norm,
 )
 from .optimisers import adadelta, adagrad, adam, adamw, momentum_sgd, nesterov_ag, sgd
 from .pooling import average_pool, max_pool, max_unpool, unpool
@@ -79,6 +81,7 @@ __all__ = [
     "hierarchical_softmax",
     "im2col",
     "inverse_permutation",
+    "layer_norm",
     "leaky_relu",
     "lerp",
     "linear",
@@ -101,6 +104,7 @@ __all__ = [
     "power",
     "quantize",
     "relu",
+    "rms_norm",
     "roi_average_align",
     "roi_average_pool",
     "roi_max_align",

@@ -39,6 +39,18 @@ def test_group_norm(ops, learned, groups):
         assert_parity(ops.group_norm, peer, *learned, groups=groups)
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("axis", [-1, 1])
+@pytest.mark.parametrize(
+    ("name", "scales", "eps"), [("layer_norm", 2, 1e-5), ("rms_norm", 1, 1e-6)]
+)
+def test_the_norms_over_the_last_axes(ops, rng, name, scales, eps, axis, dtype):
+    x = rng.standard_normal((5, 3, 19), dtype) + 1
+    shape = x.shape[axis:]
+    peer = by_torch(lambda x, *rest: getattr(functional, name)(x, shape, *rest, eps=eps))
+    assert_parity(ops[name], peer, x, *rng.standard_normal((scales, *shape), dtype), axis=axis)
+
+
 @pytest.mark.parametrize("training", [False, True])
 def test_batch_norm_and_torch(ops, learned, running, training):
     def in_torch(x, *affine):

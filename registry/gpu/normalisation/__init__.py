@@ -9,11 +9,12 @@ from ...core.definition import Arguments
 from ...core.dtypes import arithmetic_dtype
 from ...lowering.common.arrays import scratch
 from ...lowering.common.declarations import SOURCES
-from ...lowering.normalisation import KINDS, ROWS, Norm, Normalisation
+from ...lowering.normalisation import KINDS, ROWS, Norm, Normalisation, RowNorm
 from ..common.launching import backend
 from ..common.reduce import launch_lines, long_tiling
 from ..module import CudaModule
 from .lrn import local_response
+from .row_norm import row_norm
 from .sharing import Grid, fits_a_block, in_parts, settling, whole_groups
 
 _module = CudaModule(SOURCES / "normalisation/group_batch.cu")
@@ -69,6 +70,11 @@ class _Normalisation(Normalisation):
             dtype=inputs[0].dtype,
             shape=(1, norm.images, ROWS * norm.channels),
         )
+
+    def normalise_rows(
+        self, norm: RowNorm, inputs: tuple[Array, ...], outputs: tuple[Array, ...]
+    ) -> None:
+        row_norm(norm, inputs, outputs)
 
     def lrn(self, x: Array, dy: Array, out: Array, lrn: Arguments) -> None:
         local_response(x, dy, out, lrn)

@@ -119,3 +119,42 @@ def long_response_window(rng: Generator) -> Iterator[Arguments]:
     """Channels that are whole vectors, and a window of over a thousand on each side."""
     yield {"x": rng.standard_normal((2, 3, 20)), "alpha": 0.3, "channels_last": True}
     yield {"x": rng.standard_normal((1, 1031, 2)), "size": 2059, "alpha": 0.01}
+
+
+def _rows(rng: Generator, shape: tuple[int, ...], axis: int = -1) -> Arguments:
+    gamma, beta = rng.standard_normal((2, *shape[axis:]))
+    return {"x": 1 + 2 * rng.standard_normal(shape), "gamma": gamma, "beta": beta, "axis": axis}
+
+
+def _without_beta(sample: Arguments) -> Arguments:
+    return {name: value for name, value in sample.items() if name != "beta"}
+
+
+def layer_norm(rng: Generator) -> Iterator[Arguments]:
+    """Rows that are ragged, whole vectors, and longer than a partial sum or a team's tiles."""
+    ragged = _rows(rng, (2, 3, 19))
+    yield ragged
+    yield _rows(rng, (2, 4, 17), axis=1) | {"eps": 0.5}
+    yield _rows(rng, (3, 2741), axis=0)
+    yield ragged | {"x": ragged["x"] + [[9], [-1], [50]]}  # Means that the variance could cancel.
+    yield ragged | {"gamma": None}
+    yield ragged | {"beta": None}
+    spoilt = ragged["x"].copy()
+    spoilt[0, 0, 0], spoilt[0, 1, 18], spoilt[1, 2, 5] = np.inf, -np.inf, np.nan
+    yield ragged | {"x": spoilt}
+    yield from (_rows(rng, shape) for shape in [(0, 3), (2, 0)])
+
+
+def rms_norm(rng: Generator) -> Iterator[Arguments]:
+    """Layer normalisation's rows."""
+    return map(_without_beta, layer_norm(rng))
+
+
+def tokens(rng: Generator) -> Arguments:
+    """One image's tokens in ViT-B/16."""
+    return _rows(rng, (197, 768))
+
+
+def unshifted_tokens(rng: Generator) -> Arguments:
+    """The same, with no `beta`."""
+    return _without_beta(tokens(rng))

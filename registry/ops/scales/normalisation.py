@@ -1,4 +1,4 @@
-"""Error scales of normalisation. All of it works on (N, C, pixels)."""
+"""Error scales of normalisation. Those of ops with channels work on (N, C, pixels)."""
 
 import math
 from typing import Any, NamedTuple
@@ -103,6 +103,43 @@ def norm_backward(dy: Array, x: Array, gamma: Array | None, **rest: Any) -> Scal
         terms = g + _mean(g, groups) + through_unit
     dx = _like(x, terms * r / batch.deviation, rest["channels_last"])
     return dx, (dy * (r * batch.scale + d)).sum(axis=(0, 2)), dy.sum(axis=(0, 2))
+
+
+def _row_mean(array: Array, axis: int) -> Array:
+    return array.sum(tuple(range(axis, array.ndim)), keepdims=True) / math.prod(array.shape[axis:])
+
+
+def _standardise_rows(x: Array, axis: int, eps: float, centred: bool) -> tuple[Array, Array, Array]:
+    """Return the size of `(x - mean) / deviation`, that of its terms, and the deviation."""
+    mean, mean_scale = (_row_mean(a, axis) if centred else 0 for a in (x, np.abs(x)))
+    deviation = np.sqrt(_row_mean((x - mean) ** 2, axis) + eps)
+    return np.abs(x - mean) / deviation, (np.abs(x) + mean_scale) / deviation, deviation
+
+
+def _row_gradients(
+    dy: Array, x: Array, gamma: Array | None, axis: int, eps: float, centred: bool
+) -> Scales:
+    unit, scale, deviation = _standardise_rows(x, axis, eps, centred)
+    g, leading = np.abs(dy if gamma is None else dy * gamma), tuple(range(axis))
+    through_unit = scale * _row_mean(g * unit, axis) + unit * _row_mean(g * scale, axis)
+    dx = (g + centred * _row_mean(g, axis) + through_unit) / deviation
+    return dx, (np.abs(dy) * scale).sum(leading), np.abs(dy).sum(leading)
+
+
+def layer_norm(x: Array, gamma: Array | None, beta: Array | None, axis: int, eps: float) -> Array:
+    """The terms of `gamma * (x - mean) / deviation + beta`."""
+    scale = _standardise_rows(x, axis, eps, centred=True)[1]
+    return scale * (1 if gamma is None else np.abs(gamma)) + (0 if beta is None else np.abs(beta))
+
+
+def layer_norm_backward(dy: Array, x: Array, gamma: Array | None, axis: int, eps: float) -> Scales:
+    """The terms of `g - mean(g) - unit * mean(g * unit)` for `g = gamma * dy`, and two sums."""
+    return _row_gradients(dy, x, gamma, axis, eps, centred=True)
+
+
+def rms_norm_backward(dy: Array, x: Array, gamma: Array | None, axis: int, eps: float) -> Scales:
+    """The terms of `g - unit * mean(g * unit)` for `g = gamma * dy`, and a sum."""
+    return _row_gradients(dy, x, gamma, axis, eps, centred=False)[:2]
 
 
 def _window_sums(planes: Array, before: int, after: int) -> Array:
