@@ -104,6 +104,13 @@ def _gelu() -> Iterator[Case]:
         yield Case(f"{title}, backward", partial(pullback, dy), peers, [x, dy])
 
 
+def _dropout() -> Iterator[Case]:
+    """PyTorch draws other random numbers, so its result cannot be compared."""
+    x = random(SHAPE)
+    ours = partial(ops.dropout, x, rate=0.1, seed=1)
+    yield Case("a tenth", ours, {}, [x], stand_ins=pytorch(functional.dropout, x, p=0.1))
+
+
 def _broadcast() -> Iterator[Case]:
     yield _case("divide by a row", "divide", [SHAPE, SHAPE[1:]])
     yield _case("maximum with a column", "maximum", [SHAPE, (SHAPE[0], 1)])
@@ -113,6 +120,7 @@ GROUPS = [
     Group("elementwise, one argument", partial(_alike, ACTIVATIONS)),
     Group("elementwise, forward", _forward),
     Group("gelu", _gelu),
+    Group("dropout", _dropout),
     Group("elementwise, several", partial(_alike, ARITHMETIC)),
     Group("elementwise, broadcast", _broadcast, main=False),
 ]

@@ -1,4 +1,4 @@
-"""The CPU's primitive for the elementwise ops."""
+"""The CPU's primitives for the elementwise ops."""
 
 import numpy as np
 
@@ -19,6 +19,11 @@ class _Elementwise(Elementwise):
         kernels[arrays[0].dtype].elementwise(
             formula, *four, ranks, walks, *options, out, threads_for(out.size)
         )
+
+    def drop(
+        self, x: Array, out: Array, key: tuple[int, int], threshold: int, share: float
+    ) -> None:
+        kernels[x.dtype].dropout(x, out, *key, threshold, share, threads_for(2 * x.size))
 
     def sum_into(self, terms: Array, out: Array) -> None:
         axes = tuple(axis for axis, size in enumerate(out.shape) if size == 1)

@@ -1,4 +1,4 @@
-"""The GPU's primitive for the elementwise ops."""
+"""The GPU's primitives for the elementwise ops."""
 
 import functools
 import re
@@ -10,9 +10,11 @@ from ..lowering.elementwise import MOST_AXES, Elementwise, Options, Walk
 from .common.division import denominator
 from .common.launching import BLOCK, backend, blocks_for, index_dtype
 from .common.sums import sum_into
+from .common.vectors import VECTOR, vector_width
 from .module import CudaModule, Value, packed
 
 _module = CudaModule(SOURCES / "elementwise.cu")
+_dropout_module = CudaModule(SOURCES / "dropout.cu")
 _STRIDE = Struct("elementwise.cu", "Stride")
 _WALK = Struct("elementwise.cu", "Walk")
 _WALKS = Struct("elementwise.cu", "Walks")
@@ -49,6 +51,17 @@ class _Elementwise(Elementwise):
             *(*arrays, _packed(walks), options, out, out.size),
             template=(arrays[0].dtype, out.dtype, index_dtype(out.size), _number_of(formula)),
             blocks=blocks_for(out.size, BLOCK * _PER_THREAD),
+        )
+
+    def drop(
+        self, x: Array, out: Array, key: tuple[int, int], threshold: int, share: float
+    ) -> None:
+        aligned = vector_width(VECTOR, x, out) == VECTOR
+        _dropout_module.launch(
+            "dropout",
+            *(x, out, x.size, aligned, *key, threshold, share),
+            template=(x.dtype,),
+            blocks=blocks_for(x.size, BLOCK * VECTOR),
         )
 
     def sum_into(self, terms: Array, out: Array) -> None:

@@ -1,6 +1,7 @@
 """The elementwise ops and their gradients, as the formulas of cuda/formulas/elementwise.h."""
 
 import functools
+import math
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from typing import Any, TypeAlias
@@ -11,7 +12,7 @@ from ..core.definition import Arguments
 from ..core.dtypes import arithmetic_dtype
 from ..ops.common.pointwise import ARGUMENTS
 from .common.arrays import module_of, scratch
-from .common.binding import Lowering
+from .common.binding import Lowering, serves
 
 Walk: TypeAlias = tuple[tuple[int, int], ...]
 """How an operand lies under the result: a size and a step for each axis, the innermost first."""
@@ -23,9 +24,9 @@ MOST_AXES = 6  # As in the kernels.
 
 
 class Elementwise(Lowering):
-    """A kernel for each op that is declared with `@elementwise`, and for its backward op."""
+    """The kernels of dropout and of each op declared with `@elementwise`, forward and backward."""
 
-    in_place = (*ARGUMENTS, *(f"{op}_backward" for op in ARGUMENTS))
+    in_place = tuple(op + suffix for op in (*ARGUMENTS, "dropout") for suffix in ("", "_backward"))
 
     @abstractmethod
     def evaluate(
@@ -40,8 +41,26 @@ class Elementwise(Lowering):
     def sum_into(self, terms: Array, out: Array) -> None:
         """Fill `out` with the sums over the axes on which it has size 1. Either may be empty."""
 
+    @abstractmethod
+    def drop(
+        self, x: Array, out: Array, key: tuple[int, int], threshold: int, share: float
+    ) -> None:
+        """Fill `out` with `x / share` where an element's word is at least `threshold`, or else 0.
+
+        `key` is Philox's, with its low word first, and `threshold` is below 2^32. `out` may be `x`.
+        """
+
+    @serves("dropout", "dropout_backward")
+    def _dropout(self, values: Array, *_: Array, out: Array, rate: float, seed: int) -> None:
+        threshold = math.ceil(rate * 2**32)
+        if out.size and threshold < 2**32:
+            self.drop(values, out, (seed % 2**32, seed >> 32), threshold, 1 - rate)
+        else:
+            out.fill(0)
+
     def kernels(self) -> Iterator[tuple[str, Kernel]]:
         """Yield each op's name with its kernel."""
+        yield from super().kernels()
         for op, arguments in ARGUMENTS.items():
             yield op, self._forward(f"{op}_value")
             yield f"{op}_backward", self._backward([f"{op}_d{name}" for name in arguments])

@@ -10,6 +10,7 @@ from .detection import nms
 from .elementwise import (
     arctan2,
     divide,
+    dropout,
     elu,
     erf,
     erfc,
@@ -67,6 +68,7 @@ __all__ = [
     "ctc_greedy_decode",
     "ctc_loss",
     "divide",
+    "dropout",
     "elu",
     "embedding",
     "entropy",

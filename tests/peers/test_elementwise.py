@@ -3,6 +3,7 @@
 import mpmath
 import numpy as np
 import pytest
+import torch
 from torch.nn import functional
 
 from benchmarks.accuracy import TRIALS, slope_error, value_error
@@ -60,6 +61,17 @@ def test_torch_on_both_sides_of_the_kinks_and_at_them(ops, name, options, dtype)
 def test_chainer(ops, name, dtype, rng):
     arrays = operands(name, [(3, 19)] * 3, dtype, rng)
     assert_parity(ops[name], by_chainer(CHAINER[name], **OPTIONS[name]), *arrays, **OPTIONS[name])
+
+
+def test_dropout_scales_as_torch_does_where_both_keep_an_element(ops, rng):
+    torch.manual_seed(0)
+    x, dy = rng.standard_normal((2, 4000))
+    y, pullback = ops.dropout.vjp(x, rate=0.3, seed=0)
+    ours = np.array([y, *pullback(dy)])
+    theirs = np.array(by_torch(functional.dropout, 0.3)(dy, x))
+    both = (ours[0] != 0) & (theirs[0] != 0)
+    assert both.mean() == pytest.approx(0.7**2, abs=0.03)
+    np.testing.assert_allclose(ours[:, both], theirs[:, both], rtol=1e-15)
 
 
 @pytest.mark.parametrize("trial", TRIALS, ids=lambda trial: trial.name)

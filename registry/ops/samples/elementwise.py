@@ -59,3 +59,17 @@ def gelu_by_tanh(rng: Generator) -> Iterator[Arguments]:
     yield {"x": _values(rng, (37,), signed=True)} | given
     yield {"x": np.array(_EDGES)} | given
     yield from wide_operands(["x"], given, rng)
+
+
+def dropout(rng: Generator) -> Iterator[Arguments]:
+    """Ragged sizes, a seed that fills both words of the key, and the rates at both ends."""
+    yield {"x": rng.standard_normal((2, 3, 47)), "rate": 0.3, "seed": 2**40 + 7}
+    for rate in (0, 0.5, 1):
+        yield {"x": np.array(_EDGES), "rate": rate, "seed": 2**64 - 1}
+    for shape in [(), (3, 0)]:
+        yield {"x": _values(rng, shape, signed=True), "rate": 0.1, "seed": 0}
+
+
+def dropped_tokens(rng: Generator) -> Arguments:
+    """One image's tokens in ViT-B/16."""
+    return {"x": rng.standard_normal((197, 768)), "rate": 0.1, "seed": 1}
