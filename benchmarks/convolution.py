@@ -15,7 +15,7 @@ import torchvision
 from torch.fx.experimental.optimization import fuse
 from torch.nn import functional
 
-from opdeck import ops
+from opdeck import freeze, ops
 
 from . import device
 from .device import random, tensor
@@ -36,6 +36,11 @@ class Layer(NamedTuple):
     groups: int = 1
 
     @property
+    def padding(self) -> int:
+        """Half the kernel, unless the windows are patches that tile the image."""
+        return 0 if self.kernel == self.stride else self.kernel // 2
+
+    @property
     def name(self) -> str:
         """Its row's label."""
         kind = "depthwise" if self.groups > 1 else f"to {self.outputs}"
@@ -45,7 +50,7 @@ class Layer(NamedTuple):
     @property
     def options(self) -> dict[str, Any]:
         """The options, which opdeck and PyTorch name alike."""
-        return {"stride": self.stride, "padding": self.kernel // 2, "groups": self.groups}
+        return {"stride": self.stride, "padding": self.padding, "groups": self.groups}
 
     def arrays(self, batch: int, channels_last: bool = False) -> list[Any]:
         """Return x and the weight."""
@@ -64,20 +69,56 @@ LAYERS = [
     Layer(128, 56, 128, 3, 2),
     Layer(144, 56, 144, 3, 1, groups=144),
 ]
+# A ResNet-50's bottleneck, a vision transformer's patches and a ConvNeXt's depthwise layer.
+MORE_LAYERS = [
+    Layer(1024, 14, 256, 1, 1),
+    Layer(3, 224, 768, 16, 16),
+    Layer(384, 14, 384, 7, 1, groups=384),
+]
 
 
-def _forward(batch: int, channels_last: bool = False) -> Iterator[Case]:
-    for layer in LAYERS:
-        arrays = layer.arrays(batch, channels_last)
-        peers = pytorch(functional.conv2d, *arrays, **layer.options) | onnx_operator(
+def _forward(batch: int, channels_last: bool = False, frozen: bool = False) -> Iterator[Case]:
+    for layer in LAYERS + MORE_LAYERS * frozen:
+        x, weight = arrays = layer.arrays(batch, channels_last)
+        peers = pytorch(functional.conv2d, x, weight, **layer.options) | onnx_operator(
             "Conv",
-            arrays[0],
-            constants=arrays[1:],
+            x,
+            constants=[weight],
             strides=[layer.stride] * 2,
-            pads=[layer.kernel // 2] * 4,
+            pads=[layer.padding] * 4,
             group=layer.groups,
         )
-        ours = partial(ops.conv, *arrays, **layer.options)
+        ours = partial(ops.conv, x, freeze(weight) if frozen else weight, **layer.options)
+        yield Case(layer.name, ours, peers, arrays, tolerance=TOLERANCE)
+
+
+def _exported(model: torch.nn.Module, *inputs: Any) -> bytes:
+    file = io.BytesIO()
+    with warnings.catch_warnings(action="ignore"):
+        torch.onnx.export(model, tuple(map(tensor, inputs)), file, dynamo=False)
+    return file.getvalue()
+
+
+class _BlockEnd(torch.nn.Module):
+    """The last layer of a residual block, with its sum and ReLU."""
+
+    def __init__(self, weight: Any, bias: Any) -> None:
+        super().__init__()
+        self.weight, self.bias = tensor(weight), tensor(bias)
+
+    def forward(self, x: Any, residual: Any) -> Any:
+        return functional.conv2d(x, self.weight, self.bias, padding=1).add_(residual).relu_()
+
+
+def _fused() -> Iterator[Case]:
+    for layer in LAYERS[1:5]:
+        x, weight = layer.arrays(8)
+        bias, residual = random((layer.outputs,), seed=2), random(x.shape, seed=3)
+        model, arrays = _BlockEnd(weight, bias), [x, weight, bias, residual]
+        peers = pytorch(model, x, residual)
+        if not device.on_gpu:
+            peers |= runtimes(_exported(model, x, residual), [x, residual])
+        ours = partial(ops.fused_conv, x, freeze(weight), *arrays[2:], activation="relu", padding=1)
         yield Case(layer.name, ours, peers, arrays, tolerance=TOLERANCE)
 
 
@@ -88,6 +129,22 @@ def _long_kernels() -> Iterator[Case]:
         peers["NumPy"] = lambda: np.correlate(x.ravel(), taps.ravel())[None, None]
     ours = partial(ops.conv, x, taps)
     yield Case("48,000 samples, 4,096 taps", ours, peers, [x], tolerance=TOLERANCE)
+
+
+def _large_kernels() -> Iterator[Case]:
+    """Adjoints of convolutions that have few windows."""
+    x, weight = random((8, 64, 28, 28)), random((256, 64, 28, 28), seed=1)
+    y, pullback = ops.conv.vjp(x, weight, wrt="x")
+    dy = random(y.shape, seed=2)
+    peer = torch_backward(partial(functional.conv2d, weight=tensor(weight)), [x], dy)
+    name = "gradient of 8x64x28x28 by 256x64x28x28"
+    yield Case(name, partial(pullback, dy), {"PyTorch": peer}, [weight, dy], tolerance=TOLERANCE)
+
+    x, weight = random((1, 1, 8, 8)), random((1, 1, 256, 256), seed=1)
+    peers = pytorch(functional.conv_transpose2d, x, weight)
+    peers |= onnx_operator("ConvTranspose", x, constants=[weight])
+    ours = partial(ops.conv_transpose, x, weight)
+    yield Case("transpose of 8x8 by 256x256", ours, peers, [x, weight], tolerance=TOLERANCE)
 
 
 def _backward() -> Iterator[Case]:
@@ -129,10 +186,7 @@ def _whole_network(model: torch.nn.Module, x: Any) -> dict[str, Call]:
     )["PyTorch"]
     if device.on_gpu:
         return peers
-    exported = io.BytesIO()
-    with warnings.catch_warnings(action="ignore"):
-        torch.onnx.export(model, (tensor(x),), exported, dynamo=False)
-    return peers | runtimes(exported.getvalue(), [x])
+    return peers | runtimes(_exported(model, x), [x])
 
 
 def _resnet18() -> Iterator[Case]:
@@ -157,7 +211,11 @@ GROUPS = [
     Group("conv, channels-last", partial(_forward, 8, True)),
     Group("conv, backward", _backward),
     Group("conv, batch 1", partial(_forward, 1), main=False),
+    Group("conv, frozen", partial(_forward, 8, frozen=True), main=False),
+    Group("conv, frozen, batch 1", partial(_forward, 1, frozen=True), main=False),
     Group("conv, long kernel", _long_kernels, main=False),
+    Group("conv, adjoint of a large kernel", _large_kernels, main=False),
+    Group("fused_conv, frozen", _fused),
     Group("im2col", _im2col),
     Group("col2im", _col2im),
     Group("ResNet-18", _resnet18),

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from opdeck import ops
+from opdeck import freeze, ops
 
 MODEL = "timm/resnet18.a1_in1k"
 LABELS = "microsoft/resnet-50"  # Its configuration names ImageNet's classes.
@@ -19,8 +19,8 @@ Layers = dict[str, tuple[Any, Any]]
 
 
 def fold_batch_norms(tensors: dict[str, Any]) -> Layers:
-    """Return each layer's channels-last weight and its bias, with its batch norm folded in."""
-    layers = {"fc": (tensors["fc.weight"][:, None, None, :], tensors["fc.bias"])}
+    """Return each layer's frozen channels-last weight and its bias, with batch norm folded in."""
+    layers = {"fc": (freeze(tensors["fc.weight"][:, None, None, :]), tensors["fc.bias"])}
     for key, weight in tensors.items():
         if weight.ndim == 4:
             name = key.removesuffix(".weight")
@@ -28,28 +28,27 @@ def fold_batch_norms(tensors: dict[str, Any]) -> Layers:
             scale = tensors[f"{norm}.weight"] / np.sqrt(tensors[f"{norm}.running_var"] + 1e-5)
             bias = tensors[f"{norm}.bias"] - tensors[f"{norm}.running_mean"] * scale
             scaled = weight * scale[:, None, None, None]
-            layers[name] = (np.ascontiguousarray(scaled.transpose(0, 2, 3, 1)), bias)
+            layers[name] = (freeze(np.ascontiguousarray(scaled.transpose(0, 2, 3, 1))), bias)
     return layers
 
 
 def features(layers: Layers, images: Any) -> Any:
     """Take `(N, 3, H, W)` images to a channels-last map of 512 features, 32 times smaller."""
 
-    def conv(name: str, x: Any, stride: int = 1) -> Any:
+    def conv(name: str, x: Any, residual: Any = None, **options: Any) -> Any:
         weight, bias = layers[name]
         padding = weight.shape[1] // 2
-        return ops.conv(x, weight, bias, stride=stride, padding=padding, channels_last=True)
+        return ops.fused_conv(
+            x, weight, bias, residual, padding=padding, channels_last=True, **options
+        )
 
-    def relu(x: Any) -> Any:
-        return np.maximum(x, 0, out=x)
-
-    x = conv("conv1", images.transpose(0, 2, 3, 1), stride=2)
-    x = relu(ops.max_pool(x, kernel_size=3, stride=2, padding=1, channels_last=True))
+    x = conv("conv1", images.transpose(0, 2, 3, 1), stride=2, activation="relu")
+    x = ops.max_pool(x, kernel_size=3, stride=2, padding=1, channels_last=True)
     for block in (f"layer{stage}.{number}" for stage in (1, 2, 3, 4) for number in (0, 1)):
         halves = f"{block}.downsample.0" in layers
-        y = conv(f"{block}.conv2", relu(conv(f"{block}.conv1", x, stride=2 if halves else 1)))
-        y += conv(f"{block}.downsample.0", x, stride=2) if halves else x
-        x = relu(y)
+        shortcut = conv(f"{block}.downsample.0", x, stride=2) if halves else x
+        x = conv(f"{block}.conv1", x, stride=2 if halves else 1, activation="relu")
+        x = conv(f"{block}.conv2", x, shortcut, activation="relu")
     return x
 
 

@@ -1,5 +1,7 @@
 """Convolution and its transpose, columns, shifts and quantisers."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -182,6 +184,9 @@ LARGE = {
     "depthwise": ((2, 83, 45, 50), (83, 1, 3, 3), {"groups": 83, "padding": 1}),
     "depthwise, in shares": ((1, 301, 17, 19), (301, 1, 3, 2), {"groups": 301, "padding": 1}),
     "depthwise, strided": ((2, 35, 45, 70), (35, 1, 5, 3), {"groups": 35, "stride": 2}),
+    "long filter": ((2, 4, 5, 300), (2, 2, 2, 140), {"groups": 2, "stride": (2, 1), "padding": 3}),
+    "scattered": ((3, 10, 17, 75), (280, 5, 16, 70), {"groups": 2, "padding": ((0, 1), (2, 0))}),
+    "in sections": ((1, 600, 12, 13), (9, 600, 11, 11), {"stride": (1, 2), "padding": 1}),
 }
 
 
@@ -312,6 +317,58 @@ def test_winograd_stays_within_its_documented_error(build, rng):
     x, weight = (rng.standard_normal(s, np.float32) for s in ((2, 128, 28, 28), (128, 128, 3, 3)))
     exact = registry.get("conv", backend="reference")(np.float64(x), np.float64(weight))
     assert np.abs(opdeck.ops.conv(x, weight) - exact).max() < 4e-6 * np.abs(exact).max()
+
+
+# Large kernels
+
+
+@either_layout
+@pytest.mark.parametrize(
+    ("shape", "weight_shape", "options"),
+    [
+        ((7, 4, 2, 9), (4, 3, 20, 48), {"groups": 2, "stride": (3, 2), "padding": (4, 7)}),
+        ((2, 3, 2, 2, 3), (3, 2, 4, 5, 8), {"dilation": (1, 2, 3), "padding": 1}),
+        ((2, 3, 60), (3, 1, 400), {"groups": 3}),
+    ],
+)
+def test_a_few_windows_are_scattered(build, rng, shape, weight_shape, options, channels_last):
+    shapes = shape, weight_shape, weight_shape[1] * options.get("groups", 1)
+    x, *layer = laid_out(channels_last, *(rng.standard_normal(s, np.float32) for s in shapes))
+    options = options | {"channels_last": channels_last}
+    with registry.verifying():
+        y = opdeck.ops.conv_transpose(x, *layer, **options)
+    assert_array_equal(opdeck.ops.conv_transpose(x[-1:], *layer, **options), y[-1:])
+
+
+def test_the_transpose_of_a_large_kernel_multiplies_no_padding(build):
+    """Gathering every tap would take 10**12 products, and make a NaN of 0 times infinity."""
+    weight = np.ones((1, 1, 1000, 1000), np.float32)
+    weight[..., 0, 0] = np.inf
+    expected = np.outer(*[np.r_[1, np.full(999, 2.0), 1]] * 2)
+    expected[:2, :2] = np.inf
+    y = opdeck.ops.conv_transpose(np.ones((1, 1, 2, 2), np.float32), weight)
+    assert_array_equal(y[0, 0], expected)
+
+
+@pytest.mark.parametrize(
+    ("shape", "weight_shape", "padding"),
+    [((1, 2048, 24, 24), (512, 2048, 3, 3), 1), ((1, 1, 2000, 2000), (1, 1, 2000, 2000), 0)],
+    ids=["many channels", "a huge kernel"],
+)
+def test_scratch_stays_within_64_mb_on_64_threads(thread_count, shape, weight_shape, padding):
+    x, weight = np.ones(shape, np.float32), np.ones(weight_shape, np.float32)
+    opdeck.set_num_threads(64)
+    tracemalloc.start()
+    try:
+        y, pullback = opdeck.ops.conv.vjp(x, weight, padding=padding)
+        forward_peak = tracemalloc.get_traced_memory()[1]
+        dx, dweight, _ = pullback(y)
+        backward_peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert_allclose(y.max(), weight[0].size, rtol=1e-5)
+    assert forward_peak - y.nbytes < 64 << 20
+    assert backward_peak - y.nbytes - dx.nbytes - dweight.nbytes < 64 << 20
 
 
 # Shifts and quantisers

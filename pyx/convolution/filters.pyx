@@ -15,7 +15,9 @@ cdef void copy_filters(
         + panel % panel_count(filters) * filters.width * filters.column_step
     )
     # A run goes along whichever of the taps and the depth is contiguous.
-    cdef bint by_taps = filters.tap_step == 1 and filters.taps > 1
+    cdef bint by_taps = filters.tap_step == 1 and (
+        filters.taps > 1 or min(filters.column_step, filters.depth_step) > 1
+    )
     cdef Steps steps = Steps(filters.column_step, 1 if by_taps else filters.depth_step)
     cdef Py_ssize_t columns = panel_columns(filters, panel), column, _
     cdef Py_ssize_t length = filters.taps if by_taps else count

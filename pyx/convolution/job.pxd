@@ -9,7 +9,13 @@ from convolution.filters cimport Filters, panel_count
 from convolution.geometry cimport AXES, FeatureMap, Slice
 from gemm.operands cimport KC, Segment
 from runtime.abi cimport Array, Call, Integers
+from simd.storage cimport stored
 from simd.vector cimport LANES, ceil_divide, real
+
+cdef enum:
+    SHARED_BYTES = 32 << 20  # The most scratch for packed weights, which leaves as much to threads.
+    STRIP_VECTORS = 8
+    STRIP = STRIP_VECTORS * LANES  # Pixels of a row that a single long filter makes together.
 
 cdef enum:  # Winograd's F(4x4, 3x3)
     BLOCK = 4
@@ -30,11 +36,18 @@ cdef struct Job:
     bint reads_in_place
     bint writes_in_place
     bint winograd
-    bint streams  # Winograd's tasks transform the filters themselves.
 
+    # Where either of these is NULL, each task makes what it needs of it.
     real* packed  # The panels; for the weights' gradient, those of each part.
+    real* transformed  # The filters in Winograd's domain, as [panel][point][depth][width].
     Py_ssize_t panel_length
     const real* bias  # a panel's width for each
+    stored* residual  # laid out like the result, or NULL
+    int activation
+
+    # A huge kernel is taken in sections, which are runs of its taps.
+    Py_ssize_t[AXES] section  # the extents of one
+    Py_ssize_t sections
 
     Py_ssize_t[AXES] extents  # of a tile
     Py_ssize_t tiles
@@ -57,7 +70,8 @@ cdef struct Block:  # Up to BLOCK x BLOCK results, which Winograd makes together
 cdef struct Workspace:  # A thread's scratch.
     real* buffer
     real* result
-    real* transformed  # The source's patches in Winograd's domain, which the next two are in too.
+    real* residual
+    real* transformed  # The source's patches in Winograd's domain, which the products are in too.
     real* products
     real* filters
     Py_ssize_t* a_rows
@@ -89,16 +103,27 @@ cdef inline Py_ssize_t share_count(const Job* job) noexcept nogil:
 
 
 cdef inline Py_ssize_t filter_point_step(const Job* job) noexcept nogil:
-    return (KC if job.streams else job.filters.depth) * job.filters.width + LANES
+    return (job.filters.depth if job.transformed else KC) * job.filters.width + LANES
 
 
+cdef inline Py_ssize_t all_panels(const Job* job) noexcept nogil:
+    return job.filters.groups * panel_count(&job.filters)
+
+
+cdef extern Job describe_filters(
+    Call* call, Array weight, Py_ssize_t groups, bint adjoint, bint channels_last
+) noexcept nogil
 cdef extern Job start_job(
     Call* call, Array source, Array weight, Array result, Integers stride, Integers padding,
     Integers dilation, Py_ssize_t groups, bint adjoint, bint channels_last,
 ) noexcept nogil
+cdef extern void cut_kernel(Job* job, Py_ssize_t taps) noexcept nogil
+cdef extern Job section_of(const Job* job, Py_ssize_t number) noexcept nogil
 cdef extern void size_tasks(
     Job* job, Py_ssize_t panels, Py_ssize_t depths, Py_ssize_t least
 ) noexcept nogil
+cdef extern int fit_in_scratch(Job* job, int threads, double shared) noexcept nogil
+cdef extern double scratch_limit(const Job* job) noexcept nogil
 cdef extern Slice slice_over(
     const Job* job, int axis, Py_ssize_t first, Py_ssize_t count
 ) noexcept nogil

@@ -2,14 +2,14 @@
 
 from libc.string cimport memset
 
-from common.parallel cimport whole_lines
+from common.parallel cimport SCRATCH_BYTES, whole_lines
 from common.windows cimport Axis, holder_spacing
 from convolution.filters cimport FILTER_BATCH, Filters, copy_filters, panel_count
 from convolution.geometry cimport (
-    AXES, Slice, adjoint_slice, fill_axes, forward_slice, map_of, product_of, result_step, tap_step,
-    with_buffer
+    AXES, FeatureMap, Slice, adjoint_slice, fill_axes, forward_slice, map_of, product_of,
+    result_step, tap_step, with_buffer
 )
-from convolution.tiling cimport cut_tiles, pitch_for
+from convolution.tiling cimport Tile, cut_tiles, pitch_for, tile_at
 from gemm.operands cimport KC, NR, Segment
 from runtime.abi cimport CACHE_LINE, Array, Call, Integers
 from simd.storage cimport stored
@@ -30,30 +30,16 @@ cdef inline bint is_all(Integers values, Py_ssize_t wanted) noexcept nogil:
     return True
 
 
-cdef Job start_job(
-    Call* call, Array source, Array weight, Array result, Integers stride, Integers padding,
-    Integers dilation, Py_ssize_t groups, bint adjoint, bint channels_last,
+cdef Job describe_filters(
+    Call* call, Array weight, Py_ssize_t groups, bint adjoint, bint channels_last
 ) noexcept nogil:
-    """The weights are those of the convolution, also where its adjoint is asked for."""
-    cdef const Py_ssize_t* kernel = weight.shape + (1 if channels_last else 2)
+    """Fill in as much of a job as the weights decide, which is enough to pack them."""
     cdef Py_ssize_t inputs = weight.shape[weight.ndim - 1 if channels_last else 1]
     cdef Py_ssize_t outputs = weight.shape[0] // groups
     cdef Py_ssize_t taps = weight.size // (weight.shape[0] * inputs)
-    cdef bint pointwise = taps == 1 and is_all(stride, 1) and is_all(padding, 0) and (
-        # A transpose's output_size can add pixels even then.
-        map_of(source, channels_last, True).sizes[3] == map_of(result, channels_last, True).sizes[3]
-    )
     cdef Job job
     memset(&job, 0, sizeof(job))
-    job.call = call
-    job.source = map_of(source, channels_last, pointwise)
-    job.result = map_of(result, channels_last, pointwise)
-    job.adjoint, job.depthwise, job.pointwise = adjoint, inputs == outputs == 1, pointwise
-    if adjoint:
-        fill_axes(job.axes, &job.result, &job.source, kernel, stride, padding, dilation)
-    else:
-        fill_axes(job.axes, &job.source, &job.result, kernel, stride, padding, dilation)
-
+    job.call, job.adjoint, job.depthwise = call, adjoint, inputs == outputs == 1
     cdef Filters* filters = &job.filters
     filters[0] = Filters(
         <stored*>weight.data, groups, outputs, inputs, taps, outputs * inputs * taps, inputs * taps,
@@ -67,6 +53,56 @@ cdef Job start_job(
     filters.width = min(whole_vectors(filters.columns), NR)
     job.panel_length = taps * filters.depth * filters.width
     return job
+
+
+cdef Job start_job(
+    Call* call, Array source, Array weight, Array result, Integers stride, Integers padding,
+    Integers dilation, Py_ssize_t groups, bint adjoint, bint channels_last,
+) noexcept nogil:
+    """The weights are those of the convolution, also where its adjoint is asked for."""
+    cdef const Py_ssize_t* kernel = weight.shape + (1 if channels_last else 2)
+    cdef Job job = describe_filters(call, weight, groups, adjoint, channels_last)
+    job.pointwise = job.filters.taps == 1 and is_all(stride, 1) and is_all(padding, 0) and (
+        # A transpose's output_size can add pixels even then.
+        map_of(source, channels_last, True).sizes[3] == map_of(result, channels_last, True).sizes[3]
+    )
+    job.source = map_of(source, channels_last, job.pointwise)
+    job.result = map_of(result, channels_last, job.pointwise)
+    if adjoint:
+        fill_axes(job.axes, &job.result, &job.source, kernel, stride, padding, dilation)
+    else:
+        fill_axes(job.axes, &job.source, &job.result, kernel, stride, padding, dilation)
+    job.section, job.sections = [1, job.axes[1].kernel, job.axes[2].kernel, job.axes[3].kernel], 1
+    return job
+
+
+cdef inline FeatureMap map_of_taps(const Job* job) noexcept nogil:
+    cdef FeatureMap taps
+    taps.sizes = [1, job.axes[1].kernel, job.axes[2].kernel, job.axes[3].kernel]
+    return taps
+
+
+cdef void cut_kernel(Job* job, Py_ssize_t taps) noexcept nogil:
+    """Cut the kernel into sections of at most this many taps, or of one."""
+    cdef FeatureMap kernel = map_of_taps(job)
+    job.sections = cut_tiles(&kernel, taps, 1, job.section)
+
+
+cdef Job section_of(const Job* job, Py_ssize_t number) noexcept nogil:
+    """Describe the convolution by one section of the kernel. The whole is the sum of those."""
+    cdef FeatureMap kernel = map_of_taps(job)
+    cdef Tile taps = tile_at(&kernel, job.section, number)
+    cdef Job part = job[0]
+    cdef Py_ssize_t first_tap = 0
+    cdef int axis
+    for axis in range(AXES):
+        first_tap = first_tap * kernel.sizes[axis] + taps.first[axis]
+        part.axes[axis].kernel = taps.count[axis]
+        part.axes[axis].before -= taps.first[axis] * job.axes[axis].dilation
+    part.filters.data += first_tap * job.filters.tap_step
+    part.filters.taps = product_of(taps.count)
+    part.panel_length = part.filters.taps * job.filters.depth * job.filters.width
+    return part
 
 
 cdef void size_tasks(
@@ -93,6 +129,33 @@ cdef void size_tasks(
     job.tiles = cut_tiles(&job.result, pixels, BLOCK if job.winograd else 1, job.extents)
 
 
+cdef double scratch_limit(const Job* job) noexcept nogil:
+    """Return the most bytes of scratch for the call, less a margin for its small allocations."""
+    cdef const Filters* filters = &job.filters
+    cdef double elements = (
+        job.source.sizes[0] * job.source.strides[0] + job.result.sizes[0] * job.result.strides[0]
+        + filters.groups * filters.columns * filters.depth * filters.taps
+    )
+    return 0.9 * max(<double>SCRATCH_BYTES, elements * sizeof(stored))
+
+
+cdef int fit_in_scratch(Job* job, int threads, double shared) noexcept nogil:
+    """Shrink the tiles, and then give up threads, until their scratch fits beside `shared` bytes.
+
+    Returns how many threads are left. Their number never decides the tiles of a weights' gradient.
+    """
+    cdef double room = scratch_limit(job) - shared, each
+    cdef Py_ssize_t unit = BLOCK if job.winograd else 1, pixels
+    cdef Workspace unused
+    while True:
+        each, pixels = lay_out_workspace(job, NULL, &unused), product_of(job.extents)
+        if pixels == unit * unit or (
+            each <= room and (job.parts or threads * each <= room or pixels <= LEAST_PIXELS)
+        ):
+            return <int>max(min(<double>threads, room / each), 1.0)
+        job.tiles = cut_tiles(&job.result, pixels // 2, unit, job.extents)
+
+
 cdef Slice slice_over(const Job* job, int axis, Py_ssize_t first, Py_ssize_t count) noexcept nogil:
     cdef const Axis* along = &job.axes[axis]
     return with_buffer(
@@ -110,39 +173,45 @@ cdef double longest_buffer(const Job* job, int axis) noexcept nogil:
         count = ceil_divide(job.extents[axis], along.stride)
         stride, dilation = 1, holder_spacing(along)
     return min(
-        (count - 1) * stride + (along.kernel - 1) * dilation + 1,
-        (ROW_WASTE if axis == AXES - 1 else 1) * count * along.kernel,
+        (count - 1) * stride + (job.section[axis] - 1) * dilation + 1,
+        (ROW_WASTE if axis == AXES - 1 else 1) * count * job.section[axis],
     )
 
 
 cdef double lay_out_workspace(const Job* job, char* scratch, Workspace* work) noexcept nogil:
     """Return the size of a thread's scratch; and, given some, divide it up."""
-    cdef double pixels = product_of(job.extents), buffer = job.pitch, taps = job.filters.taps
+    cdef double pixels = product_of(job.extents), buffer = job.pitch, taps = product_of(job.section)
     cdef double points = POINTS_2D if job.winograd else 0, blocks = pixels / (BLOCK * BLOCK)
     cdef double rows = max(pixels, taps * job.depths if job.parts else 0)
-    cdef double direct_filters = taps * KC * job.filters.width if job.winograd else 0
+    cdef double filters = 0
     cdef int axis, i
+    if job.winograd:
+        filters = (taps if job.transformed else points) * (KC * job.filters.width + LANES)
+    elif not (job.packed or job.parts):
+        filters = job.panels * taps * job.filters.depth * job.filters.width
     for axis in range(AXES):
         buffer *= longest_buffer(job, axis)
-    cdef double[9] sizes = [
-        (buffer + LANES) * sizeof(real),
+    cdef double[10] sizes = [
+        (buffer + STRIP) * sizeof(real),
         pixels * job.result_pitch * sizeof(real),
+        (pixels * job.result_pitch if job.residual else 0) * sizeof(real),
         points * (blocks * job.pitch + LANES) * sizeof(real),
         points * (blocks * job.filters.width + LANES) * sizeof(real),
-        (points * filter_point_step(job) if job.streams else direct_filters) * sizeof(real),
+        filters * sizeof(real),
         rows * sizeof(Py_ssize_t),
         rows * sizeof(Py_ssize_t),
         max(pixels, taps) * sizeof(Segment),
         (blocks if job.winograd else 0) * sizeof(Block),
     ]
-    cdef char* starts[9]
+    cdef char* starts[10]
     cdef double total = 0
-    for i in range(9):
+    for i in range(10):
         starts[i] = scratch + whole_lines(<size_t>total) if scratch != NULL else NULL
         total += sizes[i] + CACHE_LINE
     work[0] = Workspace(
         <real*>starts[0], <real*>starts[1], <real*>starts[2], <real*>starts[3], <real*>starts[4],
-        <Py_ssize_t*>starts[5], <Py_ssize_t*>starts[6], <Segment*>starts[7], <Block*>starts[8],
+        <real*>starts[5], <Py_ssize_t*>starts[6], <Py_ssize_t*>starts[7], <Segment*>starts[8],
+        <Block*>starts[9],
     )
     return total
 
@@ -184,7 +253,7 @@ cdef void copy_panels(
     cdef const Filters* filters = &job.filters
     cdef Py_ssize_t batches = ceil_divide(filters.depth, FILTER_BATCH)
     cdef Py_ssize_t tap_pitch = filters.depth * filters.width, item, start, count, part, tap, i
-    cdef Py_ssize_t part_length = filters.groups * panel_count(filters) * job.panel_length
+    cdef Py_ssize_t part_length = all_panels(job) * job.panel_length
     cdef real* packed
     cdef real* sums
     for item in range(first, last):

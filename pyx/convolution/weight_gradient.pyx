@@ -4,11 +4,12 @@ It is summed in parts, each for a fixed share of the tiles, and the parts are ad
 """
 
 from common.parallel cimport allocate, run_tasks, should_stop
-from convolution.filters cimport FILTER_BATCH, panel_columns, panel_count
-from convolution.geometry cimport AXES, Slice
+from convolution.filters cimport FILTER_BATCH, panel_columns
+from convolution.geometry cimport AXES, Slice, product_of
 from convolution.job cimport (
-    Grids, Job, Share, Workspace, copy_panels, grids_of, lay_out_workspace, share_at, share_count,
-    size_tasks, slice_over, start_job
+    SHARED_BYTES, Grids, Job, Share, Workspace, all_panels, copy_panels, cut_kernel, fit_in_scratch,
+    grids_of, lay_out_workspace, section_of, share_at, share_count, size_tasks, slice_over,
+    start_job
 )
 from convolution.tiling cimport Tile, copy_tile, list_offsets, pack_source, tile_at
 from gemm.blocking cimport gemm
@@ -20,6 +21,7 @@ cdef enum:
     MOST_PARTS = 32
     PARTS_BYTES = 4 << 20
     GRADIENT_CHANNELS = 128  # On each side of one task's share.
+    MOST_ROWS = 1 << 17  # Of a task's GEMM, whose tables then take 2 MB.
 
 
 cdef void add_tile_gradient(
@@ -73,7 +75,7 @@ cdef void gradient_task(
     """An item is one part's tiles, for one share of the channels and one range of depths."""
     cdef const Job* job = <const Job*>shared
     cdef Py_ssize_t ranges = ceil_divide(job.filters.depth, job.depths), item, part, start, number
-    cdef Py_ssize_t part_length = job.filters.groups * panel_count(&job.filters) * job.panel_length
+    cdef Py_ssize_t part_length = all_panels(job) * job.panel_length
     cdef Tile tile
     cdef Share share
     cdef Workspace work
@@ -114,20 +116,25 @@ cdef public void weight_gradient(
     cdef Job job = start_job(
         call, x, dweight, dy, stride, padding, dilation, groups, False, channels_last
     )
-    cdef Py_ssize_t panels = job.filters.groups * panel_count(&job.filters)
-    cdef double length = <double>panels * job.panel_length
+    cdef Py_ssize_t panels = all_panels(&job), depth = job.filters.depth, number
+    cdef double tap_bytes = <double>panels * depth * job.filters.width * sizeof(real)
     size_tasks(&job, GRADIENT_CHANNELS // job.filters.width, GRADIENT_CHANNELS, 1)
+    cut_kernel(&job, min(<Py_ssize_t>(SHARED_BYTES / tap_bytes), MOST_ROWS // job.depths))
+    cdef double part_bytes = product_of(job.section) * tap_bytes
     job.parts = 1
-    while 2 * job.parts <= min(job.tiles, MOST_PARTS, PARTS_BYTES / (length * sizeof(real))):
+    while 2 * job.parts <= min(job.tiles, MOST_PARTS, PARTS_BYTES / part_bytes):
         job.parts *= 2
-    job.packed = <real*>allocate(call, job.parts * length * sizeof(real))
+    job.packed = <real*>allocate(call, job.parts * part_bytes)
+    threads = fit_in_scratch(&job, threads, min(job.parts * part_bytes, <double>SHARED_BYTES))
+    cdef Py_ssize_t items = job.parts * share_count(&job) * ceil_divide(depth, job.depths)
     cdef Workspace unused
-    run_tasks(
-        call, gradient_task, &job,
-        job.parts * share_count(&job) * ceil_divide(job.filters.depth, job.depths), threads,
-        lay_out_workspace(&job, NULL, &unused),
-    )
-    run_tasks(
-        call, unpack_filters_task, &job, panels * ceil_divide(job.filters.depth, FILTER_BATCH),
-        threads, 0,
-    )
+    cdef Job section
+    for number in range(job.sections):
+        section = section_of(&job, number)
+        run_tasks(
+            call, gradient_task, &section, items, threads, lay_out_workspace(&job, NULL, &unused)
+        )
+        run_tasks(
+            call, unpack_filters_task, &section, panels * ceil_divide(depth, FILTER_BATCH), threads,
+            0,
+        )

@@ -6,10 +6,11 @@ image's corner, and each is judged by its own patch, so neither the batch nor th
 
 # dtypes: arithmetic
 
+from common.parallel cimport run_tasks
 from convolution.filters cimport FILTER_BATCH, Filters, copy_filters, panel_columns, panel_count
 from convolution.geometry cimport AXES, Slice
 from convolution.job cimport (
-    BLOCK, POINTS, POINTS_2D, Block, Job, Workspace, filter_point_step, slice_over
+    BLOCK, POINTS, POINTS_2D, Block, Job, Workspace, all_panels, filter_point_step, slice_over
 )
 from convolution.tiling cimport Tile, pack_source
 from convolution.winograd_guard cimport has_weak_tap, has_weak_window, sum_magnitudes
@@ -19,10 +20,6 @@ from gemm.operands cimport KC, NR, ZERO_ROW, Gemm, Segment
 from simd.vector cimport LANES, any_lane, ceil_divide, is_nan, load_reals, real, splat, vec
 
 cdef enum:
-    # Where filters meet few blocks, or would be large once transformed, that form never goes to
-    # memory: a task makes it as it goes, for one block of the GEMM at a time, which keeps the bits.
-    FEW_BLOCKS = 64
-    TRANSFORMED_BYTES = 16 << 20
     LEAST_PLANE = 36  # Pixels. Fewer do not repay the transforms of the filters.
 
 
@@ -32,24 +29,43 @@ cdef struct Patches:  # A tile's source, packed and cut up.
     Py_ssize_t transformed  # The blocks that are not direct.
 
 
+cdef struct Taps:  # Some depths of a panel's filters, packed.
+    const real* first
+    Py_ssize_t step  # from one tap to the next
+
+
+cdef inline Taps packed_taps(
+    const Job* job, Py_ssize_t panel, Py_ssize_t first, Py_ssize_t count, real* room,
+    Py_ssize_t room_depth,
+) noexcept nogil:
+    """Find them among the job's panels, or else pack them into `room`."""
+    cdef Py_ssize_t width = job.filters.width
+    if job.packed:
+        return Taps(
+            job.packed + panel * job.panel_length + first * width, job.filters.depth * width
+        )
+    copy_filters(&job.filters, panel, first, count, room, room_depth * width, True)
+    return Taps(room, room_depth * width)
+
+
 cdef void transform_filters(
     const Job* job, Py_ssize_t panel, Py_ssize_t first, Py_ssize_t stop, real* transformed
 ) noexcept nogil:
     """Transform some depths of a panel. `transformed` points at the first one's first point."""
     cdef real[9 * FILTER_BATCH * NR] batch
-    cdef Py_ssize_t width = job.filters.width, pitch = FILTER_BATCH * width
+    cdef Py_ssize_t width = job.filters.width, point_step = filter_point_step(job)
     cdef Py_ssize_t columns = panel_columns(&job.filters, panel), start, count, i, column
-    # The adjoint is a convolution with each filter turned round.
-    cdef Py_ssize_t step = -pitch if job.adjoint else pitch
-    cdef const real* corner = batch + (8 * pitch if job.adjoint else 0)
+    cdef Taps taps
     for start from first <= start < stop by FILTER_BATCH:
         count = min(FILTER_BATCH, stop - start)
-        copy_filters(&job.filters, panel, start, count, batch, pitch, True)
+        taps = packed_taps(job, panel, start, count, batch, FILTER_BATCH)
+        if job.adjoint:  # That is a convolution with each filter turned round.
+            taps = Taps(taps.first + 8 * taps.step, -taps.step)
         for i in range(count):
             for column from 0 <= column < columns by LANES:
                 to_winograd_domain(
-                    corner + i * width + column, 3 * step, step, 3,
-                    transformed + (start - first + i) * width + column, filter_point_step(job),
+                    taps.first + i * width + column, 3 * taps.step, taps.step, 3,
+                    transformed + (start - first + i) * width + column, point_step,
                 )
 
 
@@ -63,8 +79,16 @@ cdef void transform_filters_task(
         panel, start = item // batches, item % batches * FILTER_BATCH
         transform_filters(
             job, panel, start, min(start + FILTER_BATCH, job.filters.depth),
-            job.packed + panel * job.panel_length + start * job.filters.width,
+            job.transformed + panel * POINTS_2D * filter_point_step(job)
+            + start * job.filters.width,
         )
+
+
+cdef void transform_all_filters(const Job* job, int threads) noexcept nogil:
+    run_tasks(
+        job.call, transform_filters_task, job,
+        all_panels(job) * ceil_divide(job.filters.depth, FILTER_BATCH), threads, 0,
+    )
 
 
 cdef Patches pack_patches(
@@ -121,12 +145,15 @@ cdef void transform_patches(const Job* job, const Workspace* work, Patches patch
 cdef void multiply_points(
     const Job* job, const Workspace* work, Py_ssize_t blocks, Py_ssize_t panel
 ) noexcept nogil:
-    """Make a panel's products, [point][block][column], with a GEMM for each point."""
+    """Make a panel's products, [point][block][column], with a GEMM for each point.
+
+    Filters that are not transformed yet are, for one block of k at a time, which keeps the bits.
+    """
     cdef Py_ssize_t width = job.filters.width, depth = job.filters.depth
-    cdef Py_ssize_t together = KC if job.streams else depth, block, start, point
-    cdef const real* filters = (
-        work.filters if job.streams else job.packed + panel * job.panel_length
-    )
+    cdef Py_ssize_t together = depth if job.transformed else KC, block, start, point
+    cdef const real* filters = work.filters
+    if job.transformed:
+        filters = job.transformed + panel * POINTS_2D * filter_point_step(job)
     cdef Segment whole = Segment(0, 0)
     for block in range(blocks):
         work.a_rows[block], work.c_rows[block] = block * job.pitch, block * width
@@ -137,7 +164,7 @@ cdef void multiply_points(
     for start from 0 <= start < depth by together:
         product.length = min(together, depth - start)
         product.initial = ZERO_ROW if start == 0 else NULL
-        if job.streams:
+        if not job.transformed:
             transform_filters(job, panel, start, start + product.length, work.filters)
         for point in range(POINTS_2D):
             product.a = work.transformed + point * (blocks * job.pitch + LANES) + start
@@ -179,7 +206,7 @@ cdef void convolve_pending(
     const Job* job, const Workspace* work, const Tile* tile, Patches patches, Py_ssize_t panel,
     real* result,
 ) noexcept nogil:
-    """Make a panel's columns of the pending blocks directly, packing its filters on the way."""
+    """Make a panel's columns of the pending blocks directly."""
     cdef Py_ssize_t width = job.filters.width, depth = job.filters.depth, pixels = 0, start, i, j
     cdef const Block* block
     for block in work.blocks[:patches.blocks]:
@@ -190,19 +217,21 @@ cdef void convolve_pending(
                 pixels += 1
     if pixels == 0:
         return
-    for i in range(9):
-        work.segments[i] = Segment(
-            (i // 3 * patches.row_length + i % 3) * job.pitch,
-            (8 - i if job.adjoint else i) * KC * width,
-        )
+    cdef Taps taps
     cdef Gemm product = Gemm(
-        NULL, work.a_rows, 1, False, work.filters, width, result, work.c_rows, NULL, pixels,
+        NULL, work.a_rows, 1, False, NULL, width, result, work.c_rows, NULL, pixels,
         panel_columns(&job.filters, panel), work.segments, 9, 0,
     )
     for start from 0 <= start < depth by KC:
         product.a, product.length = work.buffer + start, min(KC, depth - start)
         product.initial = job.bias + panel * width if start == 0 else NULL
-        copy_filters(&job.filters, panel, start, product.length, work.filters, KC * width, True)
+        taps = packed_taps(job, panel, start, product.length, work.filters, KC)
+        product.b = taps.first
+        for i in range(9):
+            work.segments[i] = Segment(
+                (i // 3 * patches.row_length + i % 3) * job.pitch,
+                (8 - i if job.adjoint else i) * taps.step,
+            )
         gemm(job.call, &product)
 
 
@@ -222,26 +251,26 @@ cdef void convolve_by_winograd(
         convolve_pending(job, work, tile, patches, panel, result)
 
 
-cdef void consider_winograd(Job* job) noexcept nogil:
-    """Choose it where it pays, but not by the batch, so that an image's bits never vary."""
-    cdef int axis
-    for axis in range(2, AXES):
-        if job.axes[axis].kernel != 3 or job.axes[axis].stride != 1 or job.axes[axis].dilation != 1:
-            return
-    cdef const Filters* filters = &job.filters
-    if filters.taps != 9 or job.axes[1].stride != 1 or min(filters.depth, filters.columns) < 32:
-        return
-    cdef const Py_ssize_t* sizes = &job.result.sizes[0]
-    cdef double blocks = ceil_divide(sizes[2], BLOCK) * ceil_divide(sizes[3], BLOCK)
-    cdef double transformed = <double>filters.groups * filters.columns * filters.depth * POINTS_2D
-    # It must halve the multiplications, for the rest to pay for the transforms.
-    if sizes[2] * sizes[3] < max(LEAST_PLANE, 2 * POINTS_2D * blocks / 9):
-        return
+cdef bint filters_suit_winograd(const Filters* filters) noexcept nogil:
+    """Tell whether they have nine taps of like strength, and enough channels."""
+    if filters.taps != 9 or min(filters.depth, filters.columns) < 32:
+        return False
     cdef Py_ssize_t panel
     for panel in range(filters.groups * panel_count(filters)):
         if has_weak_tap(filters, panel):
-            return
-    job.winograd = True
-    job.streams = (
-        blocks * sizes[0] * sizes[1] <= FEW_BLOCKS or transformed * sizeof(real) > TRANSFORMED_BYTES
+            return False
+    return True
+
+
+cdef bint windows_suit_winograd(const Job* job) noexcept nogil:
+    """Tell whether it would pay, but not by the batch, so that an image's bits never vary."""
+    cdef int axis
+    for axis in range(2, AXES):
+        if job.axes[axis].kernel != 3 or job.axes[axis].stride != 1 or job.axes[axis].dilation != 1:
+            return False
+    cdef const Py_ssize_t* sizes = &job.result.sizes[0]
+    cdef double blocks = ceil_divide(sizes[2], BLOCK) * ceil_divide(sizes[3], BLOCK)
+    # It must halve the multiplications, for the rest to pay for the transforms.
+    return job.axes[1].stride == 1 and (
+        sizes[2] * sizes[3] >= max(LEAST_PLANE, 2 * POINTS_2D * blocks / 9)
     )

@@ -5,21 +5,49 @@ import operator
 
 import numpy as np
 
-from ..core.arrays import Array
+from ..core.arrays import Array, address_of
 from ..core.definition import Arguments
-from ..lowering.convolution import Convolution
+from ..core.dtypes import arithmetic_dtype
+from ..lowering.convolution import Convolution, Epilogue
 from ..ops.common.layout import split_shape
 from .builds import backend, kernels
+from .packing import packed_form
 from .replay import replayed
 from .threads import threads_for
 
 _window = operator.itemgetter("stride", "padding", "dilation")
 _PRODUCTS_PER_ELEMENT = 16  # A thread multiplies about this many times as fast as it copies.
+_CACHE_LINE = 64
 
 
 def _threads(windows: Array, weight: Array) -> int:
     products = windows.size * (weight.size // weight.shape[0])
     return threads_for(windows.size + weight.size + products // _PRODUCTS_PER_ELEMENT)
+
+
+def _kept_filters(weight: Array, groups: int, adjoint: bool, slides: bool, last: bool) -> Array:
+    """Return a weight's panels and, if it `slides` pixel by pixel, perhaps its Winograd form."""
+    library, length = kernels[weight.dtype], np.empty(1, np.intp)
+    is_3x3 = split_shape(weight.shape, last)[2][-2:] == (3, 3)
+    arguments = (weight, groups, adjoint, slides and is_3x3, last)
+    library.measure_kept_filters(*arguments, length)
+    memory = np.empty(length[0] + _CACHE_LINE, arithmetic_dtype(weight.dtype))
+    kept = memory[-address_of(memory) % _CACHE_LINE // memory.itemsize :]
+    library.keep_filters(*arguments, kept, length[0], threads_for(kept.size))
+    return kept
+
+
+def _convolve(
+    x: Array, weight: Array, epilogue: Epilogue, y: Array, adjoint: bool, layer: Arguments
+) -> None:
+    stride, padding, dilation = _window(layer)
+    groups, direct, last = layer["groups"], layer["algorithm"] == "direct", layer["channels_last"]
+    slides = not direct and stride[-2:] == dilation[-2:] == (1, 1)
+    kernels[y.dtype].convolve(
+        *(x, weight, packed_form(weight, _kept_filters, groups, adjoint, slides, last), *epilogue),
+        *(y, stride, padding, dilation, groups, adjoint, direct, last),
+        _threads(x if adjoint else y, weight),
+    )
 
 
 def _moves(shape: tuple[int, ...], sign: int, layer: Arguments) -> Array:
@@ -45,11 +73,19 @@ class _Convolution(Convolution):
     def convolve(
         self, x: Array, weight: Array, bias: Array, y: Array, transposed: bool, layer: Arguments
     ) -> None:
-        kernels[y.dtype].convolve(
-            *(x, weight, bias, y, *_window(layer), layer["groups"], transposed),
-            *(layer["algorithm"] == "direct", layer["channels_last"]),
-            _threads(x if transposed else y, weight),
-        )
+        _convolve(x, weight, Epilogue(bias, None, 0), y, transposed, layer)
+
+    def convolve_fused(
+        self, x: Array, weight: Array, epilogue: Epilogue, y: Array, layer: Arguments
+    ) -> None:
+        _convolve(x, weight, epilogue, y, False, layer)
+
+    def sums_gradient(self, sums: Array, dy: Array, activation: int) -> None:
+        kernels[dy.dtype].sums_gradient(sums, dy, dy.size, activation, threads_for(2 * dy.size))
+
+    def convert(self, source: Array, target: Array) -> None:
+        with np.errstate(all="ignore"):
+            target[...] = source
 
     def weight_gradient(
         self, elements: Array, windows: Array, dweight: Array, layer: Arguments
@@ -74,4 +110,4 @@ class _Convolution(Convolution):
         kernels[x.dtype].quantize(x, y, steps, threads_for(2 * y.size))
 
 
-_Convolution().bind(backend, **replayed("conv", "conv_transpose"))
+_Convolution().bind(backend, **replayed("conv", "conv_transpose", "fused_conv"))

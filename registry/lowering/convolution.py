@@ -5,11 +5,23 @@ either one's `x` is the other.
 """
 
 from abc import abstractmethod
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..core.arrays import Array, channels_to_last
 from ..core.definition import Arguments
+from ..core.dtypes import arithmetic_dtype
+from ..ops.common.activations import activation_number
+from ..ops.common.layout import join_shape
+from .common.arrays import scratch
 from .common.binding import Lowering, serves
+
+
+class Epilogue(NamedTuple):
+    """What is added to a convolution, either of which may be None, and its activation's number."""
+
+    bias: Array
+    residual: Array
+    activation: int
 
 
 class Convolution(Lowering):
@@ -22,6 +34,20 @@ class Convolution(Lowering):
         self, x: Array, weight: Array, bias: Array, y: Array, transposed: bool, layer: Arguments
     ) -> None:
         """Fill `y` with the convolution of `x`, or with its transpose. `bias` may be None."""
+
+    @abstractmethod
+    def convolve_fused(
+        self, x: Array, weight: Array, epilogue: Epilogue, y: Array, layer: Arguments
+    ) -> None:
+        """Fill `y` with the convolution of `x` and its epilogue, rounding to its dtype once."""
+
+    @abstractmethod
+    def sums_gradient(self, sums: Array, dy: Array, activation: int) -> None:
+        """Replace float32 or float64 `sums` by `dy` times the activation's derivative there."""
+
+    @abstractmethod
+    def convert(self, source: Array, target: Array) -> None:
+        """Copy an array to one of the same shape, and of any floating-point dtype."""
 
     @abstractmethod
     def weight_gradient(
@@ -71,6 +97,27 @@ class Convolution(Lowering):
     ) -> None:
         self._fill_gradients(dy, x, weight, out, True, layer)
 
+    @serves("fused_conv")
+    def _fused_conv(
+        self, x: Array, weight: Array, bias: Array, residual: Array, *, out: Array, **layer: Any
+    ) -> None:
+        epilogue = Epilogue(bias, residual, activation_number(layer["activation"]))
+        self._fill_fused(x, weight, epilogue, out, layer)
+
+    @serves("fused_conv_backward")
+    def _fused_conv_backward(self, dy: Array, *arrays: Array, out: Any, **layer: Any) -> None:
+        real = arithmetic_dtype(dy.dtype)
+        if dy.dtype == real or not layer["activation"]:
+            self._fill_fused_gradients(dy, arrays, out, layer)
+            return
+        # The sums' gradient is summed in turn, so it needs all its digits.
+        wide_dy, *wide = (self.widened(array) for array in (dy, *arrays))
+        gradients = [None if part is None else scratch(dy, part.shape, real) for part in out]
+        self._fill_fused_gradients(wide_dy, wide, gradients, layer)
+        for gradient, part in zip(gradients, out, strict=True):
+            if part is not None and part.size:
+                self.convert(gradient, part)
+
     @serves("im2col", "col2im_backward")
     def _im2col(self, x: Array, *_: Array, out: Array, **layer: Any) -> None:
         if out.size:
@@ -116,6 +163,42 @@ class Convolution(Lowering):
             y.fill(0)
         else:
             (y if layer["channels_last"] else channels_to_last(y))[...] = bias
+
+    def widened(self, array: Array) -> Array:
+        """Return a copy in the arithmetic dtype, or None for None."""
+        if array is None:
+            return None
+        wide = scratch(array, array.shape, arithmetic_dtype(array.dtype))
+        if array.size:
+            self.convert(array, wide)
+        return wide
+
+    def _fill_fused(
+        self, x: Array, weight: Array, epilogue: Epilogue, y: Array, layer: Arguments
+    ) -> None:
+        if not y.size:
+            return
+        if not x.size:  # Only the epilogue is left, which a 1 x 1 convolution of zeros gives.
+            last, ones = layer["channels_last"], (1,) * (y.ndim - 2)
+            spatial = y.shape[1:-1] if last else y.shape[2:]
+            x = scratch(y, join_shape(len(y), 1, spatial, last), y.dtype)
+            weight = scratch(y, join_shape(len(weight), 1, ones, last), y.dtype)
+            x.fill(0)
+            weight.fill(0)
+            window = {"stride": ones, "padding": ((0, 0),) * len(ones), "dilation": ones}
+            layer = layer | window | {"groups": 1}
+        self.convolve_fused(x, weight, epilogue, y, layer)
+
+    def _fill_fused_gradients(self, dy: Array, arrays: Any, out: Any, layer: Arguments) -> None:
+        (x, weight, bias, residual), (*gradients, dresidual) = arrays, out
+        dsums = dy
+        if layer["activation"] and dy.size:
+            dsums = scratch(dy, dy.shape, dy.dtype) if dresidual is None else dresidual
+            self._fill_fused(x, weight, Epilogue(bias, residual, 0), dsums, layer)
+            self.sums_gradient(dsums, dy, activation_number(layer["activation"]))
+        elif dresidual is not None and dy.size:
+            self.convert(dy, dresidual)
+        self._fill_gradients(dsums, x, weight, gradients, False, layer)
 
     def _fill_gradients(
         self, dy: Array, x: Array, weight: Array, out: Any, transposed: bool, layer: Arguments

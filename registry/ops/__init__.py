@@ -2,7 +2,7 @@
 
 from .attention import attention
 from .convolution.columns import col2im, im2col
-from .convolution.layers import conv, conv_transpose
+from .convolution.layers import conv, conv_transpose, fused_conv
 from .convolution.quantisers import binarize, quantize
 from .convolution.shifts import shift
 from .ctc import ctc_greedy_decode, ctc_loss
@@ -76,6 +76,7 @@ __all__ = [
     "erfc",
     "erfcx",
     "eru",
+    "fused_conv",
     "gelu",
     "group_norm",
     "hardsigmoid",

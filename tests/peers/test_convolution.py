@@ -97,6 +97,25 @@ def test_same_padding_at_a_stride(ops, rng):
         assert_parity(ops.average_pool, mean, x, kernel_size=kernel, ceil_mode=ceil_mode, **window)
 
 
+@pytest.mark.parametrize(
+    ("activation", "function"),
+    [
+        (None, lambda sums: sums),
+        ("relu", functional.relu),
+        ("relu6", functional.relu6),
+        ("gelu", functional.gelu),
+        ("gelu_tanh", lambda sums: functional.gelu(sums, approximate="tanh")),
+        ("silu", functional.silu),
+        ("hardswish", functional.hardswish),
+    ],
+)
+def test_fused_conv(ops, rng, activation, function):
+    arrays, ours = layer(rng, 2, 2), options(2, groups=2)
+    residual = rng.standard_normal(ops.conv(*arrays, **ours).shape)
+    peer = by_torch(lambda x, w, b, r: function(functional.conv2d(x, w, b, *window(2), 2) + r))
+    assert_parity(ops.fused_conv, peer, *arrays, residual, **ours, activation=activation)
+
+
 def test_uneven_padding(ops, rng):
     peer = by_torch(lambda x, *rest: functional.conv2d(functional.pad(x, (2, 3, 0, 1)), *rest))
     assert_parity(ops.conv, peer, *layer(rng, 2, 1), padding=((0, 1), (2, 3)))

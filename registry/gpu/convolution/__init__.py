@@ -4,8 +4,10 @@ import math
 
 from ...core.arrays import Array
 from ...core.definition import Arguments
+from ...core.dtypes import arithmetic_dtype
+from ...lowering.common.arrays import scratch
 from ...lowering.common.declarations import SOURCES, Struct
-from ...lowering.convolution import Convolution
+from ...lowering.convolution import Convolution, Epilogue
 from ...ops.common.layout import around_axis, split_columns, split_shape
 from ...ops.common.windows import window_axes
 from ..common.division import denominator
@@ -16,18 +18,24 @@ from ..module import CudaModule
 from .columns import Columns
 from .dense import DenseLayer
 from .depthwise import DepthwiseLayer
+from .epilogue import apply_epilogue, convert, sums_gradient
 
 _shifts = CudaModule(SOURCES / "convolution/shifts.cu")
 _quantisers = CudaModule(SOURCES / "convolution/quantisers.cu")
 _SHIFT = Struct("convolution/shifts.cu", "Shift")
+_MOST_SUMS = 1 << 22  # Of float32, which a 16-bit result passes through before its epilogue.
+
+
+def _is_depthwise(weight: Array, options: Arguments) -> bool:
+    made, taken, _ = split_shape(weight.shape, options["channels_last"])
+    return taken == 1 and (options["groups"] > 1 or made == 1)
 
 
 def _layer(
     elements: Array, windows: Array, weight: Array, options: Arguments
 ) -> DenseLayer | DepthwiseLayer:
-    made, taken, _ = split_shape(weight.shape, options["channels_last"])
-    depthwise = taken == 1 and (options["groups"] > 1 or made == 1)
-    return (DepthwiseLayer if depthwise else DenseLayer)(elements, windows, weight, options)
+    kind = DepthwiseLayer if _is_depthwise(weight, options) else DenseLayer
+    return kind(elements, windows, weight, options)
 
 
 class _Convolution(Convolution):
@@ -38,6 +46,37 @@ class _Convolution(Convolution):
             _layer(y, x, weight, layer).convolve_back(bias)
         else:
             _layer(x, y, weight, layer).convolve(bias)
+
+    def convolve_fused(
+        self, x: Array, weight: Array, epilogue: Epilogue, y: Array, layer: Arguments
+    ) -> None:
+        if epilogue.residual is None and not epilogue.activation:
+            _layer(x, y, weight, layer).convolve(epilogue.bias)
+        elif y.dtype == arithmetic_dtype(y.dtype):
+            _layer(x, y, weight, layer).convolve(None)
+            apply_epilogue(y, epilogue, y, layer["channels_last"])
+        else:
+            together = max(_MOST_SUMS * len(y) // max(x.size, y.size), 1)
+            for first in range(0, len(y), together):
+                images = slice(first, first + together)
+                residual = None if epilogue.residual is None else epilogue.residual[images]
+                part = epilogue._replace(residual=residual)
+                self._convolve_through_scratch(x[images], weight, part, y[images], layer)
+
+    def _convolve_through_scratch(
+        self, x: Array, weight: Array, epilogue: Epilogue, y: Array, layer: Arguments
+    ) -> None:
+        if _is_depthwise(weight, layer):  # Unlike cuBLAS, its kernels write the dtype they read.
+            x, weight = self.widened(x), self.widened(weight)
+        sums = scratch(y, y.shape, arithmetic_dtype(y.dtype))
+        _layer(x, sums, weight, layer).convolve(None)
+        apply_epilogue(sums, epilogue, y, layer["channels_last"])
+
+    def sums_gradient(self, sums: Array, dy: Array, activation: int) -> None:
+        sums_gradient(sums, dy, activation)
+
+    def convert(self, source: Array, target: Array) -> None:
+        convert(source, target)
 
     def weight_gradient(
         self, elements: Array, windows: Array, dweight: Array, layer: Arguments

@@ -1,4 +1,4 @@
-"""Convolution and its transpose."""
+"""Convolution, alone and with an activation, and its transpose."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,6 +7,7 @@ from ...core.additions import added
 from ...core.arrays import Array, Spec
 from ...core.definition import Arguments
 from ...core.op import op
+from ..common.activations import activate, activation_gradient, check_activation
 from ..common.checks import LARGEST_SIZE, Sizes, choice, flag, integer, sizes
 from ..common.layout import join_shape, split_shape
 from ..common.windows import (
@@ -20,7 +21,16 @@ from ..common.windows import (
 from ..samples import convolution as samples
 from ..scales import convolution as scales
 from .columns import convolution_rank, sliding_options
-from .products import bias_gradient, convolve, convolve_back, layer_axes, weight_gradient, with_bias
+from .products import (
+    bias_gradient,
+    convolve,
+    convolve_back,
+    fused_sums,
+    layer_axes,
+    layer_gradients,
+    weight_gradient,
+    with_bias,
+)
 
 # Sums of thousands of terms, and Winograd's transforms, round more than a small window does.
 _TOLERANCE = 128
@@ -86,6 +96,16 @@ def _convolved(x: Spec, weight: Spec, **options: Any) -> Spec:
     batch, _, spatial = split_shape(x.shape, options["channels_last"])
     counts = [axis.window_count() for axis in layer_axes(spatial, weight, options)]
     return Spec(join_shape(batch, weight.shape[0], counts, options["channels_last"]), x.dtype)
+
+
+def _check_fused_conv(
+    x: Spec, weight: Spec, residual: Spec | None, activation: Any, **given: Any
+) -> Arguments:
+    options = _check_conv(x, weight, **given) | {"activation": check_activation(activation)}
+    shape = _convolved(x, weight, **options).shape
+    if residual is not None and residual.shape != shape:
+        raise ValueError(f"residual has shape {residual.shape}, but the result has shape {shape}")
+    return options
 
 
 def _check_conv_transpose(
@@ -199,12 +219,83 @@ def conv_backward(
     dy: Array, x: Array, weight: Array, bias: Array, *, wrt: Sequence[str], **options: Any
 ) -> tuple[Array, Array, Array]:
     """Return the gradients in `wrt`: of `x`, by the transposed convolution, `weight` and `bias`."""
-    spatial = split_shape(x.shape, options["channels_last"])[2]
-    return (
-        convolve_back(dy, weight, spatial, options) if "x" in wrt else None,
-        weight_gradient(x, dy, weight, options) if "weight" in wrt else None,
-        bias_gradient(dy, options["channels_last"]) if "bias" in wrt else None,
-    )
+    return layer_gradients(dy, x, weight, options | {"wrt": wrt})
+
+
+@op(
+    check=_check_fused_conv,
+    outputs=_convolved,
+    layout="x",
+    tolerance=_TOLERANCE,
+    per_sample=("x", "residual"),
+    error_scale=scales.fused_conv,
+    samples=samples.fused_conv,
+    workload=samples.residual_block_end,
+)
+def fused_conv(
+    x: Array,
+    weight: Array,
+    bias: Array = None,
+    residual: Array = None,
+    *,
+    activation: str | None = None,
+    stride: Sizes = 1,
+    padding: Padding | PaddingName = 0,
+    dilation: Sizes = 1,
+    groups: int = 1,
+    algorithm: str = "auto",
+    channels_last: bool = False,
+) -> Array:
+    """Apply a whole convolution layer: `activation(conv(x, weight, bias) + residual)`.
+
+    The result is rounded to its dtype only once. On the CPU, each tile of it is finished while it
+    is in the cache, and a [frozen](usage.md#frozen-arrays) `weight` is packed only once. With an
+    activation, the backward pass works the convolution out again.
+
+    Args:
+        x: `(N, in, *spatial)`, with one to three spatial axes.
+        weight: `(out, in / groups, *kernel)`.
+        bias: `(out,)`.
+        residual: Shaped like the result.
+        activation: None, `"relu"`, `"relu6"`, `"gelu"`, `"gelu_tanh"`, `"silu"` or `"hardswish"`.
+        stride: The distance between windows.
+        padding: As for `conv`.
+        dilation: The distance between a window's elements.
+        groups: Each group of outputs sees only its own inputs. `groups = in` is depthwise.
+        algorithm: `"auto"` or `"direct"`, as for `conv`.
+        channels_last: Whether axis 1 of `x`, of `weight`, of `residual` and of the result comes
+            last instead.
+
+    Returns:
+        `(N, out, *windows)`.
+
+    Example:
+        >>> x, weight = [[[1.0, 2.0, 4.0]]], [[[-1.0, 1.0]]]
+        >>> fused_conv(x, weight, [0.5], [[[-9.0, 1.0]]], activation="relu")
+        array([[[0. , 3.5]]])
+    """
+    options = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
+    options["channels_last"] = channels_last
+    return activate(activation, fused_sums(x, weight, bias, residual, options))
+
+
+@fused_conv.backward(
+    wrt=("x", "weight", "bias", "residual"), error_scale=scales.fused_conv_backward
+)
+def fused_conv_backward(
+    dy: Array,
+    x: Array,
+    weight: Array,
+    bias: Array,
+    residual: Array,
+    *,
+    wrt: Sequence[str],
+    **options: Any,
+) -> tuple[Array, Array, Array, Array]:
+    """Take `dy` back through the activation, and then through the sums and the convolution."""
+    sums = fused_sums(x, weight, bias, residual, options)
+    dsums = activation_gradient(options["activation"], sums, dy)
+    return *layer_gradients(dsums, x, weight, options | {"wrt": wrt}), dsums
 
 
 @op(

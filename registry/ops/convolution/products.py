@@ -32,8 +32,7 @@ def _filters(weight: Array, groups: int) -> Array:
 def convolve(
     elements: Array, weight: Array, options: Arguments, counts: Sequence[int] = ()
 ) -> Array:
-    """Return each window's products with the filters."""
-    """Convolve, in the first `counts` windows or else in all."""
+    """Return the filters' products with the first `counts` windows, or else with all."""
     spatial = split_shape(elements.shape, options["channels_last"])[2]
     axes, groups = layer_axes(spatial, weight, options), options["groups"]
     elements, weight = (from_layout(a, options["channels_last"]) for a in (elements, weight))
@@ -69,6 +68,24 @@ def with_bias(y: Array, bias: Array, channels_last: bool) -> Array:
     if bias is None:
         return y
     return y + (bias if channels_last else np.expand_dims(bias, tuple(range(1, y.ndim - 1))))
+
+
+def fused_sums(x: Array, weight: Array, bias: Array, residual: Array, options: Arguments) -> Array:
+    """Return what a fused convolution activates."""
+    sums = with_bias(convolve(x, weight, options), bias, options["channels_last"])
+    return sums if residual is None else sums + residual
+
+
+def layer_gradients(
+    dy: Array, x: Array, weight: Array, options: Arguments
+) -> tuple[Array, Array, Array]:
+    """Return a convolution's gradients of `x`, `weight` and `bias`, or None if not in `wrt`."""
+    spatial, wrt = split_shape(x.shape, options["channels_last"])[2], options["wrt"]
+    return (
+        convolve_back(dy, weight, spatial, options) if "x" in wrt else None,
+        weight_gradient(x, dy, weight, options) if "weight" in wrt else None,
+        bias_gradient(dy, options["channels_last"]) if "bias" in wrt else None,
+    )
 
 
 def bias_gradient(dy: Array, channels_last: bool) -> Array:

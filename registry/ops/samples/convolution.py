@@ -1,5 +1,6 @@
 """Inputs for the convolution family."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -69,6 +70,38 @@ def conv_transpose(rng: Generator) -> Iterator[Arguments]:
         )
         for number, (x, weight, options) in enumerate(_LAYERS)
     )
+
+
+def _fused_layer(rng: Generator, layer: Layer, activation: str | None) -> Arguments:
+    """A layer with a bias and a residual, whose sums lie where the activations bend."""
+    x, weight, options = layer
+    sample = _layer(rng, x, weight, weight[0], activation=activation, **options)
+    sample["weight"] *= 2 / max(math.prod(weight[1:]), 1) ** 0.5
+    return sample | {"residual": rng.standard_normal((x[0], weight[0], *_counts(*layer)))}
+
+
+_FUSED_LAYERS: list[Layer] = [
+    ((2, 3, 4, 5), (5, 3, 3, 2), {"padding": 1}),
+    ((2, 3, 2, 3), (16, 3, 1, 1), {}),  # Whole vectors of channels, which need no buffer.
+    ((2, 3, 4, 5), (3, 1, 3, 3), {"groups": 3, "padding": 1}),
+    ((1, 4, 17), (6, 2, 2), {"groups": 2, "stride": 2, "dilation": 3}),
+    ((1, 2, 3, 2, 3), (3, 2, 2, 1, 2), {}),
+    ((2, 0, 4, 5), (3, 0, 2, 2), {}),
+    ((0, 3, 4, 5), (2, 3, 2, 2), {}),
+]
+
+
+def fused_conv(rng: Generator) -> Iterator[Arguments]:
+    """Every activation, with and without a bias and a residual, and Winograd's algorithm."""
+    activations = ("relu", "relu6", "gelu", "gelu_tanh", "hardswish", "silu", None)
+    samples = [_fused_layer(rng, *pair) for pair in zip(_FUSED_LAYERS, activations, strict=True)]
+    first, second, *_ = samples
+    yield from in_both_layouts(samples)
+    yield first | {"bias": None, "residual": None, "activation": "silu"}
+    yield first | {"residual": None, "activation": None}
+    yield first | {"residual": with_extremes(first["residual"], rng)}
+    yield second | {"bias": None, "activation": None}
+    yield _fused_layer(rng, ((1, 32, 8, 8), (32, 32, 3, 3), {"padding": 1}), None)
 
 
 def direct_layer(rng: Generator) -> Iterator[Arguments]:
@@ -171,6 +204,11 @@ def residual_layer(rng: Generator) -> Arguments:
     return _layer(rng, (2, 64, 56, 56), (64, 64, 3, 3), 64, padding=1)
 
 
+def residual_block_end(rng: Generator) -> Arguments:
+    """The last layer of a residual block, on a ResNet's first feature map."""
+    return _fused_layer(rng, ((1, 64, 56, 56), (64, 64, 3, 3), {"padding": 1}), "silu")
+
+
 def upsampling_layer(rng: Generator) -> Arguments:
     """A decoder's learned doubling."""
     return _layer(rng, (2, 128, 28, 28), (128, 64, 4, 4), 64, stride=2, padding=1)
@@ -187,6 +225,8 @@ _WIDE_LAYERS: list[Layer] = [
     ((2, 3, 10, 5), (3, 1, 3, 3), {"groups": 3, "padding": 1, "stride": 2}),
     ((1, 1, 131), (1, 1, 129), {}),  # A long filter on one channel.
     ((3, 4, 1, 1), (2, 4, 1, 1), {}),
+    ((1, 2, 2, 48), (1, 2, 2, 16), {}),  # One long filter, whose lanes are pixels.
+    ((2, 2, 2, 8), (3, 2, 2, 8), {}),  # A kernel as large as the image, whose adjoint scatters.
 ]
 
 

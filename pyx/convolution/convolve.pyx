@@ -1,0 +1,126 @@
+"""Convolution and its adjoint: the entry point, and the tasks that make a tile by either path."""
+
+from libc.string cimport memset
+
+from common.pack cimport Steps, pack
+from common.parallel cimport allocate, run_tasks
+from convolution.direct cimport convolve_directly
+from convolution.epilogue cimport finish_tile
+from convolution.filters cimport Filters, panel_count
+from convolution.geometry cimport product_of
+from convolution.job cimport (
+    Job, Share, Workspace, all_panels, fit_in_scratch, lay_out_workspace, share_at, share_count,
+    size_tasks, start_job
+)
+from convolution.packing cimport choose_method, prepare_filters
+from convolution.scatter cimport is_better_scattered, scatter
+from convolution.tiling cimport Tile, tile_at
+from convolution.winograd cimport convolve_by_winograd
+from runtime.abi cimport Array, Call, Integers
+from simd.storage cimport STORES_REALS, stored
+from simd.vector cimport LANES, ceil_divide, real
+
+cdef enum:
+    MOST_CHANNELS = 256  # That one task makes.
+    OWN_PANELS_BYTES = 256 << 10  # What a task packs for itself should stay in the L2 cache.
+
+
+cdef void convolve_task(
+    const void* shared, Py_ssize_t first, Py_ssize_t last, char* scratch
+) noexcept nogil:
+    """An item is one tile, for one share of the channels."""
+    cdef const Job* job = <const Job*>shared
+    cdef Py_ssize_t shares = share_count(job), item, tile_number, share_number, last_share = -1
+    cdef Tile tile
+    cdef Share share
+    cdef Workspace work
+    lay_out_workspace(job, scratch, &work)
+    for item in range(first, last):
+        # A share's weights stay in the cache from tile to tile. Depthwise, a tile's pixels do.
+        if job.depthwise:
+            tile_number, share_number = item // shares, item % shares
+        else:
+            tile_number, share_number = item % job.tiles, item // job.tiles
+        tile = tile_at(&job.result, job.extents, tile_number)
+        share = share_at(job, share_number)
+        if job.winograd:
+            convolve_by_winograd(job, &work, &tile, share.first_panel, share.stop_panel)
+        else:
+            convolve_directly(job, &work, &tile, &share, share_number == last_share)
+        finish_tile(job, &work, &tile, &share)
+        last_share = share_number
+
+
+cdef const real* pack_bias(const Job* job, const stored* bias) noexcept nogil:
+    """Return a panel's width of biases for each panel, or NULL if there is no memory."""
+    cdef const Filters* filters = &job.filters
+    cdef Py_ssize_t size = all_panels(job) * filters.width * sizeof(real), group
+    cdef real* biases = <real*>allocate(job.call, size)
+    if biases == NULL:
+        return NULL
+    memset(biases, 0, size)
+    for group in range(0 if bias == NULL else filters.groups):
+        pack(
+            bias + group * filters.columns, Steps(1, 1), filters.columns, 1,
+            biases + group * panel_count(filters) * filters.width, 0,
+        )
+    return biases
+
+
+cdef void share_out(Job* job, int threads) noexcept nogil:
+    """If tiles are too few to go round, the channels are shared out, and then the tiles cut."""
+    cdef Py_ssize_t depth = job.filters.depth, panels = MOST_CHANNELS // job.filters.width
+    cdef Py_ssize_t panel_bytes = product_of(job.section) * depth * job.filters.width * sizeof(real)
+    cdef Py_ssize_t wanted = 2 * threads if threads > 1 else 1
+    if not (job.winograd or job.packed):
+        panels = max(min(panels, OWN_PANELS_BYTES // panel_bytes), 1)
+    size_tasks(job, panels, depth, 1)
+    while job.tiles * share_count(job) < wanted and job.panels > 1:
+        size_tasks(job, job.panels // 2, depth, 1)
+    size_tasks(job, job.panels, depth, ceil_divide(wanted, share_count(job)))
+
+
+cdef void gather(Job* job, int threads) noexcept nogil:
+    cdef bint as_buffers = STORES_REALS and not job.winograd
+    job.reads_in_place = (
+        as_buffers and job.source.steps.channel == 1 and job.pointwise and not job.depthwise
+    )
+    job.writes_in_place = (
+        as_buffers and job.result.steps.channel == 1 and job.filters.columns % LANES == 0
+    )
+    cdef double shared = prepare_filters(job, threads)
+    share_out(job, threads)
+    threads = fit_in_scratch(job, threads, shared)
+    cdef Workspace unused
+    cdef double scratch = lay_out_workspace(job, NULL, &unused)
+    run_tasks(job.call, convolve_task, job, job.tiles * share_count(job), threads, scratch)
+
+
+cdef public void convolve(
+    Call* call,
+    Array source,  # in: not empty
+    Array weight,  # in: the convolution's, also where its adjoint is asked for
+    const real* kept,  # in: what `keep_filters` made of the weight, or None
+    const stored* bias,  # in: or None
+    stored* residual,  # in: like the result, or None. The adjoint takes none, nor an activation.
+    int activation,
+    Array result,  # out: not empty
+    Integers stride,
+    Integers padding,
+    Integers dilation,
+    Py_ssize_t groups,
+    bint adjoint,
+    bint direct,  # Never use Winograd.
+    bint channels_last,
+    int threads,
+) noexcept nogil:
+    cdef Job job = start_job(
+        call, source, weight, result, stride, padding, dilation, groups, adjoint, channels_last
+    )
+    if adjoint and is_better_scattered(&job):
+        scatter(&job, bias, groups, channels_last, threads)
+        return
+    job.bias, job.residual, job.activation = pack_bias(&job, bias), residual, activation
+    if job.bias != NULL:
+        choose_method(&job, kept, direct)
+        gather(&job, threads)
