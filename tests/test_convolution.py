@@ -184,6 +184,8 @@ LARGE = {
     "depthwise": ((2, 83, 45, 50), (83, 1, 3, 3), {"groups": 83, "padding": 1}),
     "depthwise, in shares": ((1, 301, 17, 19), (301, 1, 3, 2), {"groups": 301, "padding": 1}),
     "depthwise, strided": ((2, 35, 45, 70), (35, 1, 5, 3), {"groups": 35, "stride": 2}),
+    "depthwise, wide": ((2, 3, 60, 261), (3, 1, 7, 4), {"groups": 3, "padding": ((9, 2), (0, 5))}),
+    "pointwise, in shares": ((1, 260, 523), (600, 130, 1), {"groups": 2}),
     "long filter": ((2, 4, 5, 300), (2, 2, 2, 140), {"groups": 2, "stride": (2, 1), "padding": 3}),
     "scattered": ((3, 10, 17, 75), (280, 5, 16, 70), {"groups": 2, "padding": ((0, 1), (2, 0))}),
     "in sections": ((1, 600, 12, 13), (9, 600, 11, 11), {"stride": (1, 2), "padding": 1}),
@@ -329,6 +331,7 @@ def test_winograd_stays_within_its_documented_error(build, rng):
         ((7, 4, 2, 9), (4, 3, 20, 48), {"groups": 2, "stride": (3, 2), "padding": (4, 7)}),
         ((2, 3, 2, 2, 3), (3, 2, 4, 5, 8), {"dilation": (1, 2, 3), "padding": 1}),
         ((2, 3, 60), (3, 1, 400), {"groups": 3}),
+        ((2, 130, 3, 4), (130, 3, 16, 16), {"stride": (16, 17)}),
     ],
 )
 def test_a_few_windows_are_scattered(build, rng, shape, weight_shape, options, channels_last):

@@ -1,4 +1,4 @@
-"""Convolution and its adjoint: the entry point, and the tasks that make a tile by either path."""
+"""Convolution and its adjoint: the entry point, and the tiles that most layers are made in."""
 
 from libc.string cimport memset
 
@@ -13,6 +13,8 @@ from convolution.job cimport (
     size_tasks, start_job
 )
 from convolution.packing cimport choose_method, prepare_filters
+from convolution.planes cimport convolve_planes, is_better_by_planes
+from convolution.pointwise cimport is_plain_product, multiply_planes
 from convolution.scatter cimport is_better_scattered, scatter
 from convolution.tiling cimport Tile, tile_at
 from convolution.winograd cimport convolve_by_winograd
@@ -78,9 +80,13 @@ cdef void share_out(Job* job, int threads) noexcept nogil:
     while job.tiles * share_count(job) < wanted and job.panels > 1:
         size_tasks(job, job.panels // 2, depth, 1)
     size_tasks(job, job.panels, depth, ceil_divide(wanted, share_count(job)))
+    cdef Py_ssize_t items = job.tiles * share_count(job)
+    if items < 4 * threads and items % threads:  # Some threads would idle for a whole item.
+        size_tasks(job, job.panels, depth, 2 * job.tiles)
 
 
-cdef void gather(Job* job, int threads) noexcept nogil:
+cdef void gather(Job* job, const stored* bias, int threads) noexcept nogil:
+    job.bias = pack_bias(job, bias)
     cdef bint as_buffers = STORES_REALS and not job.winograd
     job.reads_in_place = (
         as_buffers and job.source.steps.channel == 1 and job.pointwise and not job.depthwise
@@ -117,10 +123,13 @@ cdef public void convolve(
     cdef Job job = start_job(
         call, source, weight, result, stride, padding, dilation, groups, adjoint, channels_last
     )
+    job.residual, job.activation = residual, activation
     if adjoint and is_better_scattered(&job):
         scatter(&job, bias, groups, channels_last, threads)
-        return
-    job.bias, job.residual, job.activation = pack_bias(&job, bias), residual, activation
-    if job.bias != NULL:
+    elif is_plain_product(&job, kept != NULL):
+        multiply_planes(&job, bias, threads)
+    elif is_better_by_planes(&job):
+        convolve_planes(&job, bias, threads)
+    else:
         choose_method(&job, kept, direct)
-        gather(&job, threads)
+        gather(&job, bias, threads)

@@ -5,9 +5,9 @@ from convolution.filters cimport FILTER_BATCH, copy_filters, panel_columns
 from convolution.geometry cimport AXES, Slice, product_of
 from convolution.job cimport Grids, Job, Share, Workspace, grids_of, section_of, slice_over
 from convolution.long_filter cimport convolve_along_rows, has_long_filter
+from convolution.read_ahead cimport gemm_reading_ahead
 from convolution.tiling cimport Tile, list_offsets, offset_of, pack_source
-from gemm.blocking cimport gemm
-from gemm.operands cimport Gemm
+from gemm.operands cimport KC, NR, Gemm
 from simd.vector cimport real
 
 
@@ -65,7 +65,10 @@ cdef void convolve_phase(
         product.c = result + column
         product.initial = job.bias + panel * job.filters.width if starts else NULL
         product.columns = panel_columns(&job.filters, panel)
-        gemm(job.call, &product)
+        # The adjoint takes its taps backwards, and only some of them in each phase.
+        gemm_reading_ahead(
+            job.call, &product, product.b + KC * NR, 0 if job.adjoint else job.panel_length
+        )
 
 
 cdef inline Py_ssize_t phases(const Job* job, const Tile* tile, int axis) noexcept nogil:

@@ -7,7 +7,7 @@
 from common.windows cimport Axis
 from convolution.filters cimport Filters, panel_count
 from convolution.geometry cimport AXES, FeatureMap, Slice
-from gemm.operands cimport KC, Segment
+from gemm.operands cimport KC, NR, Segment
 from runtime.abi cimport Array, Call, Integers
 from simd.storage cimport stored
 from simd.vector cimport LANES, ceil_divide, real
@@ -21,6 +21,7 @@ cdef enum:  # Winograd's F(4x4, 3x3)
     BLOCK = 4
     POINTS = 6
     POINTS_2D = 36
+    OWN_POINT_STEP = KC * NR + LANES  # Between the points of filters that a task transforms.
 
 
 cdef struct Job:
@@ -103,7 +104,7 @@ cdef inline Py_ssize_t share_count(const Job* job) noexcept nogil:
 
 
 cdef inline Py_ssize_t filter_point_step(const Job* job) noexcept nogil:
-    return (job.filters.depth if job.transformed else KC) * job.filters.width + LANES
+    return job.filters.depth * job.filters.width + LANES if job.transformed else OWN_POINT_STEP
 
 
 cdef inline Py_ssize_t all_panels(const Job* job) noexcept nogil:

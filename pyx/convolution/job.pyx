@@ -10,7 +10,7 @@ from convolution.geometry cimport (
     result_step, tap_step, with_buffer
 )
 from convolution.tiling cimport Tile, cut_tiles, pitch_for, tile_at
-from gemm.operands cimport KC, NR, Segment
+from gemm.operands cimport NR, Segment
 from runtime.abi cimport CACHE_LINE, Array, Call, Integers
 from simd.storage cimport stored
 from simd.vector cimport LANES, ceil_divide, real, whole_vectors
@@ -186,7 +186,7 @@ cdef double lay_out_workspace(const Job* job, char* scratch, Workspace* work) no
     cdef double filters = 0
     cdef int axis, i
     if job.winograd:
-        filters = (taps if job.transformed else points) * (KC * job.filters.width + LANES)
+        filters = (taps if job.transformed else points) * OWN_POINT_STEP
     elif not (job.packed or job.parts):
         filters = job.panels * taps * job.filters.depth * job.filters.width
     for axis in range(AXES):

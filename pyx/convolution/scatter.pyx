@@ -1,8 +1,9 @@
-"""The adjoint of a convolution whose kernel is large beside its few windows.
+"""The adjoint of a convolution whose kernel is large beside its few windows, or has long strides.
 
-A result that gathered every tap would find nearly all of them on padding. Here a task owns a line
-of the result instead. A GEMM multiplies the rows of windows that reach it by the rows of taps with
-which they do, and each window's products are added along the line, as col2im adds them.
+A result that gathered every tap would find nearly all of them on padding, or share them with few
+neighbours. Here a task owns a line of the result instead. A GEMM multiplies the rows of windows
+that reach it by the rows of taps with which they do, and each window's products are added along
+the line, as col2im adds them.
 """
 
 from common.pack cimport Steps, unpack
@@ -18,6 +19,7 @@ from simd.vector cimport LANES, ceil_divide, prefetch, real, splat, store_reals,
 
 cdef enum:
     LEAST_SAVING = 4  # It must do this many times fewer multiplications, to pay for its packing.
+    FEW_PHASES = 8  # Gathering in more leaves each phase of a tile too few pixels for the GEMM.
     ROWS = 8 * MR  # Windows in one GEMM.
     SPAN = 4 * NR  # Weights of a row of taps that are packed together.
 
@@ -82,7 +84,8 @@ cdef void multiply_taps(
                     &work.panels[k * SPAN + column], load_some(weights + column, span - column)
                 )
                 # The runs are too short and far apart for the processor to see them coming.
-                prefetch(<size_t>(weights + column) + 8 * depth_step * sizeof(stored))
+                prefetch(<size_t>(weights + column) + 16 * depth_step * sizeof(stored))
+                prefetch(<size_t>(weights + column) + 2 * span * sizeof(stored))
             weights += depth_step
         for column from 0 <= column < span by NR:
             product.b, product.c = &work.panels[column], &work.products[column]
@@ -210,11 +213,12 @@ cdef void pack_windows(const FeatureMap* source, real* windows) noexcept nogil:
 cdef bint is_better_scattered(const Job* job) noexcept nogil:
     """Compare the multiplications of the two ways. The batch has no say."""
     cdef Py_ssize_t run = job.axes[3].kernel
-    cdef double saving = <double>run / whole_vectors(run)
+    cdef double saving = <double>run / whole_vectors(run), phases = 1
     cdef int axis
     for axis in range(AXES):
         saving *= <double>job.axes[axis].size / job.axes[axis].stride / job.axes[axis].count
-    return saving >= LEAST_SAVING
+        phases *= min(job.axes[axis].stride, job.axes[axis].kernel)
+    return saving * max(phases / FEW_PHASES, 1.0) >= LEAST_SAVING
 
 
 cdef void scatter(

@@ -10,12 +10,15 @@ from common.parallel cimport run_tasks
 from convolution.filters cimport FILTER_BATCH, Filters, copy_filters, panel_columns, panel_count
 from convolution.geometry cimport AXES, Slice
 from convolution.job cimport (
-    BLOCK, POINTS, POINTS_2D, Block, Job, Workspace, all_panels, filter_point_step, slice_over
+    BLOCK, OWN_POINT_STEP, POINTS_2D, Block, Job, Workspace, all_panels, filter_point_step,
+    slice_over
 )
+from convolution.read_ahead cimport gemm_reading_ahead
 from convolution.tiling cimport Tile, pack_source
 from convolution.winograd_guard cimport has_weak_tap, has_weak_window, sum_magnitudes
-from convolution.winograd_transforms cimport from_winograd_domain, to_winograd_domain
-from gemm.blocking cimport gemm
+from convolution.winograd_transforms cimport (
+    filters_to_winograd_domain, from_winograd_domain, patch_to_winograd_domain
+)
 from gemm.operands cimport KC, NR, ZERO_ROW, Gemm, Segment
 from simd.vector cimport LANES, any_lane, ceil_divide, is_nan, load_reals, real, splat, vec
 
@@ -53,20 +56,22 @@ cdef void transform_filters(
 ) noexcept nogil:
     """Transform some depths of a panel. `transformed` points at the first one's first point."""
     cdef real[9 * FILTER_BATCH * NR] batch
-    cdef Py_ssize_t width = job.filters.width, point_step = filter_point_step(job)
-    cdef Py_ssize_t columns = panel_columns(&job.filters, panel), start, count, i, column
+    cdef Py_ssize_t width = job.filters.width, start, count
     cdef Taps taps
     for start from first <= start < stop by FILTER_BATCH:
         count = min(FILTER_BATCH, stop - start)
         taps = packed_taps(job, panel, start, count, batch, FILTER_BATCH)
         if job.adjoint:  # That is a convolution with each filter turned round.
             taps = Taps(taps.first + 8 * taps.step, -taps.step)
-        for i in range(count):
-            for column from 0 <= column < columns by LANES:
-                to_winograd_domain(
-                    taps.first + i * width + column, 3 * taps.step, taps.step, 3,
-                    transformed + (start - first + i) * width + column, point_step,
-                )
+        if job.transformed:
+            filters_to_winograd_domain(
+                taps.first, taps.step, count * width, transformed, filter_point_step(job)
+            )
+        else:  # A constant step spares a register for each point.
+            filters_to_winograd_domain(
+                taps.first, taps.step, count * width, transformed, OWN_POINT_STEP
+            )
+        transformed += count * width
 
 
 cdef void transform_filters_task(
@@ -135,9 +140,9 @@ cdef void transform_patches(const Job* job, const Workspace* work, Patches patch
         if block.direct:
             continue
         for channel from 0 <= channel < job.filters.depth by LANES:
-            to_winograd_domain(
+            patch_to_winograd_domain(
                 work.buffer + block.source * job.pitch + channel, patches.row_length * job.pitch,
-                job.pitch, POINTS, transformed + channel, patches.transformed * job.pitch + LANES,
+                job.pitch, transformed + channel, patches.transformed * job.pitch + LANES,
             )
         transformed += job.pitch
 
@@ -154,6 +159,8 @@ cdef void multiply_points(
     cdef const real* filters = work.filters
     if job.transformed:
         filters = job.transformed + panel * POINTS_2D * filter_point_step(job)
+    cdef const real* upcoming = filters
+    cdef Py_ssize_t length = 0
     cdef Segment whole = Segment(0, 0)
     for block in range(blocks):
         work.a_rows[block], work.c_rows[block] = block * job.pitch, block * width
@@ -170,7 +177,15 @@ cdef void multiply_points(
             product.a = work.transformed + point * (blocks * job.pitch + LANES) + start
             product.b = filters + point * filter_point_step(job)
             product.c = work.products + point * (blocks * width + LANES)
-            gemm(job.call, &product)
+            if job.transformed:
+                upcoming, length = product.b + KC * NR, filter_point_step(job)
+            elif job.packed:  # Each point fetches a quarter of one tap of the next block of k.
+                length = product.length * width // 4
+                upcoming = job.packed + point // 4 * depth * width + point % 4 * length + (
+                    panel * job.panel_length + (start + KC) * width if start + KC < depth
+                    else (panel + 1) * job.panel_length
+                )
+            gemm_reading_ahead(job.call, &product, upcoming, length)
 
 
 cdef void finish_panel(
@@ -232,7 +247,7 @@ cdef void convolve_pending(
                 (i // 3 * patches.row_length + i % 3) * job.pitch,
                 (8 - i if job.adjoint else i) * taps.step,
             )
-        gemm(job.call, &product)
+        gemm_reading_ahead(job.call, &product, product.b, 0)
 
 
 cdef void convolve_by_winograd(

@@ -3,7 +3,7 @@
 # lose fewer bits than 1 and 2 do.
 
 from convolution.job cimport BLOCK, POINTS
-from simd.vector cimport load_reals, multiply_add, real, splat, store_reals, vec
+from simd.vector cimport LANES, load_reals, multiply_add, real, splat, store_reals, vec
 
 
 cdef extern from *:
@@ -54,29 +54,55 @@ cdef inline void output_transform(const vec* m, vec* out) noexcept nogil:
     out[3] = scaled_plus(near_gap, NEAR * NEAR, scaled_plus(far_gap, FAR * FAR, m[5]))
 
 
-cdef inline void transform(const vec* line, vec* out, int length) noexcept nogil:
-    if length == 3:
-        filter_transform(line, out)
-    else:
-        input_transform(line, out)
-
-
-cdef inline void to_winograd_domain(
-    const real* patch, Py_ssize_t row_step, Py_ssize_t step, int length, real* transformed,
+cdef inline void transform_filter_columns(
+    const real* taps, Py_ssize_t step, Py_ssize_t count, int first, int second, real* transformed,
     Py_ssize_t point_step,
 ) noexcept nogil:
-    """Transform a filter, of `length` 3, or a patch of the source, of `length` 6."""
+    """Make two of the six columns of points, for a run of `count` filters.
+
+    More would not fit in the registers. Callers pass the columns as constants.
+    """
+    cdef vec[POINTS] across, left_points, right_points
+    cdef vec[3] line, left, right
+    cdef Py_ssize_t at
+    cdef int i, j
+    for at from 0 <= at < count by LANES:
+        for i in range(3):
+            for j in range(3):
+                line[j] = load_reals(taps + (3 * i + j) * step + at)
+            filter_transform(line, across)
+            left[i], right[i] = across[first], across[second]
+        filter_transform(left, left_points)
+        for i in range(POINTS):
+            store_reals(transformed + (i * POINTS + first) * point_step + at, left_points[i])
+        filter_transform(right, right_points)
+        for i in range(POINTS):
+            store_reals(transformed + (i * POINTS + second) * point_step + at, right_points[i])
+
+
+cdef inline void filters_to_winograd_domain(
+    const real* taps, Py_ssize_t step, Py_ssize_t count, real* transformed, Py_ssize_t point_step
+) noexcept nogil:
+    transform_filter_columns(taps, step, count, 1, 2, transformed, point_step)
+    transform_filter_columns(taps, step, count, 3, 4, transformed, point_step)
+    transform_filter_columns(taps, step, count, 0, 5, transformed, point_step)
+
+
+cdef inline void patch_to_winograd_domain(
+    const real* patch, Py_ssize_t row_step, Py_ssize_t step, real* transformed,
+    Py_ssize_t point_step,
+) noexcept nogil:
     cdef vec[POINTS][POINTS] across
     cdef vec[POINTS] line, out
     cdef int i, j
-    for i in range(length):
-        for j in range(length):
+    for i in range(POINTS):
+        for j in range(POINTS):
             line[j] = load_reals(patch + i * row_step + j * step)
-        transform(line, across[i], length)
+        input_transform(line, across[i])
     for j in range(POINTS):
-        for i in range(length):
+        for i in range(POINTS):
             line[i] = across[i][j]
-        transform(line, out, length)
+        input_transform(line, out)
         for i in range(POINTS):
             store_reals(transformed + (i * POINTS + j) * point_step, out[i])
 

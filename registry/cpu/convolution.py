@@ -1,5 +1,6 @@
 """The CPU's primitives for the convolution family."""
 
+import functools
 import math
 import operator
 
@@ -12,7 +13,7 @@ from ..lowering.convolution import Convolution, Epilogue
 from ..ops.common.layout import split_shape
 from .builds import backend, kernels
 from .packing import packed_form
-from .replay import replayed
+from .replay import replay
 from .threads import threads_for
 
 _window = operator.itemgetter("stride", "padding", "dilation")
@@ -110,4 +111,5 @@ class _Convolution(Convolution):
         kernels[x.dtype].quantize(x, y, steps, threads_for(2 * y.size))
 
 
-_Convolution().bind(backend, **replayed("conv", "conv_transpose", "fused_conv"))
+_REPLAYED = {"specialise": functools.partial(replay, threaded=True)}
+_Convolution().bind(backend, conv=_REPLAYED, conv_transpose=_REPLAYED, fused_conv=_REPLAYED)

@@ -227,6 +227,8 @@ _WIDE_LAYERS: list[Layer] = [
     ((3, 4, 1, 1), (2, 4, 1, 1), {}),
     ((1, 2, 2, 48), (1, 2, 2, 16), {}),  # One long filter, whose lanes are pixels.
     ((2, 2, 2, 8), (3, 2, 2, 8), {}),  # A kernel as large as the image, whose adjoint scatters.
+    ((1, 2, 3, 17), (2, 1, 3, 2), {"groups": 2, "padding": 1}),  # Lanes are pixels here too,
+    ((1, 2, 515), (2, 2, 1), {}),  # and in this plain product.
 ]
 
 
