@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import opdeck
+from opdeck.lowering import convolution
 
 from .conftest import assert_refused
 from .test_convolution import LARGE, assert_verified, either_layout, laid_out
@@ -41,6 +42,14 @@ def test_float16_is_rounded_only_after_the_residual(kernels, channels):
     x, weight = np.float16([[[2048, 1]]]), np.ones((channels, 1, 2), np.float16)
     y = kernels.fused_conv(x, weight, None, np.full((1, channels, 1), -2048, np.float16))
     assert_array_equal(y, 1)
+
+
+@pytest.mark.parametrize("groups", [1, 2])
+def test_a_float16_batch_is_widened_a_few_images_at_a_time(kernels, rng, monkeypatch, groups):
+    monkeypatch.setattr(convolution, "_MOST_WIDENED", 48)
+    shapes = (5, 2, 6), (2, 2 // groups, 3), 2, (5, 2, 4)
+    arrays = (rng.standard_normal(shape).astype(np.float16) for shape in shapes)
+    assert_verified(kernels.fused_conv, rng, *arrays, activation="silu", groups=groups)
 
 
 def large_layer(rng, name, channels_last, dtype=np.float32):

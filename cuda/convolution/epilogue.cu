@@ -35,6 +35,7 @@ __global__ void sums_gradient(R* sums, const R* dy, index_t activation, index_t 
 }
 
 template <typename From, typename To>
-__global__ void convert(const From* source, To* target, index_t size) {
-    for (index_t i : grid_range(size)) store(target + i, load(source + i));
+__global__ void convert(const From* source, To* target, bool adds, index_t size) {
+    for (index_t i : grid_range(size))
+        store(target + i, adds ? load(target + i) + load(source + i) : load(source + i));
 }

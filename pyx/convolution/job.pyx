@@ -20,6 +20,7 @@ cdef enum:
     LEAST_PIXELS = 192  # To a tile, so that weights from memory are used many times.
     # Reading a stretch of a row costs about a quarter as much, per pixel, as picking pixels out.
     ROW_WASTE = 4
+    LEAST_ROOM = 4 << 20  # Bytes for threads, beside a gradient that is nearly all of the arrays.
 
 
 cdef inline bint is_all(Integers values, Py_ssize_t wanted) noexcept nogil:
@@ -144,7 +145,7 @@ cdef int fit_in_scratch(Job* job, int threads, double shared) noexcept nogil:
 
     Returns how many threads are left. Their number never decides the tiles of a weights' gradient.
     """
-    cdef double room = scratch_limit(job) - shared, each
+    cdef double room = max(scratch_limit(job) - shared, <double>LEAST_ROOM), each
     cdef Py_ssize_t unit = BLOCK if job.winograd else 1, pixels
     cdef Workspace unused
     while True:

@@ -125,7 +125,7 @@ cdef public void weight_gradient(
     while 2 * job.parts <= min(job.tiles, MOST_PARTS, PARTS_BYTES / part_bytes):
         job.parts *= 2
     job.packed = <real*>allocate(call, job.parts * part_bytes)
-    threads = fit_in_scratch(&job, threads, min(job.parts * part_bytes, <double>SHARED_BYTES))
+    threads = fit_in_scratch(&job, threads, job.parts * part_bytes)
     cdef Py_ssize_t items = job.parts * share_count(&job) * ceil_divide(depth, job.depths)
     cdef Workspace unused
     cdef Job section

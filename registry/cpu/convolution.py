@@ -84,9 +84,9 @@ class _Convolution(Convolution):
     def sums_gradient(self, sums: Array, dy: Array, activation: int) -> None:
         kernels[dy.dtype].sums_gradient(sums, dy, dy.size, activation, threads_for(2 * dy.size))
 
-    def convert(self, source: Array, target: Array) -> None:
+    def convert(self, source: Array, target: Array, adds: bool = False) -> None:
         with np.errstate(all="ignore"):
-            target[...] = source
+            target[...] = target + source if adds else source
 
     def weight_gradient(
         self, elements: Array, windows: Array, dweight: Array, layer: Arguments

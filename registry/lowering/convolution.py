@@ -5,6 +5,7 @@ either one's `x` is the other.
 """
 
 from abc import abstractmethod
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from ..core.arrays import Array, channels_to_last
@@ -14,6 +15,23 @@ from ..ops.common.activations import activation_number
 from ..ops.common.layout import join_shape
 from .common.arrays import scratch
 from .common.binding import Lowering, serves
+
+_MOST_WIDENED = 12 << 20  # Elements of images that are held in float32 at once: 48 MB.
+
+
+def image_runs(x: Array, y: Array, copies: int) -> Iterator[slice]:
+    """Cut a batch into one or more runs, which leave room for so many float32 `copies` of them."""
+    together = max(_MOST_WIDENED * len(y) // (copies * max(x.size, y.size, 1)), 1)
+    return (slice(first, first + together) for first in range(0, max(len(y), 1), together))
+
+
+def images_of(array: Array, run: slice) -> Array:
+    """Return some images of an array that may be None."""
+    return None if array is None else array[run]
+
+
+def _wide_like(array: Array) -> Array:
+    return None if array is None else scratch(array, array.shape, arithmetic_dtype(array.dtype))
 
 
 class Epilogue(NamedTuple):
@@ -46,8 +64,8 @@ class Convolution(Lowering):
         """Replace float32 or float64 `sums` by `dy` times the activation's derivative there."""
 
     @abstractmethod
-    def convert(self, source: Array, target: Array) -> None:
-        """Copy an array to one of the same shape, and of any floating-point dtype."""
+    def convert(self, source: Array, target: Array, adds: bool = False) -> None:
+        """Copy or add an array to one like it. Either may have the other's arithmetic dtype."""
 
     @abstractmethod
     def weight_gradient(
@@ -106,17 +124,10 @@ class Convolution(Lowering):
 
     @serves("fused_conv_backward")
     def _fused_conv_backward(self, dy: Array, *arrays: Array, out: Any, **layer: Any) -> None:
-        real = arithmetic_dtype(dy.dtype)
-        if dy.dtype == real or not layer["activation"]:
+        if layer["activation"] and dy.dtype != arithmetic_dtype(dy.dtype):
+            self._fill_widened_gradients(dy, arrays, out, layer)
+        else:
             self._fill_fused_gradients(dy, arrays, out, layer)
-            return
-        # The sums' gradient is summed in turn, so it needs all its digits.
-        wide_dy, *wide = (self.widened(array) for array in (dy, *arrays))
-        gradients = [None if part is None else scratch(dy, part.shape, real) for part in out]
-        self._fill_fused_gradients(wide_dy, wide, gradients, layer)
-        for gradient, part in zip(gradients, out, strict=True):
-            if part is not None and part.size:
-                self.convert(gradient, part)
 
     @serves("im2col", "col2im_backward")
     def _im2col(self, x: Array, *_: Array, out: Array, **layer: Any) -> None:
@@ -166,12 +177,14 @@ class Convolution(Lowering):
 
     def widened(self, array: Array) -> Array:
         """Return a copy in the arithmetic dtype, or None for None."""
-        if array is None:
-            return None
-        wide = scratch(array, array.shape, arithmetic_dtype(array.dtype))
-        if array.size:
-            self.convert(array, wide)
+        wide = _wide_like(array)
+        self._convert_all([array], [wide])
         return wide
+
+    def _convert_all(self, sources: Any, targets: Any, adds: bool = False) -> None:
+        for source, target in zip(sources, targets, strict=True):
+            if target is not None and target.size:
+                self.convert(source, target, adds)
 
     def _fill_fused(
         self, x: Array, weight: Array, epilogue: Epilogue, y: Array, layer: Arguments
@@ -199,6 +212,31 @@ class Convolution(Lowering):
         elif dresidual is not None and dy.size:
             self.convert(dy, dresidual)
         self._fill_gradients(dsums, x, weight, gradients, False, layer)
+
+    def _fill_widened_gradients(self, dy: Array, arrays: Any, out: Any, layer: Arguments) -> None:
+        """Work in float32, since the sums' gradient is summed in turn and needs all its digits."""
+        (x, weight, bias, residual), (dx, *dparameters, dresidual) = arrays, out
+        weight, bias = self.widened(weight), self.widened(bias)
+        totals = [*map(_wide_like, dparameters)]
+
+        def fill(run: slice) -> None:
+            wide_dy, wide_x, wide_residual = (
+                self.widened(images_of(array, run)) for array in (dy, x, residual)
+            )
+            targets = images_of(dx, run), images_of(dresidual, run)
+            wide_dx, wide_dresidual = map(_wide_like, targets)
+            terms = [*map(_wide_like, totals)] if run.start else totals
+            gradients = (wide_dx, *terms, wide_dresidual)
+            self._fill_fused_gradients(
+                wide_dy, (wide_x, weight, bias, wide_residual), gradients, layer
+            )
+            self._convert_all((wide_dx, wide_dresidual), targets)
+            if run.start:
+                self._convert_all(terms, totals, adds=True)
+
+        for run in image_runs(x, dy, copies=6):
+            fill(run)
+        self._convert_all(totals, dparameters)
 
     def _fill_gradients(
         self, dy: Array, x: Array, weight: Array, out: Any, transposed: bool, layer: Arguments

@@ -7,7 +7,7 @@ from ...core.definition import Arguments
 from ...core.dtypes import arithmetic_dtype
 from ...lowering.common.arrays import scratch
 from ...lowering.common.declarations import SOURCES, Struct
-from ...lowering.convolution import Convolution, Epilogue
+from ...lowering.convolution import Convolution, Epilogue, image_runs, images_of
 from ...ops.common.layout import around_axis, split_columns, split_shape
 from ...ops.common.windows import window_axes
 from ..common.division import denominator
@@ -23,7 +23,6 @@ from .epilogue import apply_epilogue, convert, sums_gradient
 _shifts = CudaModule(SOURCES / "convolution/shifts.cu")
 _quantisers = CudaModule(SOURCES / "convolution/quantisers.cu")
 _SHIFT = Struct("convolution/shifts.cu", "Shift")
-_MOST_SUMS = 1 << 22  # Of float32, which a 16-bit result passes through before its epilogue.
 
 
 def _is_depthwise(weight: Array, options: Arguments) -> bool:
@@ -56,12 +55,9 @@ class _Convolution(Convolution):
             _layer(x, y, weight, layer).convolve(None)
             apply_epilogue(y, epilogue, y, layer["channels_last"])
         else:
-            together = max(_MOST_SUMS * len(y) // max(x.size, y.size), 1)
-            for first in range(0, len(y), together):
-                images = slice(first, first + together)
-                residual = None if epilogue.residual is None else epilogue.residual[images]
-                part = epilogue._replace(residual=residual)
-                self._convolve_through_scratch(x[images], weight, part, y[images], layer)
+            for run in image_runs(x, y, copies=2):
+                part = epilogue._replace(residual=images_of(epilogue.residual, run))
+                self._convolve_through_scratch(x[run], weight, part, y[run], layer)
 
     def _convolve_through_scratch(
         self, x: Array, weight: Array, epilogue: Epilogue, y: Array, layer: Arguments
@@ -75,8 +71,8 @@ class _Convolution(Convolution):
     def sums_gradient(self, sums: Array, dy: Array, activation: int) -> None:
         sums_gradient(sums, dy, activation)
 
-    def convert(self, source: Array, target: Array) -> None:
-        convert(source, target)
+    def convert(self, source: Array, target: Array, adds: bool = False) -> None:
+        convert(source, target, adds)
 
     def weight_gradient(
         self, elements: Array, windows: Array, dweight: Array, layer: Arguments

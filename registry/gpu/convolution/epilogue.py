@@ -31,7 +31,7 @@ def sums_gradient(sums: Array, dy: Array, activation: int) -> None:
     _module.launch("sums_gradient", *arguments, template=(dy.dtype,), blocks=blocks_for(dy.size))
 
 
-def convert(source: Array, target: Array) -> None:
-    """Copy between a dtype and itself or its arithmetic dtype."""
-    size, template = source.size, (source.dtype, target.dtype)
-    _module.launch("convert", source, target, size, template=template, blocks=blocks_for(size))
+def convert(source: Array, target: Array, adds: bool) -> None:
+    """Copy or add an array to one like it. Either may have the other's arithmetic dtype."""
+    arguments, template = (source, target, adds, source.size), (source.dtype, target.dtype)
+    _module.launch("convert", *arguments, template=template, blocks=blocks_for(source.size))
