@@ -12,6 +12,7 @@ from . import (
     pooling,
     products,
     roi,
+    sequences,
 )
 
 FAMILIES = {
@@ -22,6 +23,7 @@ FAMILIES = {
     "products": products.GROUPS,
     "attention": attention.GROUPS,
     "lookups": lookups.GROUPS,
+    "sequences": sequences.GROUPS,
     "losses": losses.GROUPS,
     "normalisation": normalisation.GROUPS,
     "elementwise": elementwise.GROUPS,

@@ -2,6 +2,7 @@
 
 from common.parallel cimport run_tasks
 from runtime.abi cimport Array, Call
+from sequences.gates cimport Gates, cell_gradient, gate_gradients, next_cell
 from simd.maths cimport vec_sigmoid, vec_tanh
 from simd.storage cimport load_some, store_some, stored
 from simd.vector cimport LANES, ceil_divide, even_lanes, odd_lanes, prefetch, splat, vec
@@ -21,10 +22,6 @@ cdef struct Job:
     const stored* dh
     stored* dc_prev  # Either of these may be NULL.
     stored* dgates
-
-
-cdef struct Gates:
-    vec i, f, g, o
 
 
 cdef inline void deal(vec* four) noexcept nogil:
@@ -90,7 +87,7 @@ cdef inline void step_cells(
     cdef Gates activations[RUN]
     cdef vec squashed[RUN]
     cdef Gates gates
-    cdef vec one = splat(1), c_prev, dh, dc
+    cdef vec c_prev, dh, dc
     cdef Py_ssize_t k, part, at, left, start = row * job.units + first
     for k in range(count):
         activations[k] = load_gates(job, row, first + k * LANES)
@@ -104,7 +101,7 @@ cdef inline void step_cells(
         prefetch_at(job.c_prev, start + job.units + k * LANES)
     for k in range(count):
         at, left, gates = start + k * LANES, job.units - first - k * LANES, activations[k]
-        squashed[k] = gates.g * gates.i + gates.f * load_some(job.c_prev + at, left)
+        squashed[k] = next_cell(gates, load_some(job.c_prev + at, left))
         if job.dh == NULL:
             store_some(job.c + at, squashed[k], left)
     for k in range(count):
@@ -120,16 +117,12 @@ cdef inline void step_cells(
             store_some(job.h + at, gates.o * squashed[k], left)
             continue
         c_prev, dh = load_some(job.c_prev + at, left), load_some(job.dh + at, left)
-        dc = load_some(job.dc + at, left) + dh * gates.o * (one - squashed[k] * squashed[k])
+        dc = cell_gradient(gates, squashed[k], load_some(job.dc + at, left), dh)
         if job.dc_prev:
             store_some(job.dc_prev + at, dc * gates.f, left)
         if job.dgates:
-            store_gates(job, row, first + k * LANES, Gates(
-                i=dc * gates.g * gates.i * (one - gates.i),
-                f=dc * c_prev * gates.f * (one - gates.f),
-                g=dc * gates.i * (one - gates.g * gates.g),
-                o=dh * squashed[k] * gates.o * (one - gates.o),
-            ))
+            gates = gate_gradients(gates, c_prev, squashed[k], dc, dh)
+            store_gates(job, row, first + k * LANES, gates)
 
 
 cdef void cell_task(

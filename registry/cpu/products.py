@@ -29,7 +29,7 @@ def _origin(array: Array) -> Array:
     return array[(slice(1),) * array.ndim]
 
 
-def _pack(b: Array, columns: Axis, depth: Axis) -> Array:
+def pack_matrix(b: Array, columns: Axis, depth: Axis) -> Array:
     """Return the panels of a whole matrix, starting on a cache line."""
     size = -(-columns.size // _WIDEST_PANEL) * _WIDEST_PANEL * depth.size
     memory = np.empty(size + _CACHE_LINE, arithmetic_dtype(b.dtype))
@@ -53,7 +53,7 @@ class _Products(Products):
             )
             batch = tuple(Axis(n, j, i) for n, i, j in batch)
         elif not (batch and any(axis.b for axis in batch)):
-            packed = packed_form(b, _pack, columns, Axis(depth.size, 0, depth.b))
+            packed = packed_form(b, pack_matrix, columns, Axis(depth.size, 0, depth.b))
         work = a.size + b.size + out.size + out.size * depth.size // _PRODUCTS_PER_ELEMENT
         kernels[b.dtype].matrix_product(
             *(_origin(a), _origin(b), packed, (batch, rows, columns, depth)),
@@ -75,7 +75,8 @@ def _reading(*names: str) -> dict[str, object]:
     return {"strided": dict.fromkeys(names, lambda _: True)}
 
 
-_Products().bind(
+products = _Products()
+products.bind(
     backend,
     matmul=_reading("a", "b") | {"specialise": _replay},
     matmul_backward=_reading("a", "b"),

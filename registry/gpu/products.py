@@ -144,7 +144,8 @@ def _transposed(*names: str) -> dict[str, object]:
     return {"strided": dict.fromkeys(names, lambda a: _in_memory_order(a).flags.c_contiguous)}
 
 
-_Products().bind(
+products = _Products()
+products.bind(
     backend,
     matmul=_transposed("a", "b"),
     matmul_backward=_transposed("a", "b"),

@@ -107,6 +107,7 @@ _BOTH_PASSES: dict[str, Callable[..., list[Rule]]] = {
     "ctc_loss": _targets,
     "embedding": lambda ids, weight, ignore_index: [Rule("BELOW", ids, len(weight), ignore_index)],
     "hierarchical_softmax": _tree,
+    "lstm": lambda x, lengths: [Rule("BELOW", lengths, len(x) + 1)],
     "max_unpool": lambda indices, output_size: [Rule("BELOW", indices, math.prod(output_size))],
     "multiscale_roi_align": _pyramid,
     "negative_sampling": lambda samples, weight, ignore_index: [

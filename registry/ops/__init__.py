@@ -48,7 +48,14 @@ from .products import linear, matmul
 from .roi.pyramid import multiscale_roi_align
 from .roi.regions import roi_average_align, roi_average_pool, roi_max_align, roi_max_pool
 from .sampled_loss.logistic import hierarchical_softmax, negative_sampling
-from .sequences import inverse_permutation, lstm_cell, pad_sequence, permutate, transpose_sequence
+from .sequences import (
+    inverse_permutation,
+    lstm,
+    lstm_cell,
+    pad_sequence,
+    permutate,
+    transpose_sequence,
+)
 
 __all__ = [
     "adadelta",
@@ -90,6 +97,7 @@ __all__ = [
     "linear",
     "local_response_norm",
     "log_softmax",
+    "lstm",
     "lstm_cell",
     "matmul",
     "max_pool",

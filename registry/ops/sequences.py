@@ -1,7 +1,7 @@
-"""Permutations, batches of sequences of several lengths, and the LSTM cell."""
+"""Permutations, batches of sequences of several lengths, and the LSTM."""
 
 import numbers
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from ..core.definition import Arguments
 from ..core.dtypes import float_type, is_float, promote
 from ..core.op import op
 from .common.checks import axis_of, check_shape, choice, counted, flag, integer, real
-from .common.gates import activations, split_gates
+from .common.gates import activations, first_state, split_gates, time_steps
 from .common.index_checks import Fault, outside, refuse
 from .samples import sequences as samples
 from .scales import sequences as scales
@@ -115,6 +115,67 @@ def _check_lstm(c_prev: Spec, gates: Spec, gate_order: Any) -> Arguments:
     if gates.shape[0] > batch:
         raise ValueError(f"gates has {counted(gates.shape[0], 'row')}, but c_prev has only {batch}")
     return {"gate_order": choice("gate_order", gate_order, "ifgo", "interleaved")}
+
+
+def _check_layer(
+    x: Spec,
+    weight_ih: Spec,
+    weight_hh: Spec,
+    bias: Spec | None,
+    h0: Spec | None,
+    c0: Spec | None,
+    lengths: Spec | None,
+    reverse: Any,
+) -> Arguments:
+    if x.ndim != 3 or not x.shape[2]:
+        raise ValueError(f"x has shape {x.shape}, but must be (T, B, I), with I at least 1")
+    if weight_hh.ndim != 2 or not 0 < weight_hh.shape[0] == 4 * weight_hh.shape[1]:
+        raise ValueError(
+            f"weight_hh has shape {weight_hh.shape}, but must be (4 * H, H), with H at least 1"
+        )
+    (_, batch, inputs), (gates, units) = x.shape, weight_hh.shape
+    check_shape("weight_ih", weight_ih, gates, inputs)
+    check_shape("bias", bias, gates)
+    check_shape("h0", h0, batch, units)
+    check_shape("c0", c0, batch, units)
+    check_shape("lengths", lengths, batch)
+    return {"reverse": flag("reverse", reverse)}
+
+
+def _check_lengths(x: Array, lengths: Array | None) -> None:
+    if lengths is not None:
+        because = f"must be from 0 to {len(x)}, the steps of x"
+        refuse(Fault("lengths", lengths, outside(lengths, len(x) + 1), because, ValueError))
+
+
+def _layer_outputs(x: Spec, weight_hh: Spec) -> tuple[Spec, Spec, Spec]:
+    y = Spec((*x.shape[:2], weight_hh.shape[1]), x.dtype)
+    return y, Spec(y.shape[1:], x.dtype), Spec(y.shape[1:], x.dtype)
+
+
+# The LSTM cell's formulas
+
+
+def _cell(c_prev: Array, gates: Array, gate_order: str) -> tuple[Array, Array]:
+    i, f, g, o = activations(gates, gate_order)
+    c = g * i + f * c_prev[: len(gates)]
+    return np.concatenate([c, c_prev[len(gates) :]]), o * np.tanh(c)
+
+
+def _cell_gradients(
+    dc: Array, dh: Array, c_prev: Array, gates: Array, gate_order: str
+) -> tuple[Array, Array]:
+    i, f, g, o = activations(gates, gate_order)
+    rows = len(gates)
+    squashed = np.tanh(g * i + f * c_prev[:rows])
+    total = dc[:rows] + dh * o * (1 - squashed**2)
+    dgates = np.empty_like(gates)
+    di, df, dg, do = split_gates(dgates, gate_order)
+    di[:] = total * g * i * (1 - i)
+    df[:] = total * c_prev[:rows] * f * (1 - f)
+    dg[:] = total * i * (1 - g**2)
+    do[:] = dh * squashed * o * (1 - o)
+    return np.concatenate([total * f, dc[rows:]]), dgates
 
 
 # The ops
@@ -284,9 +345,7 @@ def lstm_cell(c_prev: Array, gates: Array, *, gate_order: str = "ifgo") -> tuple
         (array([[1.],
                [7.]]), array([[0.38079708]]))
     """
-    i, f, g, o = activations(gates, gate_order)
-    c = g * i + f * c_prev[: len(gates)]
-    return np.concatenate([c, c_prev[len(gates) :]]), o * np.tanh(c)
+    return _cell(c_prev, gates, gate_order)
 
 
 @lstm_cell.backward(wrt=("c_prev", "gates"), error_scale=scales.lstm_cell_backward)
@@ -294,14 +353,122 @@ def lstm_cell_backward(
     dc: Array, dh: Array, c_prev: Array, gates: Array, *, gate_order: str, wrt: tuple[str, ...]
 ) -> tuple[Array, Array]:
     """Work the activations out again, and pass `dc` and `dh` back through them."""
-    i, f, g, o = activations(gates, gate_order)
-    rows = len(gates)
-    squashed = np.tanh(g * i + f * c_prev[:rows])
-    total = dc[:rows] + dh * o * (1 - squashed**2)
-    dgates = np.empty_like(gates)
-    di, df, dg, do = split_gates(dgates, gate_order)
-    di[:] = total * g * i * (1 - i)
-    df[:] = total * c_prev[:rows] * f * (1 - f)
-    dg[:] = total * i * (1 - g**2)
-    do[:] = dh * squashed * o * (1 - o)
-    return np.concatenate([total * f, dc[rows:]]), dgates
+    return _cell_gradients(dc, dh, c_prev, gates, gate_order)
+
+
+class _Step(NamedTuple):
+    """One time of an LSTM: which sequences reach it, what the cell is given, and its `y`."""
+
+    time: int
+    live: Array
+    x: Array
+    h_prev: Array
+    c_prev: Array
+    gates: Array
+    y: Array
+
+
+def _recur(
+    x: Array,
+    weight_ih: Array,
+    weight_hh: Array,
+    bias: Array | None,
+    state: tuple[Array | None, Array | None],
+    times: list[tuple[int, Array]],
+) -> tuple[list[_Step], Array, Array]:
+    """Return every step, and the last `h` and `c`."""
+    (h, c), steps = (first_state(given, x, weight_hh) for given in state), []
+    for time, live in times:
+        inputs = np.where(live, x[time], 0)
+        gates = inputs @ weight_ih.T + h @ weight_hh.T + (0 if bias is None else bias)
+        cell, hidden = _cell(c, gates, "ifgo")
+        steps.append(_Step(time, live, inputs, h, c, gates, np.where(live, hidden, 0)))
+        h, c = np.where(live, hidden, h), np.where(live, cell, c)
+    return steps, h, c
+
+
+@op(
+    check=_check_layer,
+    check_values=_check_lengths,
+    outputs=_layer_outputs,
+    roles={"lengths": "index"},
+    error_scale=scales.lstm,
+    samples=samples.lstm,
+    workload=samples.recurrent_layer,
+)
+def lstm(
+    x: Array,
+    weight_ih: Array,
+    weight_hh: Array,
+    bias: Array | None = None,
+    h0: Array | None = None,
+    c0: Array | None = None,
+    lengths: Array | None = None,
+    *,
+    reverse: bool = False,
+) -> tuple[Array, Array, Array]:
+    """Run one layer of an LSTM, in one direction, over a batch of sequences.
+
+    Each step is `lstm_cell` on the gates `x[t] @ weight_ih.T + h @ weight_hh.T + bias`. Between
+    steps, the state of 16-bit data stays in float32. The pullback takes None for the gradient of
+    any of the results.
+
+    Args:
+        x: `(T, B, I)`.
+        weight_ih: `(4 * H, I)`, with the gates in PyTorch's order: i, f, g and o.
+        weight_hh: `(4 * H, H)`.
+        bias: `(4 * H,)`: the sum of PyTorch's two.
+        h0: `(B, H)`, and 0 by default.
+        c0: Likewise.
+        lengths: `(B,)`, each from 0 to `T`. Past its length, a sequence's `x` is ignored, its `y`
+            is 0 and its state stays.
+        reverse: Run from each sequence's own end back to its start.
+
+    Returns:
+        `y`, which is `(T, B, H)`, and the last `h` and `c`, which are `(B, H)`.
+
+    Example:
+        >>> x, weight = [[[1.0]], [[1.0]]], [[0.0]] * 4
+        >>> y, h, c = lstm(x, weight, weight, c0=[[8.0]])
+        >>> y.ravel(), c
+        (array([0.49966465, 0.48201379]), array([[2.]]))
+    """
+    steps, h, c = _recur(x, weight_ih, weight_hh, bias, (h0, c0), time_steps(x, lengths, reverse))
+    y = np.zeros((len(x), *h.shape), x.dtype)
+    for step in steps:
+        y[step.time] = step.y
+    return y, h, c
+
+
+@lstm.backward(
+    wrt=("x", "weight_ih", "weight_hh", "bias", "h0", "c0"), error_scale=scales.lstm_backward
+)
+def lstm_backward(
+    dy: Array,
+    dh: Array,
+    dc: Array,
+    x: Array,
+    weight_ih: Array,
+    weight_hh: Array,
+    bias: Array | None,
+    h0: Array | None,
+    c0: Array | None,
+    lengths: Array | None,
+    *,
+    reverse: bool,
+    wrt: tuple[str, ...],
+) -> tuple[Array, ...]:
+    """Take the steps again, and then pass the gradients back through them."""
+    steps, *_ = _recur(x, weight_ih, weight_hh, bias, (h0, c0), time_steps(x, lengths, reverse))
+    dx, dweight_ih, dweight_hh, dbias = map(
+        np.zeros_like, (x, weight_ih, weight_hh, weight_hh.T[0])
+    )
+    for time, live, inputs, h_prev, c_prev, gates, _ in reversed(steps):
+        dc_prev, dgates = _cell_gradients(dc, dh + dy[time], c_prev, gates, "ifgo")
+        dgates = np.where(live, dgates, 0)
+        dx[time] = dgates @ weight_ih
+        dweight_ih += dgates.T @ inputs
+        dweight_hh += dgates.T @ h_prev
+        dbias += dgates.sum(axis=0)
+        dh, dc = np.where(live, dgates @ weight_hh, dh), np.where(live, dc_prev, dc)
+    return dx, dweight_ih, dweight_hh, dbias, dh, dc

@@ -47,6 +47,8 @@ LAUNCHES = {
     "linear": (2, 2),
     "linear_backward": (4, 5),
     "local_response_norm_backward": (1, 2),
+    "lstm": (13, 13),  # Each of its three steps takes two.
+    "lstm_backward": (26, 26),
     "matmul": (1, 8),
     "matmul_backward": (2, 6),
     "max_pool": (1, 2),

@@ -1,4 +1,4 @@
-"""Inputs for permutations, batches of sequences and the LSTM cell."""
+"""Inputs for permutations, batches of sequences and the LSTM."""
 
 from collections.abc import Iterator
 
@@ -86,3 +86,27 @@ def wide_lstm_cell(rng: Generator) -> Iterator[Arguments]:
     """More units than are worked on together."""
     for order in ("ifgo", "interleaved"):
         yield _cell(rng, 2, 2, 261) | {"gate_order": order}
+
+
+def _layer(rng: Generator, steps: int, batch: int, inputs: int, units: int) -> Arguments:
+    return {
+        "x": rng.standard_normal((steps, batch, inputs)),
+        "weight_ih": rng.standard_normal((4 * units, inputs)) / inputs**0.5,
+        "weight_hh": rng.standard_normal((4 * units, units)) / units**0.5,
+        "bias": rng.standard_normal(4 * units),
+        "h0": rng.standard_normal((batch, units)),
+        "c0": rng.standard_normal((batch, units)),
+    }
+
+
+def lstm(rng: Generator) -> Iterator[Arguments]:
+    """Both directions, lengths, defaults, and more gates than a block of the weights holds."""
+    yield _layer(rng, 3, 2, 4, 5) | {"lengths": np.array([3, 1])}
+    yield _layer(rng, 3, 7, 1, 1) | {"lengths": np.arange(7, dtype=np.int32) % 4, "reverse": True}
+    yield _layer(rng, 2, 1, 2, 67) | {"bias": None, "h0": None, "c0": None}
+    yield _layer(rng, 0, 2, 3, 2)
+
+
+def recurrent_layer(rng: Generator) -> Arguments:
+    """A small layer, on a batch of sentences."""
+    return _layer(rng, 16, 8, 64, 64)
