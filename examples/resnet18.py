@@ -20,7 +20,7 @@ Layers = dict[str, tuple[Any, Any]]
 
 def fold_batch_norms(tensors: dict[str, Any]) -> Layers:
     """Return each layer's frozen channels-last weight and its bias, with batch norm folded in."""
-    layers = {"fc": (freeze(tensors["fc.weight"][:, None, None, :]), tensors["fc.bias"])}
+    layers = {"fc": (freeze(tensors["fc.weight"]), tensors["fc.bias"])}
     for key, weight in tensors.items():
         if weight.ndim == 4:
             name = key.removesuffix(".weight")
@@ -53,9 +53,9 @@ def features(layers: Layers, images: Any) -> Any:
 
 
 def classify(layers: Layers, maps: Any) -> Any:
-    """Return the logits of each feature map. The last layer is a 1 x 1 convolution."""
+    """Return the logits of each feature map."""
     pooled = ops.average_pool(maps, kernel_size=maps.shape[1:3], channels_last=True)
-    return ops.conv(pooled, *layers["fc"], channels_last=True)[:, 0, 0]
+    return ops.linear(pooled.reshape(len(maps), -1), *layers["fc"])
 
 
 def load_tensors() -> dict[str, Any]:
