@@ -1,7 +1,7 @@
 """The peers, as calls that can be timed."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -30,10 +30,16 @@ def _onnx_runtime(model: bytes, inputs: Sequence[Any]) -> Call:
     return lambda: session.run(None, feed)
 
 
-def _openvino(model: bytes, inputs: Sequence[Any]) -> Call:
+@cache
+def _openvino_core() -> Any:
+    """Return the only one. Freeing several unmaps the signal stack, and a signal then crashes."""
     import openvino
 
-    core = openvino.Core()
+    return openvino.Core()
+
+
+def _openvino(model: bytes, inputs: Sequence[Any]) -> Call:
+    core = _openvino_core()
     settings = {"INFERENCE_PRECISION_HINT": "f32", "PERFORMANCE_HINT": "LATENCY"}
     # Left to itself, it takes one thread for each physical core.
     settings |= {"INFERENCE_NUM_THREADS": str(opdeck.get_num_threads())}

@@ -100,7 +100,7 @@ def interruption() -> Iterator[Cost]:
         sent = time.perf_counter() + 1
         with suppress(KeyboardInterrupt):
             call()
-            signal.alarm(0)  # Left pending, it would end the process without a word.
+            signal.alarm(0)
             raise AssertionError(f"{call.func} finished before it could be interrupted")
         waits.append(time.perf_counter() - sent)
     signal.signal(signal.SIGALRM, before)
