@@ -59,7 +59,7 @@ class TestEmulated:
         dy, backward = rng.standard_normal((2, 2, 2, 3)), emulated(f"{name}_backward")
         expected = backward(dy, x, boxes, output_size=(2, 3))
         monkeypatch.setattr("opdeck.gpu.roi._TABLE_BYTES", 2000)  # Only the small box's fit.
-        monkeypatch.setattr("opdeck.gpu.roi._MOST_BLOCKS", 1)
+        monkeypatch.setattr("opdeck.gpu.roi.MOST_BLOCKS", 1)
         np.testing.assert_array_equal(backward(dy, x, boxes, output_size=(2, 3)), expected)
 
     def test_each_image_finds_its_boxes_among_many(self, rng):
