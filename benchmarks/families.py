@@ -7,6 +7,7 @@ from . import (
     elementwise,
     lookups,
     losses,
+    networks,
     normalisation,
     optimisers,
     pooling,
@@ -28,4 +29,5 @@ FAMILIES = {
     "normalisation": normalisation.GROUPS,
     "elementwise": elementwise.GROUPS,
     "optimisers": optimisers.GROUPS,
+    "networks": networks.GROUPS,
 }
