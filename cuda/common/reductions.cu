@@ -32,12 +32,6 @@ template <typename Term> __device__ inline double sum_in_block(index_t count, Te
     return block_sum(total);
 }
 
-// A thread owns one value.
-template <typename From, typename To>
-__global__ void convert(const From* values, To* converted, index_t count) {
-    for (index_t i : grid_range(count)) store(converted + i, real_t<To>(load(values + i)));
-}
-
 // A block owns one subtotal of the losses, and one of the weights. Either kind may be null.
 // Here and below, losses are multiplied by `scale` before they are added.
 __global__ void subtotal(const double* losses, const void* labels, const void* class_weight,

@@ -80,7 +80,7 @@ def define(
     def outputs(**arguments: Any) -> Any:
         wanted = arguments.get("wrt", differentiable)
         specs = tuple(
-            arguments[key] if key in wanted and not _is_boolean(arguments[key]) else None
+            arguments[key] if key in wanted and not _is_mask(primal, arguments[key]) else None
             for key in differentiable
         )
         return specs if len(specs) > 1 else specs[0]
@@ -106,9 +106,9 @@ def define(
     return Gradient(backward, differentiable, incoming, forward, surrogate)
 
 
-def _is_boolean(argument: Any) -> bool:
-    """Tell an argument, such as a mask, that has no gradient this time."""
-    return isinstance(argument, Spec) and argument.dtype.kind == "b"
+def _is_mask(primal: Definition, argument: Any) -> bool:
+    """Tell a boolean argument, which has no gradient. A plugin's kernel is still asked for one."""
+    return primal.built_in and isinstance(argument, Spec) and argument.dtype.kind == "b"
 
 
 def _signature(

@@ -9,6 +9,7 @@ from ...lowering.common.arrays import scratch, skipped_index
 from ...lowering.common.declarations import SOURCES, Struct
 from ...lowering.common.reductions import Divisor, Labelled, Reductions
 from ..module import CudaModule
+from .conversion import convert
 from .launching import BLOCK, WARP, blocks_for, float_number, is_wide, power_of_two_from
 
 _module = CudaModule(SOURCES / "common/reductions.cu")
@@ -29,11 +30,6 @@ def _items(count: int, labelled: Labelled) -> Any:
         classes=0 if class_weight is None else class_weight.size,
         weight_type=0 if class_weight is None else float_number(class_weight.dtype),
     )
-
-
-def _convert(values: Array, converted: Array) -> None:
-    template, blocks = (values.dtype, converted.dtype), blocks_for(values.size)
-    _module.launch("convert", values, converted, values.size, template=template, blocks=blocks)
 
 
 def _divide_sum(values: Array, divisor: Divisor, quotient: Array, wide: bool = False) -> None:
@@ -68,14 +64,14 @@ class _Reductions(Reductions):
 
     def write_loss(self, losses: Array, out: Array, divisor: Divisor) -> None:
         if out.ndim:
-            _convert(losses, out)
+            convert(losses, out)
         else:
             _divide_sum(losses, divisor, out, self._wide)
 
     def shares_of(self, dy: Array, divisor: Divisor) -> Array:
         shares = scratch(dy, dy.size, np.float64)
         if dy.ndim:
-            _convert(dy, shares)
+            convert(dy, shares)
         else:
             _divide_sum(dy, divisor, shares)
         return shares
