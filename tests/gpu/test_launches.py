@@ -39,6 +39,8 @@ LAUNCHES = {
     "ctc_loss_backward": (5, 6),
     "divide_backward": (2, 4),
     "embedding_backward": (4, 6),
+    "fused_conv": (4, 4),
+    "fused_conv_backward": (12, 12),  # It works the sums out again.
     "group_norm": (1, 3),
     "group_norm_backward": (2, 4),
     "hierarchical_softmax": (2, 2),
