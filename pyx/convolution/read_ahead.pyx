@@ -19,7 +19,8 @@ cdef enum:
 
 
 cdef inline size_t multiply_rows(
-    const Gemm* product, KBlock block, Py_ssize_t first_row, int height, size_t ahead, size_t pace
+    const Gemm* product, KBlock block, Py_ssize_t first_row, int height, int vectors, size_t ahead,
+    size_t pace,
 ) noexcept nogil:
     """The microkernel, prefetching `pace` more bytes at each k. Returns how far that got."""
     cdef vec[MR * VECTORS] sums
@@ -28,19 +29,19 @@ cdef inline size_t multiply_rows(
     cdef const real* a
     cdef const real* b
     find_rows(offsets, product.a_rows + first_row, rows, height)
-    clear_tile(sums, height, VECTORS)
+    clear_tile(sums, height, vectors)
     for segment in range(block.first, block.stop):
         a = product.a + product.segments[segment].a + block.skip
-        b = product.b + product.segments[segment].b + block.skip * NR
+        b = product.b + product.segments[segment].b + block.skip * vectors * LANES
         for _ in range(block.length):
             prefetch(ahead)
-            add_outer_product(sums, a, offsets, b, 0, height, VECTORS, False)
+            add_outer_product(sums, a, offsets, b, 0, height, vectors, False)
             a += 1
-            b += NR
+            b += vectors * LANES
             ahead += pace
     store_tile(
         sums, product.initial if block.first == block.skip == 0 else NULL, product.c,
-        product.c_rows + first_row, rows, height, VECTORS,
+        product.c_rows + first_row, rows, height, vectors,
     )
     return ahead
 
@@ -50,7 +51,8 @@ cdef void gemm_reading_ahead(
 ) noexcept nogil:
     """Multiply a dense A by a panel, and meanwhile fetch `length` reals from `upcoming` on."""
     cdef Py_ssize_t steps = ceil_divide(product.rows, MR) * product.segment_count * product.length
-    if product.lanewise or product.columns <= NR - LANES or steps == 0:
+    cdef bint is_narrow = product.b_step == LANES
+    if product.lanewise or not (is_narrow or product.columns > NR - LANES) or steps == 0:
         gemm(call, product)
         return
     cdef size_t ahead = <size_t>upcoming, pace = ceil_divide(length * sizeof(real), steps)
@@ -66,9 +68,12 @@ cdef void gemm_reading_ahead(
             block, row = KBlock(first, stop, skip, min(product.length - skip, KC)), 0
             while row < product.rows:
                 left = product.rows - row
-                if left <= SHORT or MR < left <= 2 * SHORT:
-                    ahead = multiply_rows(product, block, row, SHORT, ahead, pace)
+                if is_narrow:
+                    ahead = multiply_rows(product, block, row, MR, 1, ahead, pace)
+                    row += MR
+                elif left <= SHORT or MR < left <= 2 * SHORT:
+                    ahead = multiply_rows(product, block, row, SHORT, VECTORS, ahead, pace)
                     row += SHORT
                 else:
-                    ahead = multiply_rows(product, block, row, MR, ahead, pace)
+                    ahead = multiply_rows(product, block, row, MR, VECTORS, ahead, pace)
                     row += MR
