@@ -23,7 +23,8 @@ except opdeck.DispatchError as error:
 import cupy
 
 OPS = [name for name in registry.names() if name.removesuffix("_backward") in BUILT_IN]
-WITH_CUBLAS = [name for name in OPS if name.startswith("conv")]
+PRODUCTS = ("attention", "conv", "conv_transpose", "fused_conv", "linear", "lstm", "matmul")
+WITH_CUBLAS = [name for name in OPS if name.removesuffix("_backward") in PRODUCTS]
 NOT_CAPTURED = ["nms", "hierarchical_softmax_backward", *WITH_CUBLAS]
 
 
