@@ -74,7 +74,10 @@ def fused_conv_backward(
     Those roundings are independent, so they add as squares. One that crosses a kink counts in full.
     """
     _, (slope, *nearby) = _slopes((x, weight, bias, residual), options)
-    doubt = np.abs(dy) * np.abs(nearby - slope).max(axis=0) / _DOUBT
+    change = np.abs(nearby - slope).max(axis=0)
+    # hardswish is steepest just inside its kinks, where the slope jumps by a half.
+    change = np.where(change > 0.25, np.maximum(change, 0.5), change)
+    doubt = np.abs(dy) * change / _DOUBT
     terms = (*conv_backward(dy * slope, x, weight, **options), np.abs(dy * slope))
     squares = (*layer_gradients(doubt**2, x**2, weight**2, options), doubt**2)
     return tuple(a if b is None else a + np.sqrt(b) for a, b in zip(terms, squares, strict=True))
