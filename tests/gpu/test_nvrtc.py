@@ -10,7 +10,8 @@ import pytest
 import opdeck
 from opdeck import registry
 from opdeck.core.dtypes import FLOAT_TYPES, dtype_named
-from opdeck.gpu.module import OPTIONS
+from opdeck.gpu.module import OPTIONS, stand_in
+from opdeck.gpu.value_checks import Rule, find_faults
 from opdeck.lowering.common.declarations import SOURCES
 from opdeck.testing.cases import in_dtype, samples_of
 from opdeck.testing.emulator.launcher import Launcher
@@ -78,6 +79,9 @@ def launched(dtype, wide):
         for op in (registry.get(name, backend="cuda-emulated") for name in names):
             for sample in samples_for(op._definition):
                 op(**in_dtype(op._definition, sample, dtype))
+    token = stand_in.set(functools.partial(record, None))
+    find_faults([Rule("BELOW", np.zeros(1, np.int32))], np.zeros(1, np.uint8))
+    stand_in.reset(token)
     return found
 
 
