@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import textwrap
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -253,3 +254,13 @@ def assert_refused(op, arguments, error, message):
     with pytest.raises(error, match=f"^{op.name}: {message}"):
         op(**arguments, out=out)
     assert (out == 7).all()
+
+
+def peak_of(call):
+    """Return the most bytes that a call allocates, the kernels' scratch included."""
+    tracemalloc.start()
+    try:
+        call()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()

@@ -1,7 +1,5 @@
 """Attention: values worked out by hand, masks, views, batches and scratch memory."""
 
-import tracemalloc
-
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -10,7 +8,7 @@ import opdeck
 from opdeck import registry
 from opdeck.cpu import threads
 
-from .conftest import EMULATES
+from .conftest import EMULATES, peak_of
 
 LOG_3 = np.log(3)
 VALUES = np.array([[[4.0], [8.0]]])
@@ -108,15 +106,6 @@ def test_a_sample_has_the_same_bits_alone_and_beside_nan(rng, queries):
         alone = both_passes(opdeck.ops.attention, q[1], k[1], v[1], causal=True)
     for whole, part in zip(together, alone, strict=True):
         assert whole[1].tobytes() == part.tobytes()
-
-
-def peak_of(call):
-    tracemalloc.start()
-    try:
-        call()
-        return tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
 
 
 @pytest.mark.parametrize("queries", [1, 20])

@@ -1,6 +1,5 @@
 """`matmul` and `linear`."""
 
-import tracemalloc
 
 import numpy as np
 import pytest
@@ -12,7 +11,7 @@ from opdeck.core import plan_cache
 from opdeck.cpu import builds, threads
 from opdeck.ops import linear, matmul
 
-from .conftest import DTYPES, needs_threads
+from .conftest import DTYPES, needs_threads, peak_of
 
 pytestmark = pytest.mark.kernels
 
@@ -20,15 +19,6 @@ pytestmark = pytest.mark.kernels
 def whole_numbers(rng, *shape, dtype=np.float32):
     """Return values whose products add up exactly, in any order."""
     return rng.integers(-2, 3, shape).astype(dtype)
-
-
-def peak_bytes(call):
-    tracemalloc.start()
-    try:
-        call()
-        return tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
 
 
 # Values
@@ -140,8 +130,8 @@ def test_a_row_has_the_same_bits_by_every_path(build, rng, dtype, count, inputs,
 def test_a_frozen_weight_is_packed_once(build):
     x, weight = np.ones((2, 256), np.float32), np.ones((256, 256), np.float32)
     frozen = freeze(weight)
-    assert peak_bytes(lambda: linear(x, frozen)) > weight.nbytes
-    assert peak_bytes(lambda: linear(x, frozen[:])) < weight.nbytes / 4
+    assert peak_of(lambda: linear(x, frozen)) > weight.nbytes
+    assert peak_of(lambda: linear(x, frozen[:])) < weight.nbytes / 4
 
 
 def test_a_replayed_call_tells_frozen_weights_from_each_other_and_from_plain_ones(build):
@@ -170,14 +160,14 @@ def test_a_replayed_call_follows_the_number_of_threads(thread_count):
 def test_a_transposed_view_is_not_copied(thread_count):
     opdeck.set_num_threads(1)
     large, small = np.ones((2048, 2048), np.float32), np.ones((2048, 4), np.float32)
-    assert peak_bytes(lambda: matmul(large.T, small)) < large.nbytes / 4
-    assert peak_bytes(lambda: matmul(small.T, large.T)) < large.nbytes / 4
+    assert peak_of(lambda: matmul(large.T, small)) < large.nbytes / 4
+    assert peak_of(lambda: matmul(small.T, large.T)) < large.nbytes / 4
 
 
 def test_the_gradient_of_a_shared_matrix_needs_no_copy_for_each_product():
     a, b = np.ones((50, 2, 1, 200)), np.ones((2, 200, 200))
     y, pullback = matmul.vjp(a, b, wrt="b")
-    assert peak_bytes(lambda: pullback(y)) < 10 * b.nbytes
+    assert peak_of(lambda: pullback(y)) < 10 * b.nbytes
 
 
 # Errors
@@ -204,3 +194,8 @@ def test_shapes_that_do_not_fit_are_refused(op, shapes, message):
 def test_an_unknown_activation_is_refused():
     with pytest.raises(ValueError, match="linear: activation is 'tanh', but must be None or"):
         linear([1.0], [[1.0]], activation="tanh")
+
+
+def test_a_thin_frozen_weight_is_not_padded_to_whole_panels():
+    x, weight = np.ones((1, 2**16), np.float32), freeze(np.ones((2, 2**16), np.float32))
+    assert peak_of(lambda: linear(x, weight)) < 4 * weight.nbytes

@@ -19,6 +19,7 @@ _WIDEST_PANEL = 64  # Columns, in any build.
 _CACHE_LINE = 64
 
 # One row through a layer is worth threads, yet is over so soon that the Python counts.
+_FEWEST_KEPT = 16  # Columns. The panels of a thinner matrix would be mostly padding.
 _replay = functools.partial(replay, threaded=True)
 
 
@@ -52,7 +53,7 @@ class _Products(Products):
                 *(Axis(n, j, i) for n, i, j in (columns, rows, depth)),
             )
             batch = tuple(Axis(n, j, i) for n, i, j in batch)
-        elif not (batch and any(axis.b for axis in batch)):
+        elif columns.size >= _FEWEST_KEPT and not any(axis.b for axis in batch):
             packed = packed_form(b, pack_matrix, columns, Axis(depth.size, 0, depth.b))
         work = a.size + b.size + out.size + out.size * depth.size // _PRODUCTS_PER_ELEMENT
         kernels[b.dtype].matrix_product(

@@ -56,8 +56,9 @@ def attention(
     """Average the values for each query, weighted by `softmax(scale * q @ k.T + mask)`.
 
     The scores are never held whole, forward or backward. A query that sees no key gives zeros and
-    no gradient. As in PyTorch, hiding a key multiplies its value by 0, so padding must be finite.
-    On the CPU, a view whose last axis is dense is read where it lies.
+    no gradient. As in PyTorch, hiding multiplies by 0, so padding must be finite, in the values and
+    also in such a query and its `dy`. On the CPU, a view whose last axis is dense is read where it
+    lies.
 
     Args:
         q: The queries, `(..., H, L, D)`.
