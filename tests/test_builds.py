@@ -5,6 +5,8 @@ import re
 import shutil
 import subprocess
 import sys
+import tomllib
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -101,3 +103,11 @@ def test_a_kernel_refuses_arguments_that_do_not_fit_its_signature(change, error,
         builds.kernels[x.dtype].quantize(
             **{"x": x, "y": x.copy(), "steps": 0, "threads": 1} | change
         )
+
+
+def test_the_wheel_gets_every_package():
+    root = Path(__file__).parents[1]
+    listed = tomllib.loads((root / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
+    folders = (path.parent for path in (root / "registry").rglob("__init__.py"))
+    found = {".".join(("opdeck", *f.relative_to(root / "registry").parts)) for f in folders}
+    assert found <= set(listed)
