@@ -1,6 +1,5 @@
 """`matmul` and `linear`."""
 
-
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
