@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..core.additions import added
-from ..core.arrays import Array, Spec, array_module, device_of
+from ..core.arrays import Array, Spec
 from ..core.definition import Arguments
 from ..core.op import op
 from .common.checks import check_shape, counted, flag, integer
@@ -74,7 +74,7 @@ def _check_targets(
     classes, longest, joined = logits.shape[2], labels.shape[-1], labels.ndim == 1
     unknown, blanks = outside(labels, classes), ~other_than(labels, blank)
     if label_lengths is not None and labels.size and not joined:
-        used = array_module(device_of(labels)).arange(longest) < label_lengths[:, None]
+        used = np.arange(longest) < label_lengths[:, None]
         unknown, blanks = unknown & used, blanks & used
     noun = "element" if joined else "column"
     refuse(

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..core.additions import added
-from ..core.arrays import Array, DType, Spec, array_module, device_of, to_host
+from ..core.arrays import Array, DType, Spec
 from ..core.definition import Arguments
 from ..core.dtypes import float_type, is_float, promote
 from ..core.op import op
@@ -26,12 +26,12 @@ def _check_permutate(x: Spec, indices: Spec, axis: Any, inverse: Any) -> Argumen
 
 
 def _check_permutation(indices: Array) -> None:
-    count, module = len(indices), array_module(device_of(indices))
-    seen = module.zeros(count + 1, bool)
-    seen[module.where(outside(indices, count), count, indices.astype(np.int64, copy=False))] = True
+    count = len(indices)
+    seen = np.zeros(count + 1, bool)
+    seen[np.where(outside(indices, count), count, indices.astype(np.int64, copy=False))] = True
     if seen[:count].all():
         return
-    indices, repeats = to_host(indices), np.ones(count, bool)
+    repeats = np.ones(count, bool)
     repeats[np.unique(indices, return_index=True)[1]] = False
     refuse(
         Fault("indices", indices, outside(indices, count), f"must be from 0 to {count - 1}"),

@@ -79,8 +79,6 @@ def check_box_values(
         return
     with np.errstate(over="ignore"):
         faults = ~(abs(boxes.astype(np.float64)) * scale <= LARGEST_COORDINATE)
-    if not faults.any() | strays:
-        return
     if faults.any():
         raise ValueError(
             f"{element('boxes', boxes, faults)}, but must be finite, and at most 2**24 in size "

@@ -154,18 +154,15 @@ def quick_range(array: Array) -> tuple[float, float] | None:
     return None
 
 
-def any_outside(indices: Array, count: int) -> Any:
-    """Tell whether some index is not from 0 to `count - 1`.
-
-    On a GPU the answer stays there, so that a check can combine several before it waits for one.
-    """
+def any_outside(indices: Array, count: int) -> bool:
+    """Tell whether some index is not from 0 to `count - 1`."""
     if indices is None or indices.size == 0 or count == 0:
         return indices is not None and indices.size > 0
     if ends := quick_range(indices):
         return ends[0] < 0 or ends[1] >= count
     # Read as unsigned, a negative index is a large one, so that a single pass finds both faults.
     unsigned = indices.view(indices.dtype.str.replace("i", "u"))
-    return unsigned.max() > min(count - 1, int(np.iinfo(indices.dtype).max))
+    return bool(unsigned.max() > min(count - 1, int(np.iinfo(indices.dtype).max)))
 
 
 def check_indices(name: str, indices: Array, count: int, because: str) -> None:

@@ -1,7 +1,5 @@
 """Checks of index values that have exceptions, or that span several arrays."""
 
-import functools
-import operator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,10 +19,10 @@ class Fault(NamedTuple):
 
 
 def refuse(*faults: Fault) -> None:
-    """Raise an error that names the first faulty element, if there is one. A GPU waits once."""
-    if functools.reduce(operator.or_, [fault.where.any() for fault in faults] or [False]):
-        name, array, where, because, error = next(f for f in faults if f.where.any())
-        raise error(f"{element(name, array, where)}, but {because}")
+    """Raise an error that names the first faulty element, if there is one."""
+    for name, array, where, because, error in faults:
+        if where.any():
+            raise error(f"{element(name, array, where)}, but {because}")
 
 
 def outside(indices: Array, count: int) -> Array:
