@@ -1,9 +1,6 @@
 """Convolution, on the layers of a ResNet and a MobileNet, and on a whole ResNet-18."""
 
-import copy
-import io
 import runpy
-import warnings
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -19,8 +16,8 @@ from opdeck import freeze, ops
 
 from . import device
 from .device import random, tensor
-from .harness import Call, Case, Group
-from .peers import onnx_operator, pytorch, runtimes, torch_backward
+from .harness import Case, Group
+from .peers import exported, image_model, onnx_operator, pytorch, runtimes, torch_backward
 
 TOLERANCE = 1e-4  # Both sides sum up to 100,000 terms in float32.
 
@@ -92,13 +89,6 @@ def _forward(batch: int, channels_last: bool = False, frozen: bool = False) -> I
         yield Case(layer.name, ours, peers, arrays, tolerance=TOLERANCE)
 
 
-def _exported(model: torch.nn.Module, *inputs: Any) -> bytes:
-    file = io.BytesIO()
-    with warnings.catch_warnings(action="ignore"):
-        torch.onnx.export(model, tuple(map(tensor, inputs)), file, dynamo=False)
-    return file.getvalue()
-
-
 class _BlockEnd(torch.nn.Module):
     """The last layer of a residual block, with its sum and ReLU."""
 
@@ -117,7 +107,7 @@ def _fused() -> Iterator[Case]:
         model, arrays = _BlockEnd(weight, bias), [x, weight, bias, residual]
         peers = pytorch(model, x, residual)
         if not device.on_gpu:
-            peers |= runtimes(_exported(model, x, residual), [x, residual])
+            peers |= runtimes(exported(model, x, residual), [x, residual])
         ours = partial(ops.fused_conv, x, freeze(weight), *arrays[2:], activation="relu", padding=1)
         yield Case(layer.name, ours, peers, arrays, tolerance=TOLERANCE)
 
@@ -177,18 +167,6 @@ def _col2im() -> Iterator[Case]:
     yield Case("4x64x56x56, 3x3", partial(ops.col2im, col, output_size=56, padding=1), peers, [col])
 
 
-def _whole_network(model: torch.nn.Module, x: Any) -> dict[str, Call]:
-    """Return every peer on a model whose batch norms are folded, and PyTorch in both layouts."""
-    last = copy.deepcopy(model).to(memory_format=torch.channels_last)
-    peers = pytorch(model, x)
-    peers["PyTorch channels-last"] = pytorch(
-        lambda images: last(images.contiguous(memory_format=torch.channels_last)), x
-    )["PyTorch"]
-    if device.on_gpu:
-        return peers
-    return peers | runtimes(_exported(model, x), [x])
-
-
 def _resnet18() -> Iterator[Case]:
     """The example's network, with seeded weights, beside torchvision's."""
     example = runpy.run_path(str(Path(__file__).parents[1] / "examples" / "resnet18.py"))
@@ -203,7 +181,7 @@ def _resnet18() -> Iterator[Case]:
         def ours(x: Any = x) -> Any:
             return example["classify"](layers, example["features"](layers, x))
 
-        yield Case(f"batch {batch}", ours, _whole_network(model, x), [], tolerance=TOLERANCE)
+        yield Case(f"batch {batch}", ours, image_model(model, x), [], tolerance=TOLERANCE)
 
 
 GROUPS = [

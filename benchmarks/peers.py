@@ -1,5 +1,8 @@
 """The peers, as calls that can be timed."""
 
+import copy
+import io
+import warnings
 from collections.abc import Callable, Sequence
 from functools import cache, partial
 from typing import Any
@@ -108,6 +111,26 @@ def pytorch(function: Callable[..., Any], *arrays: Any, **options: Any) -> dict[
     """Return PyTorch as a peer that runs a function of these arrays in inference mode."""
     call = partial(function, *map(device.tensor, arrays), **options)
     return {"PyTorch": torch.inference_mode()(call)}
+
+
+def exported(model: torch.nn.Module, *inputs: Any) -> bytes:
+    """Return a PyTorch model as an ONNX one, for inputs of these shapes."""
+    file = io.BytesIO()
+    with warnings.catch_warnings(action="ignore"):
+        torch.onnx.export(model, tuple(map(device.tensor, inputs)), file, dynamo=False)
+    return file.getvalue()
+
+
+def image_model(model: torch.nn.Module, x: Any) -> dict[str, Call]:
+    """Return every peer on a model whose batch norms are folded, and PyTorch in both layouts."""
+    last = copy.deepcopy(model).to(memory_format=torch.channels_last)
+    peers = pytorch(model, x)
+    peers["PyTorch channels-last"] = pytorch(
+        lambda images: last(images.contiguous(memory_format=torch.channels_last)), x
+    )["PyTorch"]
+    if device.on_gpu:
+        return peers
+    return peers | runtimes(exported(model, x), [x])
 
 
 def torch_backward(forward: Callable[..., Any], inputs: list[Any], dy: Any) -> Call:

@@ -8,17 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from .harness import Case, Group
-from .peers import pytorch
+from ..harness import Case
+from ..peers import pytorch
 
 TOLERANCE = 1e-3  # After some hundred layers in float32.
 
 
 def _example(name: str) -> dict[str, Any]:
-    return runpy.run_path(str(Path(__file__).parents[1] / "examples" / f"{name}.py"))
+    return runpy.run_path(str(Path(__file__).parents[2] / "examples" / f"{name}.py"))
 
 
-def _detr() -> Iterator[Case]:
+def detr() -> Iterator[Case]:
+    """Yield DETR on a photograph."""
     from PIL import Image
     from skimage.data import coffee
     from transformers import DetrForObjectDetection
@@ -40,7 +41,8 @@ def _detr() -> Iterator[Case]:
     yield Case("800x1200", ours, peers, [], tolerance=TOLERANCE)
 
 
-def _wav2vec2() -> Iterator[Case]:
+def wav2vec2() -> Iterator[Case]:
+    """Yield wav2vec 2.0 on noise."""
     from transformers import Wav2Vec2ForCTC
 
     example = _example("transcribe")
@@ -49,6 +51,3 @@ def _wav2vec2() -> Iterator[Case]:
     theirs = pytorch(lambda sound: model(sound[None]).logits[0], samples)["PyTorch"]
     ours = partial(example["logits_of"], example["load"]()[0], samples)
     yield Case("5 s of sound", ours, {"transformers": theirs}, [], tolerance=TOLERANCE)
-
-
-GROUPS = [Group("DETR", _detr, main=False), Group("wav2vec 2.0", _wav2vec2, main=False)]

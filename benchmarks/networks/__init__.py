@@ -1,0 +1,20 @@
+"""Whole networks, at batch 1, with frozen weights."""
+
+from collections.abc import Iterator
+
+from ..harness import Case, Group
+from . import convolutional, encoders, pretrained
+
+
+def _standard() -> Iterator[Case]:
+    yield convolutional.resnet50()
+    yield convolutional.mobilenet_v2()
+    yield encoders.vit()
+    yield encoders.minilm()
+
+
+GROUPS = [
+    Group("whole networks", _standard, main=False),
+    Group("DETR", pretrained.detr, main=False),
+    Group("wav2vec 2.0", pretrained.wav2vec2, main=False),
+]
