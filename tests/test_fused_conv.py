@@ -37,6 +37,27 @@ def test_no_input_channels_leave_the_epilogue(ops):
     assert_array_equal(y, [[[6, 0], [0, 9]]])
 
 
+@pytest.mark.parametrize(
+    ("x", "kernel", "options"),
+    [
+        ((2, 48, 5, 17), (3, 3), {"stride": 2, "padding": 1, "activation": "relu"}),
+        ((1, 80, 6, 15), (2, 5), {"padding": ((3, 0), (9, 1)), "dilation": (2, 1)}),
+        ((2, 16, 4, 19), (5, 5), {"stride": (3, 2), "padding": 2, "activation": "hardswish"}),
+        ((1, 32, 7, 8), (7, 7), {"padding": 3, "activation": "relu6"}),
+        ((3, 16, 1, 1), (3, 3), {"padding": 1}),
+        ((2, 16, 30), (7,), {}),
+    ],
+)
+@either_layout
+def test_depthwise_layers_on_whole_vectors(build, rng, x, kernel, options, channels_last):
+    shapes = x, (x[1], 1, *kernel), x[1]
+    x, weight, bias = laid_out(channels_last, *(rng.standard_normal(s, np.float32) for s in shapes))
+    options = options | {"groups": len(bias), "channels_last": channels_last}
+    with opdeck.registry.verifying():
+        y = opdeck.ops.fused_conv(x, weight, bias, **options)
+        assert opdeck.ops.fused_conv(x, opdeck.freeze(weight), None, y, **options).any()
+
+
 @pytest.mark.parametrize("channels", [1, 2], ids=["depthwise", "dense"])
 def test_float16_is_rounded_only_after_the_residual(kernels, channels):
     x, weight = np.float16([[[2048, 1]]]), np.ones((channels, 1, 2), np.float16)

@@ -4,6 +4,7 @@ from libc.string cimport memset
 
 from common.pack cimport Steps, pack
 from common.parallel cimport allocate, run_tasks
+from convolution.depthwise cimport convolve_strips, is_better_by_strips
 from convolution.direct cimport convolve_directly
 from convolution.epilogue cimport finish_tile
 from convolution.filters cimport Filters, panel_count
@@ -12,7 +13,7 @@ from convolution.job cimport (
     Job, Share, Workspace, all_panels, fit_in_scratch, lay_out_workspace, share_at, share_count,
     size_tasks, start_job
 )
-from convolution.packing cimport choose_method, prepare_filters
+from convolution.packing cimport choose_method, prepare_filters, require_packed
 from convolution.planes cimport convolve_planes, is_better_by_planes
 from convolution.pointwise cimport is_plain_product, multiply_planes
 from convolution.scatter cimport is_better_scattered, scatter
@@ -130,6 +131,10 @@ cdef public void convolve(
         multiply_planes(&job, bias, threads)
     elif is_better_by_planes(&job):
         convolve_planes(&job, bias, threads)
+    elif is_better_by_strips(&job):
+        job.bias = pack_bias(&job, bias)
+        require_packed(&job, kept, threads)
+        convolve_strips(&job, threads)
     else:
         choose_method(&job, kept, direct)
         gather(&job, bias, threads)

@@ -145,3 +145,12 @@ cdef double prepare_filters(Job* job, int threads) noexcept nogil:
             job.packed = <real*>allocate(job.call, size)
             pack_all_filters(job, threads)
     return size
+
+
+cdef void require_packed(Job* job, const real* kept, int threads) noexcept nogil:
+    """Take up the panels that are `kept`, which may be NULL, or pack them now."""
+    if kept and (<const Kept*>kept).panels:
+        job.packed = <real*>kept + (<const Kept*>kept).panels
+    else:
+        job.packed = <real*>allocate(job.call, packed_bytes(job))
+        pack_all_filters(job, threads)

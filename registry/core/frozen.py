@@ -4,6 +4,7 @@ The forms are kept by the object that owns the array's memory, at the end of eve
 bases. So they go when the last view does, and no array is ever recognised by its address alone.
 """
 
+import weakref
 from collections.abc import Callable, Hashable
 from typing import TypeVar, cast
 
@@ -27,12 +28,25 @@ class _Owner:
     def __init__(self, private: Array) -> None:
         self._private = private
         self._forms: dict[Hashable, tuple[object, int]] = {}
+        self._address = address_of(private)
+        self._whole: Callable[[], Array] = lambda: None
         self.__array_interface__ = {
             "version": 3,
             "shape": (private.nbytes,),
             "typestr": "|u1",
-            "data": (address_of(private), True),
+            "data": (self._address, True),
         }
+
+    def whole(self) -> Array:
+        """Return the frozen array."""
+        like = self._private
+        array = np.ndarray(like.shape, like.dtype, np.asarray(self), strides=like.strides)
+        self._whole = weakref.ref(array)
+        return array
+
+    def address_of(self, view: Array) -> int:
+        """Return a view's address. Asking NumPy would take a fifth of a small call's time."""
+        return self._address if view is self._whole() else address_of(view)
 
     def form(self, key: Hashable, make: Callable[[], object]) -> object:
         # With no lock, neither a fork nor Ctrl-C can leave one held. Threads that miss together
@@ -76,9 +90,7 @@ def freeze(array: Array) -> Array:
         with source.device:
             return source.copy(order="K")
     # Kernels get other byte orders as copies, which would be plain.
-    private = source.astype(source.dtype.newbyteorder("="), order="K")
-    memory = np.asarray(_Owner(private))
-    return np.ndarray(private.shape, private.dtype, memory, strides=private.strides)
+    return _Owner(source.astype(source.dtype.newbyteorder("="), order="K")).whole()
 
 
 def derived_form(array: Array, key: Hashable, make: Callable[[], F]) -> F | None:
@@ -91,5 +103,5 @@ def derived_form(array: Array, key: Hashable, make: Callable[[], F]) -> F | None
         owner = owner.base
     if type(owner) is not _Owner:
         return None
-    view = (address_of(array), array.shape, array.strides, array.dtype)
+    view = (owner.address_of(array), array.shape, array.strides, array.dtype)
     return cast(F, owner.form((key, view), make))

@@ -102,6 +102,8 @@ def fused_conv(rng: Generator) -> Iterator[Arguments]:
     yield first | {"residual": with_extremes(first["residual"], rng)}
     yield second | {"bias": None, "activation": None}
     yield _fused_layer(rng, ((1, 32, 8, 8), (32, 32, 3, 3), {"padding": 1}), None)
+    depthwise = ((1, 16, 2, 9), (16, 1, 3, 3), {"groups": 16, "padding": 1})
+    yield from in_both_layouts([_fused_layer(rng, depthwise, "relu6") | {"residual": None}])
 
 
 def direct_layer(rng: Generator) -> Iterator[Arguments]:
