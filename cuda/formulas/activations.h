@@ -41,20 +41,23 @@ FORMULA vec hardswish_gradient(vec x, vec dy) {
 /* Smooth activations */
 
 /* Their exponentials are lifted by this many doublings, so that a tail keeps its digits until a
- * last division makes it subnormal. */
+ * last product or division makes it subnormal. */
 enum { TAIL_LIFT = POINT + 16 };
+#define TAIL_UNIT (SINGLE ? 0x1p39 : 0x1p68)
 
-FORMULA vec tail_unit(void) { return splat(SINGLE ? 0x1p39 : 0x1p68); }
+/* log2(e) times a power of two. */
+FORMULA DoubleWord times_log2_e(double power) {
+    return from_doubles(power * 1.4426950408889634, power * 2.0355273740931033e-17);
+}
 
-/* e^t times tail_unit(), for t from 0 down to -(EXPONENT_BIAS + TAIL_LIFT) log(2), where it is 0.
- * Each activation cuts |x| to the size that gives that t. */
-FORMULA vec lifted_exp(DoubleWord t) {
+/* 2^(a b + rest) times `factor` and TAIL_UNIT. The product is not rounded, and `rest` is tiny. The
+ * exponent is from 0 down to -(EXPONENT_BIAS + TAIL_LIFT), where the result is 0. Each activation
+ * cuts |x| to the size that gives that exponent. */
+FORMULA vec lifted_exp2(vec a, vec b, vec rest, double factor) {
     const vec biased_rounder = rounder() + splat((int)EXPONENT_BIAS + (int)TAIL_LIFT);
-    vec rounded = multiply_add(t.high, splat(1.4426950408889634), biased_rounder);
-    vec n = rounded - biased_rounder;
-    DoubleWord ln2 = times_ln2(splat(1));
-    vec r = multiply_add(n, -ln2.high, t.high) + multiply_add(n, -ln2.low, t.low);
-    return exp_fit(r) * from_bits(to_bits(rounded) << (int)POINT);
+    vec rounded = multiply_add(a, b, biased_rounder);
+    vec fraction = product_error(a, b, rounded - biased_rounder) + rest;
+    return exp2_fit(fraction, factor) * from_bits(to_bits(rounded) << (int)POINT);
 }
 
 /* x F(x) from |x| F(-|x|), and its slope from that at -|x|. */
@@ -62,39 +65,48 @@ FORMULA vec value_from_tail(vec x, vec tail) { return no_less_than(-0.0, x) - ta
 FORMULA vec slope_from_tail(vec x, vec slope) { return choose(not_negative(x), 1 - slope, slope); }
 
 FORMULA vec gelu_size(vec x) { return no_more_than(SINGLE ? 15.17 : 38.89, vec_abs(x)); }
-FORMULA vec lifted_bell(vec size) { return lifted_exp(exact_product(size, size * splat(-0.5))); }
 
-#define ROOT_TWO_PI splat(2.5066282746310005)
+/* The standard normal density times `factor`. */
+FORMULA vec normal_density(vec size, double factor) {
+    DoubleWord rate = times(times_log2_e(-0.5), size);
+    return lifted_exp2(rate.high, size, rate.low * size, 0.3989422804014327 * factor / TAIL_UNIT);
+}
 
-/* The normal tail is the density over `size + p / q`. For a large size, q's rounding cancels. */
+/* The normal tail is the density over `size + p / q`. For a large size, the roundings of
+ * `above`, which is size q, cancel. */
 FORMULA vec gelu_of(vec x) {
-    vec size = gelu_size(x), q = hazard_denominator(size);
-    vec below = multiply_add(size, q, hazard_numerator(size)) * (ROOT_TWO_PI * tail_unit());
-    return value_from_tail(x, size * q * lifted_bell(size) / below);
+    vec size = gelu_size(x);
+    vec above = multiply_add(size * size, hazard_denominator_rise(size), size);
+    vec share = above / (above + hazard_numerator(size));
+    return multiply_add(-share, normal_density(size, 1), no_less_than(-0.0, x));
 }
 FORMULA vec gelu_gradient(vec x, vec dy) {
-    vec size = gelu_size(x), q = hazard_denominator(size);
-    vec below = multiply_add(size, q, hazard_numerator(size));
-    vec above = multiply_add(-size, below, q) * lifted_bell(size);
-    return dy * slope_from_tail(x, above / (below * (ROOT_TWO_PI * tail_unit())));
+    vec size = gelu_size(x), q = multiply_add(size, hazard_denominator_rise(size), splat(1));
+    vec share = q / multiply_add(size, q, hazard_numerator(size)) - size;
+    return dy * slope_from_tail(x, share * normal_density(size, TAIL_UNIT) * splat(1 / TAIL_UNIT));
 }
 
-/* These are for F(x) = sigmoid(t(x)). `e` is lifted_exp(-|t|), and `rate` is x t'(x) at |x|. */
-FORMULA vec logistic_tail(vec size, vec e) { return size * e / (tail_unit() + e); }
+/* These are for F(x) = sigmoid(t(x)). `e` is e^-|t|, lifted, and `rate` is x t'(x) at |x|. */
+FORMULA vec logistic_tail(vec size, vec e) { return size * e / (splat(TAIL_UNIT) + e); }
 FORMULA vec logistic_tail_slope(vec rate, vec e) {
-    vec sum = multiply_add(e, 1 / tail_unit(), splat(1));
-    return (sum - rate) * e / (sum * sum * tail_unit());
+    vec sum = multiply_add(e, splat(1 / TAIL_UNIT), splat(1));
+    return (sum - rate) * e / (sum * sum * splat(TAIL_UNIT));
 }
 
 FORMULA vec silu_size(vec x) { return no_more_than(SINGLE ? 115 : 756.2, vec_abs(x)); }
 
+FORMULA vec silu_exp(vec size) {
+    DoubleWord rate = times_log2_e(-1);
+    return lifted_exp2(rate.high, size, rate.low * size, 1);
+}
+
 FORMULA vec silu_of(vec x) {
     vec size = silu_size(x);
-    return value_from_tail(x, logistic_tail(size, lifted_exp(exactly(-size))));
+    return value_from_tail(x, logistic_tail(size, silu_exp(size)));
 }
 FORMULA vec silu_gradient(vec x, vec dy) {
     vec size = silu_size(x);
-    return dy * slope_from_tail(x, logistic_tail_slope(size, lifted_exp(exactly(-size))));
+    return dy * slope_from_tail(x, logistic_tail_slope(size, silu_exp(size)));
 }
 
 /* (1 + tanh(u)) / 2 is sigmoid(2u), and 2u is x (GELU_LINEAR + GELU_CUBIC x^2). */
@@ -103,11 +115,14 @@ FORMULA vec silu_gradient(vec x, vec dy) {
 
 FORMULA vec gelu_tanh_size(vec x) { return no_more_than(SINGLE ? 11.09 : 21.625, vec_abs(x)); }
 
+/* The exponent is -log2(e) GELU_CUBIC size (size^2 + offset), with an offset of 1 / 0.044715. Its
+ * high part has so few digits that taking it from the rounded sum is exact. */
 FORMULA vec gelu_tanh_exp(vec size) {
-    DoubleWord linear = from_double(GELU_LINEAR);
-    DoubleWord cubic = times(times(from_double(GELU_CUBIC), size), size);
-    DoubleWord sum = exact_sum(cubic.high, linear.high);
-    return lifted_exp(times(pair(sum.high, sum.low + (cubic.low + linear.low)), -size));
+    const DoubleWord offset = pair(splat(22.363861083984375), splat(-1.0817479889997765e-06));
+    vec sum = multiply_add(size, size, offset.high);
+    vec lost = product_error(size, size, sum - offset.high) + offset.low;
+    DoubleWord rate = times(from_doubles(-0.1029432395800235, 5.978177400718744e-18), size);
+    return lifted_exp2(rate.high, sum, multiply_add(rate.high, lost, rate.low * sum), 1);
 }
 
 FORMULA vec gelu_tanh_of(vec x) {

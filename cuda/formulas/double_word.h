@@ -41,6 +41,11 @@ FORMULA DoubleWord times_double_word(DoubleWord a, DoubleWord b) {
 /* Keeps the digits that a float has no room for. */
 FORMULA DoubleWord from_double(double x) { return pair(splat(x), splat(x - (real)x)); }
 
+/* A constant that has more digits than even a double. */
+FORMULA DoubleWord from_doubles(double high, double low) {
+    return pair(splat(high), splat((high - (real)high) + low));
+}
+
 FORMULA DoubleWord inverse_of(double x) {
     vec inverse = splat(1 / x);
     DoubleWord near_one = times(from_double(x), inverse);

@@ -71,9 +71,9 @@ UNARY_WITH(hardsigmoid_value, alpha, beta) {
     return no_more_than(1, no_less_than(0, splat(alpha) * x + splat(beta)));
 }
 UNARY_WITH(hardsigmoid_dx, alpha, beta) {
-    vec a = past(x, -beta / alpha), b = past(x, (1 - beta) / alpha);
-    mask right = both(not_negative(a), not_negative(b));
-    mask left = both(not_negative(-a), not_negative(-b));
+    const double bottom = -beta / alpha, top = (1 - beta) / alpha;
+    mask left = at_least(splat(0), past(x, bottom < top ? bottom : top));
+    mask right = not_negative(past(x, bottom < top ? top : bottom));
     return except_where(either(left, right), splat(alpha) * dy);
 }
 
@@ -158,8 +158,7 @@ FORMULA vec gaussian(vec x, real sign) { return double_word_exp(exact_product(x,
 UNARY(erf_value, none) {
     vec size = no_more_than(SINGLE ? 4 : 6, vec_abs(x)); /* The result has rounded to 1 by then. */
     vec near = multiply_add(size, erf_fit(size * size), size);
-    vec tail = lifted_exp(exactly(multiply_add(-size, size, log_erfcx_fit(size))));
-    vec far = multiply_add(tail, -1 / tail_unit(), splat(1));
+    vec root = root_erfc_fit(size - 1), far = multiply_add(-root, root, splat(1));
     return vec_copysign(choose(at_least(size, splat(1)), far, near), x);
 }
 UNARY(erf_dx, none) { return dy * (gaussian(x, -1) * TWO_OVER_ROOT_PI); }

@@ -1,15 +1,18 @@
 /* Polynomials that are fitted to functions, for the CPU and the GPU; see formulas.cuh. The highest
  * power comes first. None is off by more than a last place or so. */
 
-FORMULA vec polynomial(vec x, const double* coefficients, int count) {
-    vec value = splat(coefficients[0]);
-    UNROLLED for (int i = 1; i < count; i++) value = multiply_add(value, x, splat(coefficients[i]));
+FORMULA vec polynomial(vec x, const double* coefficients, int count, double factor) {
+    vec value = splat(factor * coefficients[0]);
+    UNROLLED for (int i = 1; i < count; i++) value =
+        multiply_add(value, x, splat(factor * coefficients[i]));
     return value;
 }
 
-#define POLYNOMIAL(x, coefficients) \
-    polynomial(x, coefficients, sizeof coefficients / sizeof(double))
-#define FITTED(x) (sizeof(real) == 4 ? POLYNOMIAL(x, for_floats) : POLYNOMIAL(x, for_doubles))
+#define POLYNOMIAL(x, coefficients, factor) \
+    polynomial(x, coefficients, sizeof coefficients / sizeof(double), factor)
+#define FITTED_TIMES(x, factor) \
+    (sizeof(real) == 4 ? POLYNOMIAL(x, for_floats, factor) : POLYNOMIAL(x, for_doubles, factor))
+#define FITTED(x) FITTED_TIMES(x, 1)
 
 /* (atan(t) / t - 1) / z, for z = t^2 from 0 to 1. */
 FORMULA vec arctan_fit(vec z) {
@@ -82,21 +85,22 @@ FORMULA vec erfcx_slope_fit(vec q) {
     return FITTED(q);
 }
 
-/* e^r, for r within log(2) / 2 of 0. */
-FORMULA vec exp_fit(vec r) {
+/* 2^r times `factor`, for r within 1/2 of 0. The factor goes into the coefficients. */
+FORMULA vec exp2_fit(vec r, double factor) {
     const double for_floats[] = {
-        0.00138212915, 0.00836866815, 0.0416682586, 0.166665211, 0.49999994, 1, 1,
+        0.000152046254, 0.00133921148, 0.00961898733, 0.0555035733, 0.240226433, 0.693147182, 1,
     };
     const double for_doubles[] = {
-        1.0 / 6227020800, 1.0 / 479001600, 1.0 / 39916800, 1.0 / 3628800, 1.0 / 362880,
-        1.0 / 40320,      1.0 / 5040,      1.0 / 720,      1.0 / 120,     1.0 / 24,
-        1.0 / 6,          1.0 / 2,         1,              1,
+        4.4505590207016636e-10, 7.073875367300467e-09, 1.0178082967881974e-07,
+        1.3215434760093207e-06, 1.525273381412509e-05, 0.0001540353045813415,
+        0.001333355814637242,   0.009618129107593324,  0.05550410866482229,
+        0.24022650695910133,    0.6931471805599453,    1,
     };
-    return FITTED(r);
+    return FITTED_TIMES(r, factor);
 }
 
-/* The standard normal law's density over its tail beyond x, less x, is the ratio of these two, for
- * x from 0 to where the tail underflows. */
+/* The standard normal law's density over its tail beyond x, less x, is a ratio p / q of
+ * polynomials, for x from 0 to where the tail underflows. */
 FORMULA vec hazard_numerator(vec x) {
     const double for_floats[] = {
         9.13554175e-07, 0.00968246814, 0.0919815004, 0.366860837, 0.797884583,
@@ -109,14 +113,15 @@ FORMULA vec hazard_numerator(vec x) {
     return FITTED(x);
 }
 
-FORMULA vec hazard_denominator(vec x) {
+/* (q - 1) / x, so that a small x is not rounded beside the 1. */
+FORMULA vec hazard_denominator_rise(vec x) {
     const double for_floats[] = {
-        0.0097248191, 0.0911533684, 0.395489812, 0.915220678, 1,
+        0.0097248191, 0.0911533684, 0.395489812, 0.915220678,
     };
     const double for_doubles[] = {
         5.745121040693056e-07, 1.7232639816401846e-05, 0.00025521935025259575, 0.002422623383122249,
         0.01619047019490724, 0.07924094395195071, 0.28713422453080145, 0.7612902200644744,
-        1.41910211645919, 1.6938635555569062, 1.0,
+        1.41910211645919, 1.6938635555569062,
     };
     return FITTED(x);
 }
@@ -136,18 +141,24 @@ FORMULA vec erf_fit(vec z) {
     return FITTED(z);
 }
 
-/* log(erfcx(x)), for x from 1 to where erf(x) rounds to 1. It is only as good as erf needs. */
-FORMULA vec log_erfcx_fit(vec x) {
+/* The square root of erfc(1 + u), for u from 0 to where erf rounds to 1. It is only as good as erf
+ * needs. */
+FORMULA vec root_erfc_fit(vec u) {
     const double for_floats[] = {
-        0.000185617959, -0.00294002681, 0.0218069516, -0.103040688, 0.361778051, -1.12704217,
-        -0.000353194395,
+        -1.04137744e-05, 7.49119499e-05, 0.000173496053, -0.00327254529,
+        0.0111179184,    -0.00524097541, -0.0459981374,  0.0601502508,
+        0.178112239,     -0.523322463,   0.396609664,
     };
     const double for_doubles[] = {
-        -4.864604653629138e-12, 2.0201362432815447e-10, -3.889619057709767e-09,
-        4.592861927809281e-08, -3.695287586284942e-07, 2.114586472390641e-06, -8.57784344012701e-06,
-        2.2529689440710472e-05, -1.9514390972166727e-05, -0.00013657372717225828,
-        0.0007730749466776805, -0.001918986279794391, 0.00041357666175010624, 0.018988012104216218,
-        -0.10270227345860809, 0.3633559387520858, -1.1283739902868644, -5.13394430492042e-07,
+        2.1527252807944827e-16,  -1.227604660329172e-14,  3.240274468885803e-13,
+        -5.2304655222010864e-12, 5.741192891228436e-11,   -4.502274011859184e-10,
+        2.5778484955340143e-09,  -1.084703442277963e-08,  3.3805456471084815e-08,
+        -8.267320153815417e-08,  1.9001790178639104e-07,  -4.403209707687689e-07,
+        5.463821542796219e-07,   1.1822621610230052e-06,  -2.5221520820341505e-06,
+        -2.069724746052213e-05,  6.028099846038806e-05,   0.00017026626207685612,
+        -0.0008173759625345075,  -0.0007253790059624046,  0.007630837085052466,
+        -0.002421688634785595,   -0.047347103113784324,   0.060512395079629536,
+        0.17806387287994727,     -0.5233199787434669,     0.3966096406421371,
     };
-    return FITTED(x);
+    return FITTED(u);
 }

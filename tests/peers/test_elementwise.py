@@ -81,6 +81,13 @@ def test_float32_is_within_a_few_last_places_over_its_whole_range(kernels, trial
     assert len(ARGUMENTS[trial.name]) > 1 or slope_error(trial, op, stride) <= 8
 
 
+def test_gelu_is_within_that_limit_where_its_roundings_add_up_the_most(kernels):
+    """The worst inputs with fused multiply-add and without, and a hard one near 0."""
+    x = np.float32([-1.32184708, -1.3182596, -0.0310442764])
+    exact = np.array([float(value * mpmath.ncdf(value)) for value in x.tolist()])
+    assert (abs(kernels.gelu(x) - exact) <= 4.5 * np.spacing(np.float32(-exact))).all()
+
+
 def _erfcx(x):
     return mpmath.hyperu(0.5, 0.5, x * x) / mpmath.sqrt(mpmath.pi) if x > 30 else _plain_erfcx(x)
 
