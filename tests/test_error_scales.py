@@ -216,6 +216,17 @@ def test_right_kernels_pass_on_lifelike_data(ops, rng, source):
         assert np.isfinite(gradients[0]).all()
 
 
+@pytest.mark.parametrize("name", ["fused_conv", "linear"])
+@pytest.mark.parametrize(("activation", "end"), [("gelu", -39), ("gelu_tanh", -22), ("silu", -750)])
+def test_right_kernels_pass_far_in_an_activations_tail(kernels, rng, name, activation, end):
+    pixels = (5,) if name == "fused_conv" else ()
+    x, weight = rng.standard_normal((2, 3, *pixels)), rng.standard_normal((40, 3, *pixels))
+    with registry.verifying():
+        y, pullback = kernels[name].vjp(x, weight, np.linspace(end, 0, 40), activation=activation)
+        dbias = pullback(np.ones_like(y))[2]
+    assert ((dbias < 0) & (dbias > -1e-200)).any()
+
+
 def test_max_align_is_not_swamped_by_a_large_pixel_of_small_weight(ops):
     x = np.float32([[[[1e8, 1]]]])
     y = ops.roi_max_align(x, [[0.5 - 2**-30, 0, 1.5 - 2**-30, 1]], output_size=1, sampling_ratio=1)

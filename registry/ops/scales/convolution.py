@@ -21,6 +21,7 @@ from ..convolution.products import (
 # go through. Their sums are long and cancel heavily, so that room would hide an error of 0.1%.
 _WITHOUT_WINOGRAD = 1 / 8
 _DOUBT = 2.0**-16  # The share of its terms by which the tolerance lets a float32 sum be off.
+_LEAST_SQUARED = 1e-100  # Its square leaves float64 room for those of the inputs.
 
 
 def _parameters(
@@ -78,6 +79,8 @@ def fused_conv_backward(
     # hardswish is steepest just inside its kinks, where the slope jumps by a half.
     change = np.where(change > 0.25, np.maximum(change, 0.5), change)
     doubt = np.abs(dy) * change / _DOUBT
-    terms = (*conv_backward(dy * slope, x, weight, **options), np.abs(dy * slope))
+    # Far in a tail their squares would underflow, so there they add as the terms do.
+    sizes = np.abs(dy * slope) + np.where(doubt < _LEAST_SQUARED, doubt, 0)
+    terms = (*conv_backward(sizes, x, weight, **options), sizes)
     squares = (*layer_gradients(doubt**2, x**2, weight**2, options), doubt**2)
     return tuple(a if b is None else a + np.sqrt(b) for a, b in zip(terms, squares, strict=True))
