@@ -46,7 +46,13 @@ def _channels(weight: Spec, groups: int, channels_last: bool, transposed: bool) 
 
 
 def _check_arrays(
-    x: Spec, weight: Spec, bias: Spec | None, groups: Any, channels_last: Any, transposed: bool
+    x: Spec,
+    weight: Spec,
+    bias: Spec | None,
+    groups: Any,
+    algorithm: Any,
+    channels_last: Any,
+    transposed: bool,
 ) -> Arguments:
     groups, channels_last = integer("groups", groups), flag("channels_last", channels_last)
     convolution_rank("x", x, channels_last)
@@ -70,7 +76,8 @@ def _check_arrays(
         raise ValueError(f"{shapes}, but a kernel's sizes must be at least 1")
     if bias is not None and bias.shape != (made,):
         raise ValueError(f"bias has shape {bias.shape}, but weight {weight.shape} needs ({made},)")
-    return {"groups": groups, "channels_last": channels_last}
+    algorithm = choice("algorithm", algorithm, *_ALGORITHMS)
+    return {"groups": groups, "channels_last": channels_last, "algorithm": algorithm}
 
 
 def _check_conv(
@@ -82,8 +89,7 @@ def _check_conv(
     channels_last: Any,
     **given: Any,
 ) -> Arguments:
-    options = _check_arrays(x, weight, bias, groups, channels_last, transposed=False)
-    options["algorithm"] = choice("algorithm", algorithm, *_ALGORITHMS)
+    options = _check_arrays(x, weight, bias, groups, algorithm, channels_last, transposed=False)
     spatial, kernel = (split_shape(a.shape, options["channels_last"])[2] for a in (x, weight))
     stride, dilation = given["stride"], given["dilation"]
     padding = padding_in_numbers(given["padding"], spatial, kernel, stride, dilation)
@@ -118,8 +124,7 @@ def _check_conv_transpose(
     output_size: Any,
     **given: Any,
 ) -> Arguments:
-    options = _check_arrays(x, weight, bias, groups, channels_last, transposed=True)
-    options["algorithm"] = choice("algorithm", algorithm, *_ALGORITHMS)
+    options = _check_arrays(x, weight, bias, groups, algorithm, channels_last, transposed=True)
     options |= sliding_options(x.ndim - 2, **given)
     counts = split_shape(x.shape, options["channels_last"])[2]
     least = tuple(map(Axis.spread_size, layer_axes(counts, weight, options), counts))
