@@ -7,10 +7,10 @@ from .convolution.quantisers import binarize, quantize
 from .convolution.shifts import shift
 from .ctc import ctc_greedy_decode, ctc_loss
 from .detection import nms
-from .elementwise import (
+from .elementwise.dropout import dropout
+from .elementwise.formulas import (
     arctan2,
     divide,
-    dropout,
     elu,
     erf,
     erfc,
@@ -34,14 +34,9 @@ from .elementwise import (
 )
 from .lookups import coo_matmul, embedding
 from .losses import entropy, log_softmax, softmax, softmax_cross_entropy
-from .normalisation import (
-    batch_norm,
-    batch_renorm,
-    group_norm,
-    layer_norm,
-    local_response_norm,
-    rms_norm,
-)
+from .normalisation.groups import batch_norm, batch_renorm, group_norm
+from .normalisation.lrn import local_response_norm
+from .normalisation.row_norm import layer_norm, rms_norm
 from .optimisers import adadelta, adagrad, adam, adamw, momentum_sgd, nesterov_ag, sgd
 from .pooling import average_pool, max_pool, max_unpool, unpool
 from .products import linear, matmul

@@ -1,20 +1,18 @@
-"""Activations, special functions, arithmetic and dropout, element by element."""
+"""Activations, special functions and arithmetic, element by element."""
 
 import math
 from typing import Any
 
 import numpy as np
 
-from ..core.additions import added
-from ..core.arrays import Array, Spec
-from ..core.definition import Arguments
-from ..core.op import op
-from .common.activations import GELUS, activate, activation_gradient, logistic
-from .common.checks import choice, finite, integer, proportion, real
-from .common.philox import random_words
-from .common.pointwise import elementwise, erfcx_and_slope, math_erf, math_erfc, summed_back
-from .samples import elementwise as samples
-from .scales import elementwise as scales
+from ...core.additions import added
+from ...core.arrays import Array, Spec
+from ...core.definition import Arguments
+from ..common.activations import GELUS, activate, activation_gradient, logistic
+from ..common.checks import choice, finite, real
+from ..common.pointwise import elementwise, erfcx_and_slope, math_erf, math_erfc, summed_back
+from ..samples import elementwise as samples
+from ..scales import elementwise as scales
 
 Names = tuple[str, ...]
 Gradients = tuple[Array, ...]
@@ -44,10 +42,6 @@ def _check_approximation(approximate: Any) -> Arguments:
 
 def _check_line(alpha: Any, beta: Any) -> Arguments:
     return {"alpha": finite("alpha", alpha), "beta": finite("beta", beta)}
-
-
-def _seed(name: str, value: Any) -> int:
-    return integer(name, value, least=0, most=2**64 - 1)
 
 
 def _check_floor(x: Spec, floor: Any) -> Arguments:
@@ -464,45 +458,3 @@ def lerp(p: Array, a: Array, b: Array) -> Array:
 def lerp_backward(dy: Array, p: Array, a: Array, b: Array, *, wrt: Names) -> Gradients:
     """Multiply `dy` by `a - b`, by `p` and by `1 - p`."""
     return summed_back((dy * (a - b), p), (dy * p, a), (dy * (1 - p), b))
-
-
-# Dropout
-
-
-def _dropped(x: Array, rate: float, seed: int) -> Array:
-    kept = random_words(seed, x.size).reshape(x.shape) / 2**32 >= rate
-    return np.where(kept, x / (1 - rate), 0)
-
-
-@op(
-    outputs=lambda x: x,
-    varying={"rate": proportion, "seed": _seed},
-    samples=samples.dropout,
-    workload=samples.dropped_tokens,
-)
-def dropout(x: Array, *, rate: float, seed: int) -> Array:
-    """Zero each element with probability `rate`, and divide the others by `1 - rate`.
-
-    The choice depends only on `seed` and on the element's index in C order, so it is the same on
-    every back end, and the gradient needs no mask. Element `i` is kept if word `i % 4` of
-    Philox4x32-10, for the counter `i // 4` and the key `seed`, is at least `rate * 2^32`.
-
-    Args:
-        x: Any array. An element that is dropped gives 0 even if it is infinite or NaN.
-        rate: From 0 to 1.
-        seed: From 0 to 2^64 - 1. Give each layer another at each step, which costs nothing.
-
-    Returns:
-        An array shaped like `x`.
-
-    Example:
-        >>> dropout([1.0, 2.0, 3.0, 4.0], rate=0.5, seed=0)
-        array([0., 4., 6., 8.])
-    """
-    return _dropped(x, rate, seed)
-
-
-@dropout.backward(wrt="x", roles={"x": "shape"})
-def dropout_backward(dy: Array, x: Array, *, rate: float, seed: int) -> Array:
-    """Drop the same elements of `dy`."""
-    return _dropped(dy, rate, seed)

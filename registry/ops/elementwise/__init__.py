@@ -1,0 +1,1 @@
+"""Activations, special functions, arithmetic and dropout, element by element."""
