@@ -82,7 +82,10 @@ def test_views_give_what_their_copies_give_however_often_they_come(kernels, rng,
 
 @pytest.mark.parametrize(
     "sizes",
-    [(1200, 260, 21), (2400, 3, 16), (8, 260, 1101), (8, 1024, 528), (1, 20, 4200), (7, 33000, 9)],
+    [
+        *[(1200, 260, 21), (2400, 3, 16), (8, 260, 1101), (8, 1024, 528), (7, 33000, 9)],
+        *[(1, 20, 4200), (1, 1283, 107), (101, 300, 272)],
+    ],
 )
 @pytest.mark.parametrize("order", ["C", "F"])
 def test_products_of_many_tiles_blocks_and_spans(build, rng, sizes, order):
@@ -103,7 +106,9 @@ def test_a_sum_of_millions_of_like_terms_does_not_drift(build):
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
-@pytest.mark.parametrize(("count", "inputs", "outputs"), [(2000, 267, 83), (14, 16500, 19)])
+@pytest.mark.parametrize(
+    ("count", "inputs", "outputs"), [(2000, 267, 83), (14, 16500, 19), (14, 1030, 112)]
+)
 def test_a_row_has_the_same_bits_by_every_path(build, rng, dtype, count, inputs, outputs):
     x, weight, bias, residual = (
         rng.standard_normal(shape, np.float32).astype(dtype)
@@ -113,7 +118,7 @@ def test_a_row_has_the_same_bits_by_every_path(build, rng, dtype, count, inputs,
     among = linear(x, weight, bias, residual, activation="gelu")
     forms = [weight, np.asfortranarray(weight), weight[::-1, ::-1].copy()[::-1, ::-1]]
     for form in (*forms, *map(freeze, forms)):
-        for rows in (1, 2, 3, 5, 6, 7):
+        for rows in range(1, 8):
             few = linear(x[3:][:rows], form, bias, residual[3:][:rows], activation="gelu")
             assert few.tobytes() == among[3:][:rows].tobytes()
     for number in (2, 7):

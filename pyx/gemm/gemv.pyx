@@ -3,13 +3,20 @@
 Packing would cost more than the product, since each element of B is used only once.
 """
 
-from gemm.matrices cimport BLOCK_DEPTH, Matrix
+from gemm.matrices cimport BLOCK_DEPTH, SPAN_BLOCKS, Matrix
 from simd.storage cimport load, load_some, stored
-from simd.vector cimport LANES, load_reals, multiply_add, real, splat, store_reals, transpose, vec
+from simd.vector cimport (
+    LANES, ceil_divide, load_reals, multiply_add, real, splat, store_reals, transpose, vec
+)
 
 
-cdef extern from "gemm/squares.h" nogil:
-    vec add_square(vec chain, const real* row, const stored* b, const Py_ssize_t* lines)
+cdef extern from "gemm/slices.h" nogil:
+    enum:
+        SLICE
+        CHAINS
+    void sum_chains(
+        vec* sums, const real** rows, const stored** bs, const Py_ssize_t* lines, Py_ssize_t length
+    )
 
 cdef enum:
     STREAMS = 8  # Values of k that are added in one pass over the columns.
@@ -60,7 +67,7 @@ cdef inline void with_dense_columns(
 cdef inline vec add_tail(
     vec chain, const real* row, const stored* b, const Py_ssize_t* lines, Py_ssize_t count
 ) noexcept nogil:
-    """Do as `add_square` for fewer than LANES values of k."""
+    """Add the last values of k, which are fewer than a slice."""
     cdef vec[LANES] square
     cdef int i
     for i in range(LANES):
@@ -71,45 +78,80 @@ cdef inline vec add_tail(
     return chain
 
 
-cdef inline vec add_three_blocks(
-    vec total, const real* row, const stored* b, const Py_ssize_t* lines, Py_ssize_t depth
+cdef void sum_blocks(
+    const real** rows, const stored** bs, const Py_ssize_t* lines, Py_ssize_t length, vec* sums
 ) noexcept nogil:
-    """They are summed side by side, as a multiply-add waits for the one before. The last ones may
-    be short or missing."""
-    cdef vec first = splat(0), second = splat(0), third = splat(0)
-    cdef Py_ssize_t k, at, tail = depth % LANES
-    for k from 0 <= k <= min(depth, <Py_ssize_t>BLOCK_DEPTH) - LANES by LANES:
-        first = add_square(first, row + k, b + k, lines)
-        at = k + BLOCK_DEPTH
-        if at + LANES <= depth:
-            second = add_square(second, row + at, b + at, lines)
-        at += BLOCK_DEPTH
-        if at + LANES <= depth:
-            third = add_square(third, row + at, b + at, lines)
-    if depth > 2 * BLOCK_DEPTH:
-        total, first = total + first + second, third
-    elif depth > BLOCK_DEPTH:
-        total, first = total + first, second
-    if tail:
-        first = add_tail(first, row + depth - tail, b + depth - tail, lines, tail)
-    return total + first
+    """Sum CHAINS blocks of one length, each for a vector of columns."""
+    cdef Py_ssize_t tail = length % SLICE, whole = length - tail, i
+    sum_chains(sums, rows, bs, lines, whole)
+    for i in range(CHAINS if tail else 0):
+        sums[i] = add_tail(sums[i], rows[i] + whole, bs[i] + whole, lines, tail)
+
+
+cdef inline void with_chains_across(
+    const real* row, Matrix b, Py_ssize_t depth, real* sums
+) noexcept nogil:
+    """Do CHAINS vectors of columns. Each starts at another whole block and wraps around, lest lines
+    that are a power of two apart all compete for one set of the cache."""
+    cdef vec[SPAN_BLOCKS][CHAINS] turns
+    cdef const real* rows[CHAINS]
+    cdef const stored* bs[CHAINS]
+    cdef Py_ssize_t[LANES] lines
+    cdef Py_ssize_t whole = depth // BLOCK_DEPTH, count = ceil_divide(depth, BLOCK_DEPTH)
+    cdef Py_ssize_t turn, block, k, i
+    cdef vec total
+    for i in range(LANES):
+        lines[i] = i * b.line_step
+    for turn in range(count):
+        for i in range(CHAINS):
+            k = ((turn + i) % whole if turn < whole else turn) * BLOCK_DEPTH
+            rows[i], bs[i] = row + k, b.data + i * LANES * b.line_step + k
+        sum_blocks(rows, bs, lines, min(depth - k, <Py_ssize_t>BLOCK_DEPTH), turns[turn])
+    for i in range(CHAINS):
+        total = splat(0)
+        for block in range(count):
+            turn = (block + (whole - 1) * i) % whole if block < whole else block
+            total += turns[turn][i]
+        store_reals(sums + i * LANES, total)
+
+
+cdef inline vec with_chains_along(
+    const real* row, Matrix b, Py_ssize_t columns, Py_ssize_t depth
+) noexcept nogil:
+    """Do one vector of columns, CHAINS blocks at a time. Spare lanes and spare chains repeat the
+    last one."""
+    cdef vec[CHAINS] blocks
+    cdef const real* rows[CHAINS]
+    cdef const stored* bs[CHAINS]
+    cdef Py_ssize_t[LANES] lines
+    cdef Py_ssize_t k = 0, length, count, start, i
+    cdef vec total = splat(0)
+    for i in range(LANES):
+        lines[i] = min(i, columns - 1) * b.line_step
+    while k < depth:
+        length = min(depth - k, <Py_ssize_t>BLOCK_DEPTH)
+        count = min((depth - k) // length, <Py_ssize_t>CHAINS)
+        for i in range(CHAINS):
+            start = k + min(i, count - 1) * length
+            rows[i], bs[i] = row + start, b.data + start
+        sum_blocks(rows, bs, lines, length, blocks)
+        for i in range(count):
+            total += blocks[i]
+        k += count * length
+    return total
 
 
 cdef inline void with_dense_depth(
     const real* row, Matrix b, Py_ssize_t columns, Py_ssize_t depth, real* sums
 ) noexcept nogil:
-    cdef Py_ssize_t[LANES] lines
-    cdef Py_ssize_t most = 3 * BLOCK_DEPTH, column, k, i
-    cdef vec total
-    for column from 0 <= column < columns by LANES:
-        for i in range(LANES):  # Lanes past the last column repeat it.
-            lines[i] = min(i, columns - column - 1) * b.line_step
-        total = splat(0)
-        for k from 0 <= k < depth by most:
-            total = add_three_blocks(
-                total, row + k, b.data + column * b.line_step + k, lines, min(depth - k, most)
-            )
-        store_reals(sums + column, total)
+    cdef Py_ssize_t width = CHAINS * LANES, wide = columns - columns % width, column
+    cdef Matrix part = b
+    for column from 0 <= column < wide by width:
+        part.data = b.data + column * b.line_step
+        with_chains_across(row, part, depth, sums + column)
+    for column from wide <= column < columns by LANES:
+        part.data = b.data + column * b.line_step
+        store_reals(sums + column, with_chains_along(row, part, columns - column, depth))
 
 
 cdef void gemv(

@@ -8,7 +8,8 @@ from simd.vector cimport real
 
 cdef enum:
     BLOCK_DEPTH = 256  # MR rows of A, this long, stay in the L1 cache.
-    SPAN_DEPTH = 64 * BLOCK_DEPTH  # So that no sum has many terms, even of millions in all.
+    SPAN_BLOCKS = 64  # So that no sum has many terms, even of millions in all.
+    SPAN_DEPTH = SPAN_BLOCKS * BLOCK_DEPTH
 
 
 cdef struct Matrix:  # A has a line for each row of the product, and B one for each column.

@@ -15,6 +15,17 @@ cdef extern from "gemm/tile.h" nogil:
         const vec* sums, const real* initial, real* c, const Py_ssize_t* c_rows, Py_ssize_t rows,
         int height, int vectors,
     )
+    size_t sum_over_panel(
+        vec* sums, const real* a, const Py_ssize_t* offsets, Py_ssize_t k_step, const real* b,
+        Py_ssize_t panel_step, Py_ssize_t depth, size_t ahead, Py_ssize_t ahead_step, int height,
+        int vectors,
+    )
+    void add_to_tile(
+        vec* sums, const real* terms, Py_ssize_t step, Py_ssize_t rows, int height, int vectors
+    )
+    void write_tile(
+        const vec* sums, real* c, Py_ssize_t step, Py_ssize_t rows, int height, int vectors
+    )
 
 
 cdef struct KBlock:  # `length` values of k, after `skip`, in each of some segments.

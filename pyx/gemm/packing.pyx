@@ -3,8 +3,14 @@
 from common.pack cimport Steps, pack
 from gemm.matrices cimport Matrix, Strips
 from gemm.operands cimport MR, NR, VECTORS
-from simd.storage cimport STORES_REALS, load, load_some, to_real
-from simd.vector cimport LANES, load_reals_some, real, store_reals, vec, whole_vectors
+from runtime.abi cimport CACHE_LINE
+from simd.storage cimport STORES_REALS, load, load_some, stored, to_real
+from simd.vector cimport LANES, load_reals_some, prefetch, real, store_reals, vec, whole_vectors
+
+
+cdef extern from "gemm/slices.h" nogil:
+    enum: SLICE
+    void copy_slice(const stored* b, const Py_ssize_t* lines, real* to, Py_ssize_t step)
 
 cdef enum:
     STREAMS = 8  # Runs of the source that are read side by side.
@@ -33,17 +39,39 @@ cdef inline void pack_dense_columns(
                 )
 
 
+cdef inline void pack_dense_depth(
+    Matrix b, Py_ssize_t columns, Py_ssize_t depth, real* panels
+) noexcept nogil:
+    """Lines are too short for the processor to see them coming, so the next ones are prefetched."""
+    cdef Py_ssize_t[LANES] lines
+    cdef Py_ssize_t column, whole, k, i
+    cdef const stored* source
+    cdef real* panel
+    for i in range(LANES):
+        lines[i] = i * b.line_step
+    for column from 0 <= column < columns by LANES:
+        source = b.data + column * b.line_step
+        panel = panels + (column - column % NR) * depth + column % NR
+        whole = depth - depth % SLICE if column + LANES <= columns else 0
+        for k from 0 <= k < whole by SLICE:
+            if k * sizeof(stored) % CACHE_LINE == 0:
+                for i in range(LANES):
+                    prefetch(<size_t>source + (LANES * b.line_step + lines[i] + k) * sizeof(stored))
+            copy_slice(source + k, lines, panel + k * NR, NR)
+        if whole < depth:
+            pack(
+                source + whole, Steps(b.line_step, 1), min(columns - column, <Py_ssize_t>LANES),
+                depth - whole, panel + whole * NR, NR,
+            )
+
+
 cdef void pack_panels(Matrix b, Py_ssize_t columns, Py_ssize_t depth, real* panels) noexcept nogil:
     """Fill panels of `depth` x NR, one after another, with zeros to the end of the last vector."""
     cdef Py_ssize_t column, k
     if b.line_step == 1:
         pack_dense_columns(b, columns, depth, panels)
     elif b.k_step == 1:
-        for column from 0 <= column < columns by NR:
-            pack(
-                b.data + column * b.line_step, Steps(b.line_step, 1),
-                min(columns - column, <Py_ssize_t>NR), depth, panels + column * depth, NR,
-            )
+        pack_dense_depth(b, columns, depth, panels)
     else:
         for column in range(whole_vectors(columns)):
             for k in range(depth):

@@ -2,61 +2,105 @@
 
 # dtypes: arithmetic
 
-from gemm.microkernel cimport KBlock, multiply_tile
-from gemm.operands cimport MR, NR, VECTORS, Gemm
+from gemm.microkernel cimport add_to_tile, clear_tile, sum_over_panel, write_tile
+from gemm.operands cimport MR, NR, VECTORS, ZERO_ROW, Gemm
 from runtime.abi cimport CACHE_LINE
-from simd.vector cimport LANES, prefetch, real
+from simd.vector cimport LANES, prefetch, real, vec
 
 
-cdef inline void take_tile(
-    Gemm* rest, Py_ssize_t panel_step, int height, int panels
-) noexcept nogil:
-    cdef KBlock block = KBlock(0, 1, 0, rest.length)
-    multiply_tile(rest, block, 0, height, panels * VECTORS, panel_step, False)
-    rest.b += panels * panel_step
-    rest.c += panels * NR
-    rest.columns -= panels * NR
-
-
-cdef inline void take_tiles(
-    Gemm* rest, Py_ssize_t panel_step, int height, int panels
-) noexcept nogil:
-    """Multiply by so many panels at a time, while the last of them needs all its vectors."""
-    while rest.columns > panels * NR - LANES:
-        take_tile(rest, panel_step, height, panels)
-
-
-cdef inline void prefetch_more(Rows* rows) noexcept nogil:
-    """Ask for a panel's width more of each row."""
+cdef inline void prefetch_rows(Rows rows, Py_ssize_t column) noexcept nogil:
+    """Ask for a panel's width of each row."""
     cdef Py_ssize_t width = NR * sizeof(real), i, byte
     for i in range(MR):
         for byte from 0 <= byte < width by CACHE_LINE:
-            prefetch(rows.start + i * rows.step + byte)
-    rows.start += width
+            prefetch(rows.start + i * rows.step + column * sizeof(real) + byte)
+
+
+cdef inline void finish_tile(
+    const Strip* strip, vec* sums, Py_ssize_t column, Py_ssize_t rows, int height, int vectors
+) noexcept nogil:
+    """All loads come first, as one would wait for a store whose address has the same low bits."""
+    if strip.accumulates:
+        add_to_tile(sums, strip.c + column, strip.c_step, rows, height, vectors)
+    else:
+        add_to_tile(sums, ZERO_ROW, 0, rows, height, vectors)
+    if strip.bias:
+        add_to_tile(sums, strip.bias + column, 0, rows, height, vectors)
+    if strip.residual:
+        add_to_tile(sums, strip.residual + column, strip.c_step, rows, height, vectors)
+    write_tile(sums, strip.c + column, strip.c_step, rows, height, vectors)
+
+
+cdef inline void take_tile(
+    const Strip* strip, Ahead* ahead, Py_ssize_t column, Py_ssize_t rows, int height, int vectors
+) noexcept nogil:
+    """A tile of fewer than MR rows may span several panels. The last two are constants."""
+    cdef vec[MR * VECTORS] sums
+    cdef Py_ssize_t[MR] offsets
+    cdef Py_ssize_t i
+    cdef const real* b = strip.panels + column // NR * strip.panel_step + column % NR
+    for i in range(height):
+        offsets[i] = min(i, rows - 1) * strip.row_step
+    clear_tile(sums, height, vectors)
+    ahead.b = sum_over_panel(
+        sums, strip.a, offsets, strip.k_step, b, strip.panel_step, strip.depth, ahead.b,
+        ahead.b_step, height, vectors,
+    )
+    finish_tile(strip, sums, column, rows, height, vectors)
+
+
+cdef inline Py_ssize_t take_tiles(
+    const Strip* strip, Ahead* ahead, Py_ssize_t column, int height, int panels
+) noexcept nogil:
+    """Multiply by so many panels at a time, while the last of them needs all its vectors. Return
+    the first column that is left."""
+    cdef Rows residual = Rows(<size_t>strip.residual + CACHE_LINE - 1, strip.c_step * sizeof(real))
+    while strip.columns - column > panels * NR - LANES:
+        if height == MR:  # A lower strip is the last.
+            if column < strip.depth:  # A's rows are only so long.
+                prefetch_rows(ahead.a, column)
+            prefetch_rows(ahead.c, column)
+            if strip.residual:  # The tile before has brought the line where this one starts.
+                prefetch_rows(residual, column)
+        take_tile(strip, ahead, column, height, height, panels * VECTORS)
+        column += panels * NR
+    return column
+
+
+cdef void multiply_panels(const Strip* strip, Ahead* ahead) noexcept nogil:
+    """`ahead.b` is moved past what has been prefetched."""
+    cdef Py_ssize_t column = 0
+    # A multiply-add waits for the one before, so it takes eight sums to keep the processor busy.
+    if strip.rows == MR:
+        column = take_tiles(strip, ahead, column, MR, 1)
+    elif strip.rows == 5:
+        column = take_tiles(strip, ahead, column, 5, 1)
+    elif strip.rows == 4:
+        column = take_tiles(strip, ahead, column, 4, 1)
+    elif strip.rows == 3:
+        column = take_tiles(strip, ahead, column, 3, 1)
+    elif strip.rows == 2:
+        column = take_tiles(strip, ahead, column, 2, 4 // VECTORS)
+        column = take_tiles(strip, ahead, column, 2, 1)
+    else:
+        column = take_tiles(strip, ahead, column, 1, 8 // VECTORS)
+        column = take_tiles(strip, ahead, column, 1, 1)
+    while column < strip.columns:
+        take_tile(strip, ahead, column, strip.rows, MR, 1)
+        column += LANES
 
 
 cdef void multiply_strip(
-    const Gemm* strip, Py_ssize_t panel_step, Rows next_a, Rows next_c
+    const Gemm* product, Py_ssize_t panel_step, Rows next_a, Rows next_c
 ) noexcept nogil:
-    """The strip has at most MR rows and one segment. Its `initial` is ZERO_ROW or NULL."""
-    cdef Gemm rest = strip[0]
-    # A multiply-add waits for the one before, so it takes eight sums to keep the processor busy.
-    if rest.rows == 1:
-        take_tiles(&rest, panel_step, 1, 8 // VECTORS)
-    if rest.rows <= 2:
-        take_tiles(&rest, panel_step, 2, 4 // VECTORS)
-    if rest.rows <= 4:
-        take_tiles(&rest, panel_step, 4, 1)
-    elif rest.rows < MR:
-        take_tiles(&rest, panel_step, MR - 1, 1)
-    else:
-        while rest.columns > NR - LANES:
-            if strip.columns - rest.columns < rest.length:  # A's rows are only so long.
-                prefetch_more(&next_a)
-            prefetch_more(&next_c)
-            take_tile(&rest, panel_step, MR, 1)
-    while rest.columns > 0:
-        multiply_tile(&rest, KBlock(0, 1, 0, rest.length), 0, MR, 1, 0, False)
-        rest.b += LANES
-        rest.c += LANES
-        rest.columns -= LANES
+    """Do the same for a product of one segment whose rows are evenly spaced, and whose `initial` is
+    ZERO_ROW or NULL."""
+    cdef Strip strip
+    cdef Ahead ahead
+    strip.a, strip.row_step, strip.k_step = product.a, product.a_rows[1], product.a_step
+    strip.panels, strip.panel_step = product.b, panel_step
+    strip.c, strip.c_step, strip.accumulates = product.c, product.c_rows[1], not product.initial
+    strip.bias = strip.residual = NULL
+    strip.rows, strip.columns, strip.depth = product.rows, product.columns, product.length
+    ahead.a, ahead.c, ahead.b, ahead.b_step = next_a, next_c, <size_t>product.b, 0
+    multiply_panels(&strip, &ahead)

@@ -13,8 +13,13 @@ cdef struct Epilogue:  # The bias has a value for each column, and the others li
     const stored* dy  # If given, `out` holds reals, and gets the gradient of the sums.
 
 
-cdef inline bint is_bare(const Epilogue* epilogue) noexcept nogil:
-    return not (epilogue.bias or epilogue.residual or epilogue.activation)
+cdef inline void activate_in_place(
+    const Epilogue* epilogue, Py_ssize_t offset, Py_ssize_t count
+) noexcept nogil:
+    """Finish whole vectors in `out` that have their addends, where every array holds reals."""
+    cdef const real* dy = <const real*>epilogue.dy + offset if epilogue.dy else NULL
+    if epilogue.activation:
+        activate_row(epilogue.activation, <real*>epilogue.out + offset, dy, count)
 
 
 cdef inline vec with_addends(
@@ -43,8 +48,7 @@ cdef inline void store_row(
     const Epilogue* epilogue, real* sums, Py_ssize_t offset, Py_ssize_t column, Py_ssize_t count,
     real* spare,
 ) noexcept nogil:
-    """Finish `count` sums, for `offset` in `out` and from `column` on. They are overwritten,
-    and may be that very part of `out`."""
+    """Finish `count` sums, for `offset` in `out` and from `column` on. They are overwritten."""
     cdef const stored* bias = epilogue.bias + column if epilogue.bias else NULL
     cdef const stored* residual = epilogue.residual + offset if epilogue.residual else NULL
     cdef Py_ssize_t i

@@ -15,8 +15,8 @@ cdef enum:
     TILE_BLOCKS = 4  # Of columns. Likewise for packing A.
     GEMV_COLUMNS = 4096  # A row of sums stays in the L1 cache.
     TILES_PER_THREAD = 4
-    L1_PERIOD = 4096  # Addresses this far apart compete for one set of the cache.
-    WORTH_PACKING = 512  # Columns, from which a copy of A costs less than such competition.
+    FEWEST_ROWS = 8 * MR  # A thread's, to hide the reading of all of a packed B from memory,
+    FEWEST_PACKING_ROWS = 32 * MR  # or to pay for packing all of B itself.
 
 
 cdef struct Axis:  # Its size, and the step along it in each operand.
@@ -74,17 +74,13 @@ cdef inline Py_ssize_t tile_count(const Job* job) noexcept nogil:
 
 
 cdef inline bint must_pack_a(const Job* job) noexcept nogil:
-    """The microkernel reads reals of any strides, but a long or even step defeats the caches."""
+    """The microkernel reads reals of any strides, but a long or even step along k defeats the
+    caches."""
     cdef Py_ssize_t step = job.depth.a * sizeof(real)
     if job.a_item_size != sizeof(real):
         return True
     if job.by_gemv:
         return job.depth.a != 1
-    if job.depth.a == 1:
-        return (
-            job.rows.a * sizeof(real) % L1_PERIOD == 0
-            and job.rows.size >= MR and job.columns.size > WORTH_PACKING
-        )
     return not (0 <= step <= 1024 and step % (4 * CACHE_LINE))
 
 
@@ -92,11 +88,14 @@ cdef inline void plan_tiles(Job* job, int threads) noexcept nogil:
     """Choose the path and the tiles, neither of which changes a bit of the result."""
     cdef Py_ssize_t rows = job.rows.size, columns = job.columns.size
     cdef Py_ssize_t block = BLOCK_BYTES // (BLOCK_DEPTH * sizeof(real)), growth = 1
+    cdef Py_ssize_t fewest = FEWEST_ROWS if job.packed else FEWEST_PACKING_ROWS
     job.by_gemv = rows == 1 and not job.packed and (job.depth.b == 1 or job.columns.b == 1)
     job.packs_a = must_pack_a(job)
     job.sums_in_result = (
         STORES_REALS and columns % LANES == 0 and job.depth.size <= SPAN_DEPTH and not job.by_gemv
     )
+    if job.packed and rows > MR:  # The next block comes into the cache meanwhile.
+        block //= 2
     if rows == 1 and (job.by_gemv or job.packed):
         block = GEMV_COLUMNS
     elif job.sums_in_result:  # Scratch sets no limit, and a shallow block has room to be wide.
@@ -106,6 +105,9 @@ cdef inline void plan_tiles(Job* job, int threads) noexcept nogil:
     job.tile_columns = even_share(
         columns, block * (growth * TILE_BLOCKS if job.packs_a and rows > 1 else 1), NR
     )
+    if not job.batch_rank and rows >= threads * fewest:
+        # Threads that have rows of their own share no line of A or of the result.
+        job.tile_rows = min(job.tile_rows, round_up(ceil_divide(rows, threads), 2))
     while tile_count(job) % threads and tile_count(job) < TILES_PER_THREAD * threads:
         if job.tile_columns > 4 * NR and 2 * job.tile_columns >= job.tile_rows:
             job.tile_columns = round_up(ceil_divide(job.tile_columns, 2), NR)

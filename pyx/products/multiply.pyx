@@ -3,10 +3,10 @@
 from common.parallel cimport SCRATCH_BYTES, refuse, run_tasks, should_stop
 from gemm.gemv cimport gemv
 from gemm.matrices cimport BLOCK_DEPTH, SPAN_DEPTH, Matrix, Strips
-from gemm.operands cimport MR, NR, ZERO_ROW, Gemm, Segment
+from gemm.operands cimport MR, NR
 from gemm.packing cimport pack_panels, pack_strips
-from gemm.strips cimport Rows, multiply_strip
-from products.epilogue cimport Epilogue, is_bare, store_row
+from gemm.strips cimport Ahead, Rows, Strip, multiply_panels
+from products.epilogue cimport Epilogue, activate_in_place, store_row
 from products.job cimport Axis, Job, Scratch, plan_tiles, round_up, scratch_of, tile_count
 from runtime.abi cimport AnyArray, Call, Integers
 from simd.storage cimport stored
@@ -59,14 +59,19 @@ cdef inline Matrix part_of_b(
     return Matrix(tile.b + k * job.depth.b + column * job.columns.b, job.columns.b, job.depth.b)
 
 
+cdef inline const real* packed_block(
+    const Job* job, Py_ssize_t k, Py_ssize_t column
+) noexcept nogil:
+    cdef Py_ssize_t length = min(job.depth.size - k, <Py_ssize_t>BLOCK_DEPTH)
+    return job.packed + k * round_up(job.columns.size, NR) + column * length
+
+
 cdef inline const real* panels_of(
     const Job* job, const Tile* tile, Py_ssize_t k, Py_ssize_t length, Py_ssize_t column,
     Py_ssize_t columns,
 ) noexcept nogil:
     if job.packed:
-        return (
-            job.packed + k * round_up(job.columns.size, NR) + (tile.first_column + column) * length
-        )
+        return packed_block(job, k, tile.first_column + column)
     pack_panels(part_of_b(job, tile, k, column), columns, length, tile.memory + tile.at.panels)
     return tile.memory + tile.at.panels
 
@@ -101,42 +106,78 @@ cdef inline Rows rows_of_result(const Job* job, Py_ssize_t offset) noexcept nogi
     )
 
 
+cdef inline size_t block_after(
+    const Job* job, const Tile* tile, Py_ssize_t k, Py_ssize_t length, Py_ssize_t column
+) noexcept nogil:
+    """Return where the packed block starts that the thread is likely to need next."""
+    column += job.block_columns
+    if column >= tile.columns and k + length < job.depth.size:
+        k, column = k + length, 0
+    elif column >= tile.columns:
+        k, column = 0, tile.columns
+        if tile.first_column + column == job.columns.size:
+            column = -tile.first_column
+    return <size_t>packed_block(job, k, tile.first_column + column)
+
+
+cdef inline Strip first_strip(
+    const Job* job, const Tile* tile, Strips a, Py_ssize_t k, Py_ssize_t length, Py_ssize_t column
+) noexcept nogil:
+    """Where the sums lie in the result, the last block of k adds the bias and the residual."""
+    cdef Strip strip
+    strip.a, strip.row_step, strip.k_step, strip.depth = a.data, a.row_step, a.k_step, length
+    strip.rows = min(tile.rows, <Py_ssize_t>MR)
+    strip.columns = min(tile.columns - column, job.block_columns)
+    strip.panels = panels_of(job, tile, k, length, column, strip.columns)
+    strip.panel_step = length * NR
+    strip.c, strip.c_step, strip.accumulates = tile.memory, job.block_columns, k % SPAN_DEPTH != 0
+    strip.bias = strip.residual = NULL
+    if job.sums_in_result:
+        strip.c, strip.c_step = <real*>job.epilogue.out + tile.offset + column, job.columns.size
+        if job.epilogue.bias and k + length == job.depth.size:
+            strip.bias = <const real*>job.epilogue.bias + tile.first_column + column
+        if job.epilogue.residual and k + length == job.depth.size:
+            strip.residual = <const real*>job.epilogue.residual + tile.offset + column
+    elif job.depth.size > BLOCK_DEPTH:
+        strip.c += column * job.tile_rows
+    return strip
+
+
 cdef inline void multiply_block(
     const Job* job, const Tile* tile, Strips a, Py_ssize_t k, Py_ssize_t length, Py_ssize_t column
 ) noexcept nogil:
     """Multiply each of A's strips by one block of B."""
-    cdef Py_ssize_t[MR] a_rows, c_rows
-    cdef Py_ssize_t stop = k + length, pitch = job.block_columns, c_step = 0, row, i
+    cdef Strip strip = first_strip(job, tile, a, k, length, column)
+    cdef Py_ssize_t stop = k + length, row, offset, i
     cdef bint ends_span = stop == job.depth.size or stop % SPAN_DEPTH == 0
-    cdef Segment whole = Segment(0, 0)
-    cdef Gemm strip
-    cdef Rows next_c
-    strip.c, strip.columns = tile.memory, min(tile.columns - column, job.block_columns)
-    if job.sums_in_result:
-        strip.c, pitch = <real*>job.epilogue.out + tile.offset + column, job.columns.size
-        c_step, ends_span = MR * pitch, ends_span and not is_bare(&job.epilogue)
-    elif job.depth.size > BLOCK_DEPTH:
-        strip.c, c_step = tile.memory + column * job.tile_rows, MR * pitch
-    for i in range(MR):
-        a_rows[i], c_rows[i] = i * a.row_step, i * pitch
-    strip.a, strip.a_rows, strip.a_step, strip.c_rows = a.data, a_rows, a.k_step, c_rows
-    strip.b, strip.b_step = panels_of(job, tile, k, length, column, strip.columns), NR
-    strip.segments, strip.segment_count, strip.length = &whole, 1, length
-    strip.initial = ZERO_ROW
-    if k % SPAN_DEPTH:
-        strip.initial = NULL
+    cdef bint keeps_strips = job.sums_in_result or job.depth.size > BLOCK_DEPTH
+    cdef Py_ssize_t c_strip_step = MR * strip.c_step if keeps_strips else 0
+    cdef Ahead ahead
+    ahead.b, ahead.b_step = <size_t>strip.panels, 0
+    if job.packed and tile.rows > MR:  # Each strip prefetches its share of the next block.
+        ahead.b = block_after(job, tile, k, length, column)
+        ahead.b_step = ceil_divide(NR * sizeof(real), ceil_divide(tile.rows, MR))
     for row from 0 <= row < tile.rows by MR:
+        offset = tile.offset + row * job.columns.size + column
+        strip.rows, ahead.a = min(tile.rows - row, <Py_ssize_t>MR), strip_after(a, strip.a)
         if job.sums_in_result or stop < job.depth.size:
-            next_c = Rows(<size_t>strip.c + c_step * sizeof(real), pitch * sizeof(real))
+            ahead.c = Rows(
+                <size_t>strip.c + c_strip_step * sizeof(real), strip.c_step * sizeof(real)
+            )
         else:
-            next_c = rows_of_result(job, tile.offset + row * job.columns.size + column)
-        strip.rows = min(tile.rows - row, <Py_ssize_t>MR)
-        multiply_strip(&strip, length * NR, strip_after(a, strip.a), next_c)
-        if ends_span:
-            for i in range(strip.rows):
-                end_span(job, tile, strip.c + c_rows[i], stop, row + i, column, strip.columns)
+            ahead.c = rows_of_result(job, offset)
+        multiply_panels(&strip, &ahead)
+        for i in range(strip.rows if ends_span else 0):
+            if job.sums_in_result:
+                activate_in_place(&job.epilogue, offset + i * strip.c_step, strip.columns)
+            else:
+                end_span(
+                    job, tile, strip.c + i * strip.c_step, stop, row + i, column, strip.columns
+                )
         strip.a += a.strip_step
-        strip.c += c_step
+        strip.c += c_strip_step
+        if strip.residual:
+            strip.residual += c_strip_step
 
 
 cdef void tiles_task(

@@ -31,9 +31,10 @@ def _layer(rng: Generator, rows: tuple[int, ...], inputs: int, outputs: int) -> 
 
 
 def linear(rng: Generator) -> Iterator[Arguments]:
-    """Each activation, one row, one output, more than a block of inputs, and none."""
+    """Each activation, one row, one output or whole vectors, over a block of inputs, and none."""
     yield _layer(rng, (7,), 5, 67)
-    yield _layer(rng, (), 259, 17) | {"residual": None}
+    yield _layer(rng, (), 259, 49) | {"residual": None}
+    yield _layer(rng, (7,), 3, 16) | {"activation": "relu"}
     yield _layer(rng, (2, 2), 3, 1) | {"bias": None, "residual": None}
     yield _layer(rng, (2,), 0, 3) | {"activation": "relu"}
     for activation in ACTIVATIONS[1:]:
