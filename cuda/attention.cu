@@ -75,19 +75,30 @@ template <typename R> __global__ void normalise(R* products, const void* mask, C
     }
 }
 
-// Likewise, and it turns the probabilities' gradient into that of the products. `dscores`, which
-// may be null, gets the same without the scale.
+// Copies a row of q or dy unless `copy` is null. One that sees nothing gets zeros, even for NaN.
 template <typename R>
-__global__ void differentiate(R* products, const void* mask, R* gradients, R* dscores,
+__device__ inline void copy_row(const R* rows, R* copy, index_t row, index_t columns, bool sees) {
+    if (!copy) return;
+    for (index_t i : thread_range(columns))
+        copy[row * columns + i] = sees ? rows[row * columns + i] : R(0);
+}
+
+// Like `normalise`, and it turns the probabilities' gradient into that of the products.
+// `dscores`, which may be null, gets the same without the scale.
+template <typename R>
+__global__ void differentiate(R* products, const void* mask, R* gradients, R* dscores, const R* q,
+                              R* seeing_q, index_t depth, const R* dy, R* seeing_dy, index_t width,
                               Chunk chunk) {
     for (index_t row : block_range(chunk.rows)) {
         R *p = products + row * chunk.keys, *dp = gradients + row * chunk.keys;
         const R inverse = exponentiate(p, mask, chunk, row), scale = R(chunk.scale);
+        copy_row(q, seeing_q, row, depth, inverse != 0);
+        copy_row(dy, seeing_dy, row, width, inverse != 0);
         CompensatedSum<R> sum;
         for (index_t key : thread_range(chunk.keys)) sum += (p[key] *= inverse) * dp[key];
         const R mean = block_sum(sum.total);
         for (index_t key : thread_range(chunk.keys)) {
-            const R dscore = p[key] * (dp[key] - mean);
+            const R dscore = inverse == 0 ? R(0) : p[key] * (dp[key] - mean);
             dp[key] = dscore * scale;
             if (dscores) dscores[row * chunk.keys + key] = dscore;
         }

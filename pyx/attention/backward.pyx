@@ -12,12 +12,12 @@ in place of five, but adds the same terms in the same order, and so gives the sa
 from libc.string cimport memset
 
 from attention.problem cimport (
-    Operand, Problem, column_step, keys_seen, operand_of, problem_of, row_of, row_step
+    Operand, Problem, column_step, operand_of, problem_of, row_of, row_step
 )
 from attention.softmax cimport exponential, inverse_of, lowest_peak, raised_peak
 from attention.tiles cimport (
-    KEYS, PADDING, PITCH, QUERIES, Block, Tile, fetch_tile, pack_block, scale_rows, score_tile,
-    take_reals, tile_room, transposed
+    KEYS, PADDING, PITCH, QUERIES, Block, Tile, fetch_tile, mask_tile, pack_block, reach_of,
+    scale_rows, take_reals, tile_room, transposed
 )
 from common.pack cimport Steps, pack, unpack
 from common.parallel cimport SCRATCH_BYTES, allocate, run_tasks, should_stop
@@ -25,8 +25,8 @@ from gemm.strided cimport Left, strided_gemm
 from runtime.abi cimport AnyArray, Call, Integers, Task
 from simd.storage cimport stored
 from simd.vector cimport (
-    LANES, ceil_divide, load_reals, load_reals_some, multiply_add, real, splat, store_reals,
-    store_reals_some, vec, whole_vectors
+    LANES, ceil_divide, choose, equal, load_reals, load_reals_some, multiply_add, real, splat,
+    store_reals, store_reals_some, vec, whole_vectors
 )
 
 cdef enum:
@@ -92,10 +92,6 @@ cdef inline Block block_at(const Job* job, Py_ssize_t head, Py_ssize_t number) n
     return Block(head, number * QUERIES, min(job.problem.queries - number * QUERIES, QUERIES))
 
 
-cdef inline Py_ssize_t reach_of(const Job* job, Block block) noexcept nogil:
-    return keys_seen(&job.problem, block.first + block.count - 1)
-
-
 cdef inline void copy_rows(
     const Problem* problem, Operand operand, Block block, Py_ssize_t columns, real* target
 ) noexcept nogil:
@@ -107,20 +103,35 @@ cdef inline void copy_rows(
 cdef void fetch_block(const Job* job, const Workspace* space, Block block) noexcept nogil:
     cdef const Problem* problem = &job.problem
     cdef Py_ssize_t depth = problem.depth, pitch = whole_vectors(depth) + PADDING
-    pack_block(problem, problem.q, block, depth, space.queries)
+    pack_block(problem, problem.q, block, depth, space.queries, PITCH)
     scale_rows(space.queries, PITCH, depth, block.count, problem.scale)
-    pack_block(problem, job.dy, block, problem.width, space.dy)
+    pack_block(problem, job.dy, block, problem.width, space.dy, PITCH)
     if job.summed:
         copy_rows(problem, problem.q, block, depth, space.query_rows)
         scale_rows(space.query_rows, pitch, block.count, depth, problem.scale)
         copy_rows(problem, job.dy, block, problem.width, space.dy_rows)
 
 
+cdef void clear_hidden_rows(const Job* job, const Workspace* space, Block block) noexcept nogil:
+    """Keep a NaN in the q or dy of a query that sees nothing out of dk and dv."""
+    cdef const real* inverses = job.inverses + block.head * job.problem.queries + block.first
+    cdef Py_ssize_t depth = whole_vectors(job.problem.depth) + PADDING, query
+    cdef Py_ssize_t width = whole_vectors(job.problem.width) + PADDING
+    for query in range(block.count if job.summed else 0):
+        if inverses[query] == 0:
+            memset(space.query_rows + query * depth, 0, depth * sizeof(real))
+            memset(space.dy_rows + query * width, 0, width * sizeof(real))
+
+
 cdef void multiply_tile(
     const Job* job, const Workspace* space, Block block, Tile tile, real* scores
 ) noexcept nogil:
     """Make a tile's scores and its dP."""
-    score_tile(&job.problem, block, tile, space.queries, scores, PITCH)
+    strided_gemm(
+        tile.k, space.queries, PITCH, scores, PITCH,
+        tile.count, block.count, job.problem.depth, False,
+    )
+    mask_tile(&job.problem, block, tile, scores, PITCH)
     strided_gemm(
         tile.v, space.dy, PITCH, scores + TILE, PITCH,
         tile.count, block.count, job.problem.width, False,
@@ -130,7 +141,7 @@ cdef void multiply_tile(
 cdef void differentiate_tile(const Job* job, Block block, Tile tile, real* scores) noexcept nogil:
     """Turn a tile's scores and dP into its P and dS."""
     cdef Py_ssize_t row = block.head * job.problem.queries + block.first, lane, key
-    cdef vec peak, inverse, mean, probability
+    cdef vec peak, inverse, mean, probability, dscore
     cdef real* at
     for lane from 0 <= lane < block.count by LANES:
         peak = load_reals_some(job.peaks + row + lane, block.count - lane)
@@ -140,7 +151,8 @@ cdef void differentiate_tile(const Job* job, Block block, Tile tile, real* score
             at = scores + key * PITCH + lane
             probability = exponential(load_reals(at) - peak) * inverse
             store_reals(at, probability)
-            store_reals(at + TILE, probability * (load_reals(at + TILE) - mean))
+            dscore = probability * (load_reals(at + TILE) - mean)
+            store_reals(at + TILE, choose(equal(inverse, splat(0)), inverse, dscore))
 
 
 cdef void add_to_keys(
@@ -187,7 +199,7 @@ cdef inline real* tile_at(const Job* job, const Workspace* space, Py_ssize_t key
 
 
 cdef void find_statistics(const Job* job, const Workspace* space, Block block) noexcept nogil:
-    cdef Py_ssize_t stop = reach_of(job, block), vectors = ceil_divide(block.count, LANES)
+    cdef Py_ssize_t stop = reach_of(&job.problem, block), vectors = ceil_divide(block.count, LANES)
     cdef Py_ssize_t key, i, row, left
     cdef Statistics[MOST_VECTORS] statistics
     cdef vec inverse
@@ -212,13 +224,14 @@ cdef void find_statistics(const Job* job, const Workspace* space, Block block) n
 cdef void differentiate_block(const Job* job, const Workspace* space, Block block) noexcept nogil:
     """Write a block's statistics and dq, and add to any sums of dk and dv that the task has."""
     cdef const Problem* problem = &job.problem
-    cdef Py_ssize_t stop = reach_of(job, block), depth = problem.depth, key, row
+    cdef Py_ssize_t stop = reach_of(&job.problem, block), depth = problem.depth, key, row
     cdef real* scores
     cdef Tile tile
     fetch_block(job, space, block)
     find_statistics(job, space, block)
     if not (job.dq or job.summed):
         return
+    clear_hidden_rows(job, space, block)
     for row in range(depth):
         memset(space.dq + row * PITCH, 0, whole_vectors(block.count) * sizeof(real))
     for key from 0 <= key < stop by KEYS:
@@ -246,8 +259,10 @@ cdef Tile redo_tile(
     const Job* job, const Workspace* space, Block block, Py_ssize_t key
 ) noexcept nogil:
     """Make one tile's P and dS from the block's statistics. The block must reach `key`."""
-    cdef Tile tile = fetch_tile(&job.problem, block.head, key, reach_of(job, block), space.room)
+    cdef const Problem* problem = &job.problem
+    cdef Tile tile = fetch_tile(problem, block.head, key, reach_of(problem, block), space.room)
     fetch_block(job, space, block)
+    clear_hidden_rows(job, space, block)
     multiply_tile(job, space, block, tile, space.tiles)
     differentiate_tile(job, block, tile, space.tiles)
     return tile
@@ -318,7 +333,7 @@ cdef void tile_task(
                 if should_stop(job.problem.call):
                     return
                 block = block_at(job, head, number)
-                if key < reach_of(job, block):
+                if key < reach_of(&job.problem, block):
                     tile = redo_tile(job, &space, block, key)
                     add_to_keys(job, &space, block, tile, space.tiles, 0)
         write_keys(job, &space, k_head, key)
@@ -411,7 +426,7 @@ cdef void mask_task(
             head = sharing_head(job, mask_head, sharer)
             for each from number <= each < job.blocks by parts.blocks:
                 block = block_at(job, head, each)
-                stop = reach_of(job, block)
+                stop = reach_of(&job.problem, block)
                 for key from start <= key < stop by parts.tiles * KEYS:
                     if should_stop(job.problem.call):
                         return

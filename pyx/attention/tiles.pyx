@@ -1,4 +1,4 @@
-"""Fetching queries and keys, and making a tile of masked scores from them."""
+"""Fetching queries and keys, and masking a tile of their scores."""
 
 from libc.math cimport INFINITY
 from libc.string cimport memset
@@ -6,7 +6,6 @@ from libc.string cimport memset
 from attention.problem cimport column_step, row_of, row_step
 from attention.softmax cimport masked
 from common.pack cimport Steps, pack
-from gemm.strided cimport strided_gemm
 from simd.storage cimport STORES_REALS, stored, to_real
 from simd.vector cimport (
     LANES, choose, first_lanes, load_reals, splat, store_reals, transpose, vec
@@ -39,12 +38,13 @@ cdef Tile fetch_tile(
 
 
 cdef void pack_block(
-    const Problem* problem, Operand operand, Block block, Py_ssize_t columns, real* target
+    const Problem* problem, Operand operand, Block block, Py_ssize_t columns,
+    real* target, Py_ssize_t pitch,
 ) noexcept nogil:
     """Transpose a block's rows of q or dy, so that each has a lane."""
     cdef const stored* rows = <const stored*>row_of(problem, operand, block.head, block.first)
     cdef Py_ssize_t step = row_step(problem, operand) // <Py_ssize_t>sizeof(stored)
-    pack(rows, Steps(step, 1), block.count, columns, target, PITCH)
+    pack(rows, Steps(step, 1), block.count, columns, target, pitch)
 
 
 cdef void scale_rows(
@@ -139,14 +139,10 @@ cdef inline void hide_later_keys(
             store_reals(at, choose(first_lanes(hidden - lane), splat(-INFINITY), load_reals(at)))
 
 
-cdef void score_tile(
-    const Problem* problem, Block block, Tile tile, const real* queries,
-    real* scores, Py_ssize_t pitch,
+cdef void mask_tile(
+    const Problem* problem, Block block, Tile tile, real* scores, Py_ssize_t pitch
 ) noexcept nogil:
-    """`queries` are the block's, packed and scaled. A key that is hidden scores -inf."""
-    strided_gemm(
-        tile.k, queries, PITCH, scores, pitch, tile.count, block.count, problem.depth, False
-    )
+    """Apply the mask and `causal`. A key that is hidden scores -inf."""
     if problem.mask.data and row_step(problem, problem.mask):
         add_mask(problem, block, tile, scores, pitch)
     elif problem.mask.data:

@@ -65,11 +65,14 @@ def _grouped(arrays: Sequence[Array], k: Array) -> list[Array]:
     return [None if array is None else split(array) for array in arrays]
 
 
-def _chunking(q: Array, v: Array, copies: int) -> tuple[Iterator[Box], int]:
-    """Return the boxes of heads of `k`, and a chunk's most rows. It has `copies` of its scores."""
+def _chunking(q: Array, v: Array, copies: int, spare: int = 0) -> tuple[Iterator[Box], int]:
+    """Return the boxes of heads of `k`, and a chunk's most rows.
+
+    A row has `copies` of its scores, and `spare` more reals.
+    """
     real, keys = arithmetic_dtype(q.dtype), v.shape[-2]
     widening = 0 if q.dtype == real else 2 * (q.shape[-1] + v.shape[-1])
-    room, row = _CHUNK_BYTES // real.itemsize, copies * keys + widening
+    room, row = _CHUNK_BYTES // real.itemsize, copies * keys + spare + widening
     head = math.prod(q.shape[-3:-1]) * row + keys * widening
     return _boxes(q.shape[:-3], room // head), room // row
 
@@ -152,7 +155,13 @@ def _differentiate_rows(
     q, dy = widened(q), widened(dy)
     p, dp = _scores(q, k), _scores(dy, v)
     dscores = None if dmask is None else scratch(p, p.shape, p.dtype)
-    _launch("differentiate", p, mask, dp, dscores, **settings)
+    # The products must not meet a NaN in the q or dy of a query that sees nothing.
+    hides = mask is not None or settings["first_reach"] <= 0
+    seeing_q, seeing_dy = (scratch(p, a.shape, p.dtype) if hides else None for a in (q, dy))
+    copied = q, seeing_q, q.shape[-1], dy, seeing_dy, dy.shape[-1]
+    _launch("differentiate", p, mask, dp, dscores, *copied, **settings)
+    if hides:
+        q, dy = seeing_q, seeing_dy
     if dv is not None:
         _product(p, dy, dv, transposes="a", accumulates=not is_first)
     if dk is not None:
@@ -189,7 +198,8 @@ class _Attention(Attention):
     ) -> None:
         dy, q, k, v, mask, dq, dk, dv, dmask = _grouped((dy, *arrays, *out), arrays[1])
         reach, real = _first_reach(q, k, causal), arithmetic_dtype(q.dtype)
-        boxes, most_rows = _chunking(q, v, copies=2 if dmask is None else 3)
+        copied = q.shape[-1] + v.shape[-1] if mask is not None or reach <= 0 else 0
+        boxes, most_rows = _chunking(q, v, copies=2 if dmask is None else 3, spare=copied)
 
         def differentiate_heads(k: Array, v: Array, dk: Array, dv: Array, *own: Array) -> None:
             with filling(dk, real) as dk_sums, filling(dv, real) as dv_sums:

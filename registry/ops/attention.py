@@ -6,7 +6,7 @@ from ..core.arrays import Array, Spec
 from ..core.definition import Arguments
 from ..core.op import op
 from .common.checks import check_shape, counted, finite, flag
-from .common.heads import for_each_head, probabilities, sum_groups, sum_to_mask
+from .common.heads import for_each_head, probabilities, sum_groups, sum_to_mask, without_hidden_rows
 from .samples import attention as samples
 from .scales import attention as scales
 
@@ -56,9 +56,8 @@ def attention(
     """Average the values for each query, weighted by `softmax(scale * q @ k.T + mask)`.
 
     The scores are never held whole, forward or backward. A query that sees no key gives zeros and
-    no gradient. As in PyTorch, hiding multiplies by 0, so padding must be finite, in the values and
-    also in such a query and its `dy`. On the CPU, a view whose last axis is dense is read where it
-    lies.
+    no gradient, even if it or its `dy` is NaN. As in PyTorch, hiding a key multiplies by 0, so its
+    values must be finite. On the CPU, a view whose last axis is dense is read where it lies.
 
     Args:
         q: The queries, `(..., H, L, D)`.
@@ -97,6 +96,7 @@ def attention_backward(
 ) -> tuple[Array, ...]:
     """Work the probabilities out again, and pass `dy` back through them."""
     p = probabilities(q, k, mask, scale, causal)
+    q, dy = without_hidden_rows(q, p), without_hidden_rows(dy, p)
     dp = dy @ for_each_head(v, q).swapaxes(-1, -2)
     dscores = p * (dp - (p * dp).sum(-1, keepdims=True))
     return (

@@ -16,6 +16,11 @@ def sum_groups(terms: Array, shared: Array) -> Array:
     return terms.reshape(*shared.shape[:-2], group, *shared.shape[-2:]).sum(axis=-3)
 
 
+def without_hidden_rows(rows: Array, p: Array) -> Array:
+    """Return `q` or `dy`, with zeros for each query that sees no key, even in place of NaN."""
+    return np.where(p.any(-1, keepdims=True), rows, 0)
+
+
 def sum_to_mask(terms: Array, mask: Array | None) -> Array | None:
     """Sum over the axes along which a floating-point mask is broadcast."""
     if mask is None or mask.dtype == bool:

@@ -35,6 +35,8 @@ def attention(rng: Generator) -> Iterator[Arguments]:
     # More keys than the backward pass keeps the scores of. As values too, they do not cancel in dq.
     long = _heads(rng, (1, 3, 1), 1, 3850)
     yield long | {"v": long["k"].copy()}
+    yield _heads(rng, (1, 21, 1), 1, 2) | {"causal": True}  # Whole panels see nothing.
+    yield _heads(rng, (1, 3, 131), 1, 2, 1)  # Each score is summed in two parts.
     yield _heads(rng, (1, 2, 3), 1, 0)
 
 

@@ -3,7 +3,13 @@
 import numpy as np
 
 from ...core.arrays import Array
-from ..common.heads import for_each_head, probabilities, sum_groups, sum_to_mask
+from ..common.heads import (
+    for_each_head,
+    probabilities,
+    sum_groups,
+    sum_to_mask,
+    without_hidden_rows,
+)
 from .common import exponential
 
 
@@ -32,6 +38,7 @@ def attention_backward(
 ) -> tuple[Array, ...]:
     """The terms of `p * (dp - sum(p * dp))`, in which both `p` and `dp` are rounded."""
     p, rounded = _probabilities(q, k, mask, scale, causal)
+    q, dy = without_hidden_rows(q, p), without_hidden_rows(dy, p)
     values = for_each_head(v, q).swapaxes(-1, -2)
     dp, terms = dy @ values, np.abs(dy) @ np.abs(values)
     through_p = rounded * np.abs(dp - (p * dp).sum(-1, keepdims=True))
