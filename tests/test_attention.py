@@ -61,6 +61,20 @@ def test_a_row_that_sees_nothing_gives_zeros_and_no_gradient(attention, rng, see
     assert dmask is None if seen is True else not dmask.any()
 
 
+@pytest.mark.parametrize("count", [1, 3])
+@pytest.mark.parametrize("hiding", [{"causal": True}, {"mask": [[-np.inf], [0.0], [0.0]]}])
+def test_a_nan_in_a_row_that_sees_nothing_reaches_no_gradient(attention, rng, hiding, count):
+    (q, dy), (k, v) = rng.standard_normal((2, 1, 3, 2)), rng.standard_normal((2, 1, 2, 2))
+    wrt = ("q", "k", "v", *hiding.keys() & {"mask"})
+    with threads.forcing(count):
+        expected = attention.vjp(q, k, v, **hiding, wrt=wrt)[1](dy)
+        q[0, 0] = dy[0, 0] = np.nan
+        found = attention.vjp(q, k, v, **hiding, wrt=wrt)[1](dy)
+    assert np.isfinite(expected[1]).all()
+    for gradient, wanted in zip(found, expected, strict=True):
+        assert_array_equal(gradient, wanted)
+
+
 @pytest.mark.parametrize("queries", [1, 3])
 def test_huge_scores_do_not_overflow_and_a_nan_stays_in_its_row(attention, queries):
     q = np.float32([[[1e30]] * queries, [[np.nan]] * queries])
@@ -74,6 +88,13 @@ def test_a_mask_keeps_a_dtype_of_its_own(attention, dtypes):
     y, pullback = attention.vjp(q, q[:, :2], VALUES.astype(q.dtype), mask)
     assert_array_equal(y, np.full_like(q, 6), strict=True)
     assert_array_equal(pullback(np.ones_like(y))[3], np.array([-3, 3], mask.dtype), strict=True)
+
+
+def test_a_wide_masks_gradient_is_verified_in_the_precision_of_the_data(rng):
+    q, k, v = rng.standard_normal((3, 1, 4, 3), np.float32)
+    with registry.verifying():
+        *_, dmask = both_passes(opdeck.ops.attention, q, k, v, rng.standard_normal((4, 4)))
+    assert dmask.dtype == np.float64
 
 
 @pytest.mark.parametrize("shape", [(), (130, 1), (2, 1, 1, 1), (2, 130, 125), (2, 1, 130, 125)])

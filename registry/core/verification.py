@@ -70,6 +70,7 @@ class Expectation:
                 f"declare {declared}"
             )
         named = dict(zip(self._definition.arrays, arrays, strict=True))
+        result = _as_computed(self._definition, named, result)
         parts = [("the result", result, self._result, self._result_scale)]
         parts += [(n, named[n], v, self._mutated_scales.get(n)) for n, v in self._mutated.items()]
         for part in parts:
@@ -126,6 +127,27 @@ class _ByTheLargest(Expectation):
 
     def _compare(self, got: Array, wanted: Array, scale: Any) -> str | None:
         return difference_by_the_largest(got, wanted, self._definition.tolerance, scale)
+
+
+def _as_computed(definition: Definition, named: Arguments, result: Any) -> Any:
+    """Round the gradients of arrays of role "any" to the precision that the data's sums run in.
+
+    Such an array keeps a dtype of its own, as a float64 mask does beside float32 data.
+    """
+    gradient = definition.forward and definition.forward.gradient
+    data = leaves([named[name] for name, role in definition.roles.items() if role == "data"])
+    if not (gradient and data and definition.tolerance and len(gradient.wrt) > 1):
+        return result
+    real = arithmetic_dtype(data[0].dtype)
+
+    def narrow(part: Array) -> Array:
+        with np.errstate(over="ignore"):
+            return to_host(part).astype(real) if part.dtype.itemsize > real.itemsize else part
+
+    return tuple(
+        map_leaves(narrow, part) if definition.roles[name] == "any" else part
+        for name, part in zip(gradient.wrt, result, strict=True)
+    )
 
 
 def _absolute(array: Array) -> Array:
