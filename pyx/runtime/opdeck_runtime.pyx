@@ -52,6 +52,7 @@ cdef extern from "runtime/thread_pool.h" nogil:
 
 cdef extern from *:
     const bint OPDECK_THREADS
+    bint PyGILState_Check() nogil
     const char* PyUnicode_AsUTF8AndSize(object text, Py_ssize_t* size) except NULL
 
 cdef enum:
@@ -146,15 +147,23 @@ cdef void* allocate(Call* call, double size) noexcept with gil:
 
 cdef void run_tasks(
     Call* call, Task task, const void* job, Py_ssize_t items, int threads, double scratch
-) noexcept with gil:
-    cdef Frame* frame = <Frame*>call
+) noexcept nogil:
+    cdef Loop loop
+    loop.task, loop.job, loop.items = task, job, items
+    loop.interruption = &(<Frame*>call).interruption
+    loop.threads = <int>min(threads, items) if OPDECK_THREADS else 1
+    loop.scratch, loop.scratch_step = NULL, 0
+    if items == 0 or was_stopped(loop.interruption):
+        return
+    if scratch or PyGILState_Check():
+        run_with_scratch(<Frame*>call, &loop, scratch)
+    else:  # A loop within a task need not wait for the GIL.
+        run_loop(&loop)
+
+
+cdef void run_with_scratch(Frame* frame, Loop* loop, double scratch) noexcept with gil:
     cdef cnp.ndarray memory
     cdef char[SMALL_SCRATCH + CACHE_LINE] small
-    cdef Loop loop
-    if items == 0 or was_stopped(&frame.interruption):
-        return
-    loop.task, loop.job, loop.items, loop.interruption = task, job, items, &frame.interruption
-    loop.threads = <int>min(threads, items) if OPDECK_THREADS else 1
     loop.scratch = <char*>whole_lines(<size_t>small)
     if loop.threads * (scratch + CACHE_LINE) > SMALL_SCRATCH:
         try:
@@ -165,7 +174,7 @@ cdef void run_tasks(
         loop.scratch = start_of(memory)
     loop.scratch_step = whole_lines(<size_t>scratch)
     with nogil:
-        run_loop(&loop)
+        run_loop(loop)
 
 
 cdef bint should_stop(Call* call) noexcept nogil:
