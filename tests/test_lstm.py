@@ -68,6 +68,16 @@ def test_a_sequence_has_the_same_bits_alone_and_beside_nan(rng):
         assert together[part][..., 1:2, :].tobytes() == alone[part].tobytes()
 
 
+@pytest.mark.parametrize(("batch", "reverse"), [(1, False), (3, True)])
+def test_threads_that_share_a_steps_units_give_the_same_bits(rng, batch, reverse):
+    arrays, results = [*layer(rng, 3, batch, 261), [3, 1, 0][:batch]], []
+    for count in (1, 2, 3):
+        with threads.forcing(count):
+            found = both_passes(opdeck.ops.lstm, *arrays, reverse=reverse)
+        results.append([part.tobytes() for part in found])
+    assert results[0] == results[1] == results[2]
+
+
 def test_a_long_sequence_does_not_drift(rng):
     with registry.verifying():
         y, *_ = both_passes(opdeck.ops.lstm, *layer(rng, 300, 2, 16))

@@ -1,20 +1,27 @@
-"""An LSTM's steps through time. A task owns some sequences, and takes them through every step, so
-threads never wait for each other."""
+"""An LSTM's steps through time.
+
+Where there are sequences enough, a task takes some of them through every step. With few, each
+thread would fetch all the weights at every step for little work. So each step is then a loop of its
+own, whose tasks own some units, and find their part of the weights in their own cache.
+"""
+
+from libc.string cimport memcpy, memset
 
 from common.indices cimport Indices, indices_of, length_at
-from common.parallel cimport SCRATCH_BYTES, run_tasks, should_stop
-from gemm.matrices cimport BLOCK_DEPTH
-from gemm.operands cimport MR, NR, ZERO_ROW, Gemm, Segment
-from gemm.strips cimport Rows, multiply_strip
+from common.parallel cimport SCRATCH_BYTES, allocate, run_tasks, should_stop
+from gemm.operands cimport MR, NR
 from runtime.abi cimport AnyArray, Call, IndexArray
 from sequences.gates cimport Gates, cell_gradient, gate_gradients, next_cell
+from sequences.step_product cimport Range, StepProduct, Stream, multiply_columns
 from simd.maths cimport vec_sigmoid, vec_tanh
 from simd.storage cimport load_some, store_some, stored
 from simd.vector cimport LANES, ceil_divide, load_reals_some, real, splat, store_reals_some, vec
 
 cdef enum:
     MOST_SEQUENCES = 8 * MR  # In a task, which uses each weight that it has fetched so many times.
-    BLOCK_COLUMNS = 128  # Of the weights: what stays in the L2 cache while the strips go by.
+    FEW_SEQUENCES = 2  # For each thread. Any more hide the time that the weights take to come.
+    CACHED_BYTES = 256 << 10  # Of weights, which stay in the L2 cache of any core.
+    LEAST_PRODUCTS = 1 << 17  # In a task of one step, which then outweighs the cost of its loop.
 
 
 cdef struct Job:
@@ -23,6 +30,7 @@ cdef struct Job:
     const real* weights
     real* h  # The state or, in the backward pass, its gradient.
     real* c
+    real* other_h  # The forward pass reads one h while it writes the other.
     real* h_before
     real* c_before
     stored* y
@@ -31,36 +39,22 @@ cdef struct Job:
     Py_ssize_t first, steps, batch, units
     Py_ssize_t together  # Sequences in a task.
     bint descends
+    Py_ssize_t shares  # Tasks of a step,
+    real* products  # and their scratch memory.
+    Py_ssize_t turn
 
 
 cdef inline Py_ssize_t whole_panels(Py_ssize_t columns) noexcept nogil:
     return ceil_divide(columns, NR) * NR
 
 
-cdef void multiply_rows(
-    const real* a, Py_ssize_t rows, Py_ssize_t depth, const real* weights, Py_ssize_t columns,
-    real* products,
-) noexcept nogil:
-    """Multiply dense rows by a packed matrix, into rows of whole panels."""
-    cdef Py_ssize_t pitch = whole_panels(columns), k, column, row
-    cdef Py_ssize_t[MR] a_rows, c_rows
-    cdef Segment whole = Segment(0, 0)
-    cdef Rows in_use = Rows(<size_t>a, 0)  # Nothing needs to be prefetched.
-    cdef Gemm strip
-    for row in range(MR):
-        a_rows[row], c_rows[row] = row * depth, row * pitch
-    strip.a_rows, strip.a_step, strip.b_step, strip.c_rows = a_rows, 1, NR, c_rows
-    strip.segments, strip.segment_count = &whole, 1
-    for k from 0 <= k < depth by BLOCK_DEPTH:
-        strip.length = min(depth - k, BLOCK_DEPTH)
-        strip.initial = <const real*>NULL if k else ZERO_ROW
-        for column from 0 <= column < columns by BLOCK_COLUMNS:
-            strip.b = weights + k * pitch + column * strip.length
-            strip.columns = min(columns - column, BLOCK_COLUMNS)
-            for row from 0 <= row < rows by MR:
-                strip.a, strip.c = a + row * depth + k, products + row * pitch + column
-                strip.rows = min(rows - row, MR)
-                multiply_strip(&strip, strip.length * NR, in_use, in_use)
+cdef inline Py_ssize_t step_of(const Job* job, Py_ssize_t turn) noexcept nogil:
+    return job.steps - 1 - turn if job.descends else turn
+
+
+cdef inline real* h_at(const Job* job, Py_ssize_t turn) noexcept nogil:
+    """Return the h that a turn of the forward pass reads. The last turn writes `job.h`."""
+    return job.other_h if (job.steps - turn) % 2 else job.h
 
 
 cdef inline bint has_step(const Job* job, Py_ssize_t sequence, Py_ssize_t step) noexcept nogil:
@@ -89,59 +83,77 @@ cdef inline void copy_row(const real* source, real* target, Py_ssize_t count) no
         store_reals_some(target + i, load_reals_some(source + i, count - i), count - i)
 
 
+cdef inline void activate_some(
+    real* gates, const real* products, Py_ssize_t count, bint by_tanh
+) noexcept nogil:
+    cdef vec total = load_reals_some(gates, count) + load_reals_some(products, count)
+    store_reals_some(gates, vec_tanh(total) if by_tanh else vec_sigmoid(total), count)
+
+
 cdef inline void activate(
     real* gates, const real* products, Py_ssize_t count, bint by_tanh
 ) noexcept nogil:
-    cdef Py_ssize_t i
-    cdef vec total
-    for i from 0 <= i < count by LANES:
-        total = load_reals_some(gates + i, count - i) + load_reals_some(products + i, count - i)
-        store_reals_some(gates + i, vec_tanh(total) if by_tanh else vec_sigmoid(total), count - i)
+    """Whole vectors get a loop that is free of tests."""
+    cdef Py_ssize_t whole = count - count % LANES, i
+    for i from 0 <= i < whole by LANES:
+        activate_some(gates + i, products + i, LANES, by_tanh)
+    if whole < count:
+        activate_some(gates + whole, products + whole, count - whole, by_tanh)
 
 
 cdef inline void step_forward(
-    const Job* job, Py_ssize_t sequence, Py_ssize_t step, const real* products
+    const Job* job, Py_ssize_t sequence, Range owned, Py_ssize_t turn, const real* products
 ) noexcept nogil:
     """The gates are left activated, for `step_backward`."""
-    cdef Py_ssize_t units = job.units, at = (step * job.batch + sequence) * units, unit, left
-    cdef real* gates = job.gates + 4 * at
-    cdef real* h = job.h + sequence * units
-    cdef real* c = job.c + sequence * units
+    cdef Py_ssize_t units = job.units, count = owned.stop - owned.first, step = step_of(job, turn)
+    cdef Py_ssize_t row = (step * job.batch + sequence) * units, at = row + owned.first
+    cdef Py_ssize_t state = sequence * units + owned.first, unit, left
+    cdef real* gates = job.gates + 4 * row + owned.first
+    cdef real* h = h_at(job, turn + 1) + state
+    cdef real* c = job.c + state
     cdef vec value
     if job.h_before:
-        copy_row(h, job.h_before + at, units)
-        copy_row(c, job.c_before + at, units)
+        copy_row(h_at(job, turn) + state, job.h_before + at, count)
+        copy_row(c, job.c_before + at, count)
     if not has_step(job, sequence, step):
+        copy_row(h_at(job, turn) + state, h, count)
         if job.y:
-            for unit from 0 <= unit < units by LANES:
-                store_some(job.y + at + unit, splat(0), units - unit)
+            for unit from 0 <= unit < count by LANES:
+                store_some(job.y + at + unit, splat(0), count - unit)
         return
-    activate(gates, products, 2 * units, False)
-    activate(gates + 2 * units, products + 2 * units, units, True)
-    activate(gates + 3 * units, products + 3 * units, units, False)
-    for unit from 0 <= unit < units by LANES:
-        left = units - unit
+    products += owned.first
+    activate(gates, products, count, False)
+    activate(gates + units, products + units, count, False)
+    activate(gates + 2 * units, products + 2 * units, count, True)
+    activate(gates + 3 * units, products + 3 * units, count, False)
+    for unit from 0 <= unit < count by LANES:
+        left = count - unit
         value = next_cell(load_gates(gates + unit, units, left), load_reals_some(c + unit, left))
         store_reals_some(c + unit, value, left)
-        value = load_reals_some(gates + 3 * units + unit, left) * vec_tanh(value)
+    for unit from 0 <= unit < count by LANES:
+        left = count - unit
+        value = vec_tanh(load_reals_some(c + unit, left))
+        value *= load_reals_some(gates + 3 * units + unit, left)
         store_reals_some(h + unit, value, left)
         if job.y:
             store_some(job.y + at + unit, value, left)
 
 
-cdef inline void step_backward(const Job* job, Py_ssize_t sequence, Py_ssize_t step) noexcept nogil:
+cdef inline void step_backward(
+    const Job* job, Py_ssize_t sequence, Range owned, Py_ssize_t step
+) noexcept nogil:
     """Turn a step's gates into their gradients, and pass that of c on."""
     cdef Py_ssize_t units = job.units, at = (step * job.batch + sequence) * units, unit, left
     cdef Py_ssize_t state = sequence * units
     cdef real* row = job.gates + 4 * at
-    cdef vec c_prev, squashed, dh, dc
+    cdef vec c_prev, squashed, dh, dc, zero = splat(0)
     cdef Gates gates
     if not has_step(job, sequence, step):
-        for unit from 0 <= unit < 4 * units by LANES:
-            store_reals_some(row + unit, splat(0), 4 * units - unit)
+        for unit from owned.first <= unit < owned.stop by LANES:
+            store_gates(row + unit, units, Gates(zero, zero, zero, zero), owned.stop - unit)
         return
-    for unit from 0 <= unit < units by LANES:
-        left = units - unit
+    for unit from owned.first <= unit < owned.stop by LANES:
+        left = owned.stop - unit
         gates = load_gates(row + unit, units, left)
         c_prev = load_reals_some(job.c_before + at + unit, left)
         squashed = vec_tanh(next_cell(gates, c_prev))
@@ -151,36 +163,142 @@ cdef inline void step_backward(const Job* job, Py_ssize_t sequence, Py_ssize_t s
         store_gates(row + unit, units, gate_gradients(gates, c_prev, squashed, dc, dh), left)
 
 
-cdef inline void take_step(
-    const Job* job, Py_ssize_t first, Py_ssize_t count, Py_ssize_t step, real* products
+cdef inline StepProduct product_of(
+    const Job* job, const real* a, Py_ssize_t rows, Py_ssize_t turn, real* products
 ) noexcept nogil:
-    cdef Py_ssize_t units = job.units, i
-    if job.dy == NULL:
-        multiply_rows(job.h + first * units, count, units, job.weights, 4 * units, products)
-        for i in range(count):
-            step_forward(job, first + i, step, products + i * whole_panels(4 * units))
-        return
-    for i in range(count):
-        step_backward(job, first + i, step)
-    cdef const real* dgates = job.gates + (step * job.batch + first) * 4 * units
-    multiply_rows(dgates, count, 4 * units, job.weights, units, products)
-    for i in range(count):
-        if has_step(job, first + i, step):
-            copy_row(products + i * whole_panels(units), job.h + (first + i) * units, units)
+    cdef StepProduct product
+    memset(&product, 0, sizeof(product))
+    product.a, product.rows, product.weights, product.products = a, rows, job.weights, products
+    product.depth = 4 * job.units if job.dy else job.units
+    product.pitch = whole_panels(job.units if job.dy else 4 * job.units)
+    product.backwards = turn % 2
+    return product
 
 
-cdef void recurrence_task(
+cdef inline Stream stream_of(
+    const Job* job, const void* array, Py_ssize_t unit_bytes, Range sequences, Py_ssize_t turn
+) noexcept nogil:
+    """Return what a turn uses of an optional array that has a row for each step and sequence."""
+    cdef Py_ssize_t row = step_of(job, turn) * job.batch + sequences.first
+    cdef Py_ssize_t size = job.units * unit_bytes if array else 0
+    return Stream(<size_t>array + row * size, (sequences.stop - sequences.first) * size)
+
+
+cdef inline void turn_forward(
+    const Job* job, Range sequences, Range owned, Py_ssize_t turn, real* products
+) noexcept nogil:
+    cdef Py_ssize_t units = job.units, count = sequences.stop - sequences.first, start, i
+    cdef const real* h = h_at(job, turn) + sequences.first * units
+    cdef StepProduct product = product_of(job, h, count, turn, products)
+    if job.shares == 1:
+        product.ahead[0] = stream_of(job, job.gates, 4 * sizeof(real), sequences, turn)
+        product.ahead[1] = stream_of(job, job.c_before, sizeof(real), sequences, turn)
+        product.ahead[2] = stream_of(job, job.h_before, sizeof(real), sequences, turn)
+        if job.y:
+            product.ahead[2] = stream_of(job, job.y, sizeof(stored), sequences, turn)
+        multiply_columns(&product, Range(0, 4 * units))
+    else:
+        for i in range(4):
+            start = (3 - i if product.backwards else i) * units
+            multiply_columns(&product, Range(start + owned.first, start + owned.stop))
+    for i in range(count):
+        step_forward(job, sequences.first + i, owned, turn, products + i * product.pitch)
+
+
+cdef inline void turn_backward(
+    const Job* job, Range sequences, Range owned, Py_ssize_t turn, real* products
+) noexcept nogil:
+    """The gradient of h needs all the gates of a step, so the next turn starts with it."""
+    cdef Py_ssize_t units = job.units, pitch = whole_panels(units), sequence
+    cdef Py_ssize_t earlier = step_of(job, turn - 1)
+    cdef const real* dgates
+    cdef StepProduct product
+    if turn:
+        dgates = job.gates + (earlier * job.batch + sequences.first) * 4 * units
+        product = product_of(job, dgates, sequences.stop - sequences.first, turn, products)
+        if job.shares == 1 and turn < job.steps:
+            product.ahead[0] = stream_of(job, job.gates, 4 * sizeof(real), sequences, turn)
+            product.ahead[1] = stream_of(job, job.c_before, sizeof(real), sequences, turn)
+            product.ahead[2] = stream_of(job, job.dy, sizeof(stored), sequences, turn)
+        multiply_columns(&product, owned)
+    for sequence in range(sequences.first, sequences.stop):
+        if turn and has_step(job, sequence, earlier):
+            copy_row(
+                products + (sequence - sequences.first) * pitch + owned.first,
+                job.h + sequence * units + owned.first, owned.stop - owned.first,
+            )
+        if turn < job.steps:
+            step_backward(job, sequence, owned, step_of(job, turn))
+
+
+cdef void take_turn(
+    const Job* job, Range sequences, Range owned, Py_ssize_t turn, real* products
+) noexcept nogil:
+    if job.dy:
+        turn_backward(job, sequences, owned, turn, products)
+    else:
+        turn_forward(job, sequences, owned, turn, products)
+
+
+cdef inline Py_ssize_t turns_of(const Job* job) noexcept nogil:
+    return job.steps + (job.dy != NULL)
+
+
+# Sharing out the work
+
+
+cdef void sequences_task(
     const void* shared, Py_ssize_t first, Py_ssize_t last, char* scratch
 ) noexcept nogil:
     cdef const Job* job = <const Job*>shared
-    cdef Py_ssize_t item, count, turn, step
+    cdef Py_ssize_t item, turn
+    cdef Range sequences
     for item in range(first, last):
-        count = min(job.batch - item * job.together, job.together)
-        for turn in range(job.steps):
+        sequences = Range(item * job.together, min((item + 1) * job.together, job.batch))
+        for turn in range(turns_of(job)):
             if should_stop(job.call):
                 return
-            step = job.steps - 1 - turn if job.descends else turn
-            take_step(job, item * job.together, count, step, <real*>scratch)
+            take_turn(job, sequences, Range(0, job.units), turn, <real*>scratch)
+
+
+cdef inline Py_ssize_t share_start(const Job* job, Py_ssize_t share) noexcept nogil:
+    return min(ceil_divide(job.units, NR) * share // job.shares * NR, job.units)
+
+
+cdef void units_task(
+    const void* shared, Py_ssize_t first, Py_ssize_t last, char* scratch
+) noexcept nogil:
+    cdef const Job* job = <const Job*>shared
+    cdef Py_ssize_t share
+    for share in range(first, last):
+        take_turn(
+            job, Range(0, job.batch), Range(share_start(job, share), share_start(job, share + 1)),
+            job.turn, job.products + share * job.batch * whole_panels(4 * job.units),
+        )
+
+
+cdef void turns_task(
+    const void* shared, Py_ssize_t first, Py_ssize_t last, char* scratch
+) noexcept nogil:
+    """The steps' loops are run from a task so that the GIL stays released between them."""
+    cdef Job job = (<const Job*>shared)[0]
+    cdef Py_ssize_t turn
+    job.products = <real*>scratch
+    for turn in range(turns_of(&job)):
+        job.turn = turn
+        run_tasks(job.call, units_task, &job, job.shares, job.shares, 0)
+
+
+cdef inline Py_ssize_t shares_of(const Job* job, int threads) noexcept nogil:
+    """Count the tasks to share each step's units among. It is 1 where that does not pay."""
+    cdef Py_ssize_t weights = 4 * job.units * job.units
+    if weights * sizeof(real) <= CACHED_BYTES or job.batch > FEW_SEQUENCES * threads:
+        return 1
+    cdef Py_ssize_t shares = min(
+        threads, job.units // NR, weights * job.batch // LEAST_PRODUCTS,
+        SCRATCH_BYTES // 4 // (job.batch * whole_panels(4 * job.units) * <Py_ssize_t>sizeof(real)),
+    )
+    return shares if shares >= min(threads, job.batch) else 1
 
 
 cdef public void lstm_steps(
@@ -201,11 +319,22 @@ cdef public void lstm_steps(
     cdef Py_ssize_t batch = gates.shape[1], units = gates.shape[2] // 4
     cdef Py_ssize_t rounds = ceil_divide(batch, threads * MOST_SEQUENCES)
     cdef Job job = Job(
-        call=call, gates=<real*>gates.data, weights=weights, h=h, c=c, h_before=h_before,
-        c_before=c_before, y=y, dy=dy, lengths=indices_of(lengths), first=first,
+        call=call, gates=<real*>gates.data, weights=weights, h=h, c=c, other_h=NULL,
+        h_before=h_before, c_before=c_before, y=y, dy=dy, lengths=indices_of(lengths), first=first,
         steps=gates.shape[0], batch=batch, units=units,
         together=ceil_divide(batch, threads * rounds), descends=descends,
+        shares=1, products=NULL, turn=0,
     )
-    cdef Py_ssize_t scratch = job.together * whole_panels(4 * units) * sizeof(real)
+    cdef Py_ssize_t row_bytes = whole_panels(4 * units) * sizeof(real)
+    if dy == NULL:
+        job.other_h = <real*>allocate(call, <double>batch * units * sizeof(real))
+        if job.other_h == NULL:
+            return
+        memcpy(job.other_h, h, batch * units * sizeof(real))
+    job.shares = shares_of(&job, threads)
+    if job.shares > 1:
+        run_tasks(call, turns_task, &job, 1, 1, job.shares * batch * row_bytes)
+        return
+    cdef Py_ssize_t scratch = job.together * row_bytes
     threads = max(1, min(threads, SCRATCH_BYTES // 4 // scratch))  # The gates take the most.
-    run_tasks(call, recurrence_task, &job, ceil_divide(batch, job.together), threads, scratch)
+    run_tasks(call, sequences_task, &job, ceil_divide(batch, job.together), threads, scratch)

@@ -129,8 +129,10 @@ class Recurrence(Lowering):
     ) -> None:
         """Write a span's `dx`, and write or add to the `sums` for the weights and the bias."""
         inputs = self._inputs(layer, span)
-        gates = self._gates(layer, inputs)
-        before = State(*(scratch(dy, dy.shape, gates.dtype) for _ in state))
+        # Taken apart, these would make malloc give its memory back to the system at every call.
+        parts = scratch(dy, (6, *dy.shape), inputs.dtype)
+        gates, before = parts[:4].reshape(*dy.shape[:2], -1), State(parts[4], parts[5])
+        self._fill_gates(layer, inputs, gates)
         self.recur(gates, layer.weight_hh, span, state, None, before)
         self.recur_backward(
             gates, layer.weight_hh, span._replace(descends=not span.descends), dstate, dy, before.c
@@ -174,11 +176,14 @@ class Recurrence(Lowering):
         return cleared
 
     def _gates(self, layer: _Layer, inputs: Array) -> Array:
+        gates = scratch(inputs, (*inputs.shape[:2], len(layer.weight_ih)), inputs.dtype)
+        self._fill_gates(layer, inputs, gates)
+        return gates
+
+    def _fill_gates(self, layer: _Layer, inputs: Array, gates: Array) -> None:
         (steps, batch, depth), width = inputs.shape, len(layer.weight_ih)
-        gates = scratch(inputs, (steps, batch, width), inputs.dtype)
         axes = Axis(steps * batch, depth, 0), Axis(width, 0, depth), Axis(depth, 1, 1)
         self._multiply(inputs, layer.weight_ih, axes, Epilogue(layer.bias), gates)
-        return gates
 
     def _multiply(
         self, a: Array, b: Array, axes: tuple[Axis, ...], epilogue: Epilogue, out: Array

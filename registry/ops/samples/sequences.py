@@ -104,6 +104,7 @@ def lstm(rng: Generator) -> Iterator[Arguments]:
     yield _layer(rng, 3, 2, 4, 5) | {"lengths": np.array([3, 1])}
     yield _layer(rng, 3, 7, 1, 1) | {"lengths": np.arange(7, dtype=np.int32) % 4, "reverse": True}
     yield _layer(rng, 2, 1, 2, 67) | {"bias": None, "h0": None, "c0": None}
+    yield _layer(rng, 2, 3, 1, 149)  # Threads share out the units of each step.
     yield _layer(rng, 0, 2, 3, 2)
 
 
