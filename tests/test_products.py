@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import opdeck
 from opdeck import freeze
 from opdeck.core import plan_cache
-from opdeck.cpu import builds, threads
+from opdeck.cpu import builds, products, threads
 from opdeck.ops import linear, matmul
 
 from .conftest import DTYPES, needs_threads, peak_of
@@ -172,6 +172,26 @@ def test_the_gradient_of_a_shared_matrix_needs_no_copy_for_each_product():
     a, b = np.ones((50, 2, 1, 200)), np.ones((2, 200, 200))
     y, pullback = matmul.vjp(a, b, wrt="b")
     assert peak_of(lambda: pullback(y)) < 10 * b.nbytes
+
+
+def test_the_16_bit_gradients_of_a_wide_layer_keep_their_scratch_within_64_mb(thread_count):
+    opdeck.set_num_threads(2)
+    x, weight = np.ones((5000, 1), np.float16), np.ones((4096, 1), np.float16)
+    y, pullback = linear.vjp(x, weight, activation="relu", wrt=("x", "weight"))
+    assert 2 * y.nbytes > 64 << 20
+    assert peak_of(lambda: pullback(y)) < y.nbytes
+
+
+def test_gradients_that_are_taken_in_parts_keep_their_bits(monkeypatch, rng):
+    x, weight, bias, dy = (
+        rng.standard_normal(shape).astype(np.float16)
+        for shape in [(2, 45, 3), (70, 3), 70, (2, 45, 70)]
+    )
+    _, pullback = linear.vjp(x, weight, bias, activation="gelu", wrt=("x", "weight", "bias"))
+    whole = pullback(dy)
+    monkeypatch.setattr(products, "_MOST_SUMS", 0)
+    for in_parts, expected in zip(pullback(dy), whole, strict=True):
+        assert_array_equal(in_parts, expected)
 
 
 # Errors

@@ -17,9 +17,10 @@ from .threads import threads_for
 _PRODUCTS_PER_ELEMENT = 16  # A thread multiplies about this many times as fast as it copies.
 _WIDEST_PANEL = 64  # Columns, in any build.
 _CACHE_LINE = 64
+_FEWEST_KEPT = 16  # Columns. The panels of a thinner matrix would be mostly padding.
+_MOST_SUMS = 48 << 20  # Bytes, which leaves the kernels the rest of 64 MB.
 
 # One row through a layer is worth threads, yet is over so soon that the Python counts.
-_FEWEST_KEPT = 16  # Columns. The panels of a thinner matrix would be mostly padding.
 _replay = functools.partial(replay, threaded=True)
 
 
@@ -37,6 +38,15 @@ def pack_matrix(b: Array, columns: Axis, depth: Axis) -> Array:
     panels = memory[-address_of(memory) % _CACHE_LINE // memory.itemsize :]
     kernels[b.dtype].pack_matrix(_origin(b), (columns, depth), panels, threads_for(size))
     return panels
+
+
+def _quarters(count: int) -> list[slice]:
+    size = max(count // 4, 1)
+    return [slice(first, first + size) for first in range(0, count, size)]
+
+
+def _part(array: Array, part: slice) -> Array:
+    return None if array is None else array[part]
 
 
 class _Products(Products):
@@ -70,6 +80,39 @@ class _Products(Products):
 
     def sum_rows(self, terms: Array, out: Array) -> None:
         kernels[out.dtype].sum_rows(terms, out, threads_for(terms.size))
+
+    def dense_gradients(
+        self,
+        dy: Array,
+        x: Array,
+        weight: Array,
+        bias: Array,
+        residual: Array,
+        activation: str | None,
+        out: Sequence[Array],
+    ) -> None:
+        """Go in parts if the gradient of the sums, which is wider than `dy`, outweighs the arrays.
+
+        No sum is cut, so the bits are the same. A residual would make the arrays large enough.
+        """
+        fill = super().dense_gradients
+        arrays = sum(a.nbytes for a in (dy, x, weight, residual, *out) if a is not None)
+        sums = dy.size * arithmetic_dtype(dy.dtype).itemsize
+        if not activation or sums <= max(arrays, _MOST_SUMS):
+            fill(dy, x, weight, bias, residual, activation, out)
+            return
+        dx, dweight, dbias, _ = out
+        dy = dy.reshape(-1, len(weight))
+        x = x.reshape(len(dy), x.shape[-1])
+        if dx is not None:
+            for rows in _quarters(len(dy)):
+                wanted = (dx.reshape(x.shape)[rows], None, None, None)
+                fill(dy[rows], x[rows], weight, bias, None, activation, wanted)
+        if dweight is not None or dbias is not None:
+            for part in _quarters(len(weight)):
+                wanted = (None, _part(dweight, part), _part(dbias, part), None)
+                layer = (weight[part], _part(bias, part), None, activation)
+                fill(dy[:, part].copy(), x, *layer, wanted)
 
 
 def _reading(*names: str) -> dict[str, object]:

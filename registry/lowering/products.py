@@ -95,6 +95,19 @@ class Products(Lowering):
         activation: str | None,
         **_: Any,
     ) -> None:
+        self.dense_gradients(dy, x, weight, bias, residual, activation, out)
+
+    def dense_gradients(
+        self,
+        dy: Array,
+        x: Array,
+        weight: Array,
+        bias: Array,
+        residual: Array,
+        activation: str | None,
+        out: Sequence[Array],
+    ) -> None:
+        """Fill those of `linear`'s four gradients that are not None."""
         axes = _linear_axes(layout_of(x), layout_of(weight))
         dx, dweight, dbias, dresidual = out
         dsums = dy
