@@ -21,10 +21,12 @@ cdef extern from "gemm/tile.h" nogil:
         int vectors,
     )
     void add_to_tile(
-        vec* sums, const real* terms, Py_ssize_t step, Py_ssize_t rows, int height, int vectors
+        vec* sums, const real* terms, Py_ssize_t step, Py_ssize_t rows, Py_ssize_t last_lanes,
+        int height, int vectors,
     )
     void write_tile(
-        const vec* sums, real* c, Py_ssize_t step, Py_ssize_t rows, int height, int vectors
+        const vec* sums, real* c, Py_ssize_t step, Py_ssize_t rows, Py_ssize_t last_lanes,
+        int height, int vectors,
     )
 
 

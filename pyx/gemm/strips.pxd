@@ -20,7 +20,7 @@ cdef struct Strip:  # C = A B or C += A B, and then + bias + residual, for at mo
     const real* residual  # lies as C does, or is NULL
 
     Py_ssize_t rows
-    Py_ssize_t columns  # Whole vectors are read and written.
+    Py_ssize_t columns
     Py_ssize_t depth
 
 

@@ -5,7 +5,7 @@
 from gemm.microkernel cimport add_to_tile, clear_tile, sum_over_panel, write_tile
 from gemm.operands cimport MR, NR, VECTORS, ZERO_ROW, Gemm
 from runtime.abi cimport CACHE_LINE
-from simd.vector cimport LANES, prefetch, real, vec
+from simd.vector cimport LANES, prefetch, real, vec, whole_vectors
 
 
 cdef inline void prefetch_rows(Rows rows, Py_ssize_t column) noexcept nogil:
@@ -17,28 +17,30 @@ cdef inline void prefetch_rows(Rows rows, Py_ssize_t column) noexcept nogil:
 
 
 cdef inline void finish_tile(
-    const Strip* strip, vec* sums, Py_ssize_t column, Py_ssize_t rows, int height, int vectors
+    const Strip* strip, vec* sums, Py_ssize_t column, Py_ssize_t rows, Py_ssize_t last_lanes,
+    int height, int vectors,
 ) noexcept nogil:
     """All loads come first, as one would wait for a store whose address has the same low bits."""
     if strip.accumulates:
-        add_to_tile(sums, strip.c + column, strip.c_step, rows, height, vectors)
+        add_to_tile(sums, strip.c + column, strip.c_step, rows, last_lanes, height, vectors)
     else:
-        add_to_tile(sums, ZERO_ROW, 0, rows, height, vectors)
+        add_to_tile(sums, ZERO_ROW, 0, rows, LANES, height, vectors)
     if strip.bias:
-        add_to_tile(sums, strip.bias + column, 0, rows, height, vectors)
+        add_to_tile(sums, strip.bias + column, 0, rows, last_lanes, height, vectors)
     if strip.residual:
-        add_to_tile(sums, strip.residual + column, strip.c_step, rows, height, vectors)
-    write_tile(sums, strip.c + column, strip.c_step, rows, height, vectors)
+        add_to_tile(sums, strip.residual + column, strip.c_step, rows, last_lanes, height, vectors)
+    write_tile(sums, strip.c + column, strip.c_step, rows, last_lanes, height, vectors)
 
 
 cdef inline void take_tile(
-    const Strip* strip, Ahead* ahead, Py_ssize_t column, Py_ssize_t rows, int height, int vectors
+    const Strip* strip, Ahead* ahead, Py_ssize_t column, Py_ssize_t rows, Py_ssize_t last_lanes,
+    int height, int vectors,
 ) noexcept nogil:
     """A tile of fewer than MR rows may span several panels. The last two are constants."""
     cdef vec[MR * VECTORS] sums
     cdef Py_ssize_t[MR] offsets
-    cdef Py_ssize_t i
     cdef const real* b = strip.panels + column // NR * strip.panel_step + column % NR
+    cdef Py_ssize_t i
     for i in range(height):
         offsets[i] = min(i, rows - 1) * strip.row_step
     clear_tile(sums, height, vectors)
@@ -46,23 +48,22 @@ cdef inline void take_tile(
         sums, strip.a, offsets, strip.k_step, b, strip.panel_step, strip.depth, ahead.b,
         ahead.b_step, height, vectors,
     )
-    finish_tile(strip, sums, column, rows, height, vectors)
+    finish_tile(strip, sums, column, rows, last_lanes, height, vectors)
 
 
 cdef inline Py_ssize_t take_tiles(
     const Strip* strip, Ahead* ahead, Py_ssize_t column, int height, int panels
 ) noexcept nogil:
-    """Multiply by so many panels at a time, while the last of them needs all its vectors. Return
-    the first column that is left."""
+    """Multiply by so many whole panels at a time. Return the first column that is left."""
     cdef Rows residual = Rows(<size_t>strip.residual + CACHE_LINE - 1, strip.c_step * sizeof(real))
-    while strip.columns - column > panels * NR - LANES:
+    while strip.columns - column >= panels * NR:
         if height == MR:  # A lower strip is the last.
             if column < strip.depth:  # A's rows are only so long.
                 prefetch_rows(ahead.a, column)
             prefetch_rows(ahead.c, column)
             if strip.residual:  # The tile before has brought the line where this one starts.
                 prefetch_rows(residual, column)
-        take_tile(strip, ahead, column, height, height, panels * VECTORS)
+        take_tile(strip, ahead, column, height, LANES, height, panels * VECTORS)
         column += panels * NR
     return column
 
@@ -85,8 +86,11 @@ cdef void multiply_panels(const Strip* strip, Ahead* ahead) noexcept nogil:
     else:
         column = take_tiles(strip, ahead, column, 1, 8 // VECTORS)
         column = take_tiles(strip, ahead, column, 1, 1)
+    if strip.columns - column > NR - LANES:
+        take_tile(strip, ahead, column, strip.rows, strip.columns % LANES, MR, VECTORS)
+        return
     while column < strip.columns:
-        take_tile(strip, ahead, column, strip.rows, MR, 1)
+        take_tile(strip, ahead, column, strip.rows, strip.columns - column, MR, 1)
         column += LANES
 
 
@@ -102,5 +106,6 @@ cdef void multiply_strip(
     strip.c, strip.c_step, strip.accumulates = product.c, product.c_rows[1], not product.initial
     strip.bias = strip.residual = NULL
     strip.rows, strip.columns, strip.depth = product.rows, product.columns, product.length
+    strip.columns = whole_vectors(strip.columns)
     ahead.a, ahead.c, ahead.b, ahead.b_step = next_a, next_c, <size_t>product.b, 0
     multiply_panels(&strip, &ahead)

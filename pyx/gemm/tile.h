@@ -55,18 +55,21 @@ PRIMITIVE size_t sum_over_panel(vec *sums, const real *a, const ptrdiff_t *offse
     return ahead;
 }
 
-/* Adds rows of reals that are `step` apart. Rows past the last one repeat it. */
-PRIMITIVE void add_to_tile(vec *sums, const real *terms, ptrdiff_t step, ptrdiff_t rows, int height,
-                           int vectors) {
+/* Adds rows of reals that are `step` apart. Rows past the last one repeat it, and the last vector
+ * of each has `last_lanes`. */
+PRIMITIVE void add_to_tile(vec *sums, const real *terms, ptrdiff_t step, ptrdiff_t rows,
+                           ptrdiff_t last_lanes, int height, int vectors) {
     EACH(i, height) EACH(j, vectors) {
-        sums[i * vectors + j] += load_reals(terms + (i < rows ? i : rows - 1) * step + j * LANES);
+        const real *from = terms + (i < rows ? i : rows - 1) * step + j * LANES;
+        sums[i * vectors + j] += load_reals_some(from, j < vectors - 1 ? LANES : last_lanes);
     }
 }
 
-PRIMITIVE void write_tile(const vec *sums, real *c, ptrdiff_t step, ptrdiff_t rows, int height,
-                          int vectors) {
-    EACH(i, height) if (i < rows) {
-        EACH(j, vectors) store_reals(c + i * step + j * LANES, sums[i * vectors + j]);
+PRIMITIVE void write_tile(const vec *sums, real *c, ptrdiff_t step, ptrdiff_t rows,
+                          ptrdiff_t last_lanes, int height, int vectors) {
+    EACH(i, height) if (i < rows) EACH(j, vectors) {
+        store_reals_some(c + i * step + j * LANES, sums[i * vectors + j],
+                         j < vectors - 1 ? LANES : last_lanes);
     }
 }
 

@@ -41,7 +41,7 @@ cdef struct Job:
 
     bint by_gemv
     bint packs_a
-    bint sums_in_result  # They need no scratch if they are whole vectors of its type, in one span.
+    bint sums_in_result  # They need no scratch if they are of its type, and in one span.
     Py_ssize_t tile_rows
     Py_ssize_t tile_columns
     Py_ssize_t block_columns
@@ -92,7 +92,8 @@ cdef inline void plan_tiles(Job* job, int threads) noexcept nogil:
     job.by_gemv = rows == 1 and not job.packed and (job.depth.b == 1 or job.columns.b == 1)
     job.packs_a = must_pack_a(job)
     job.sums_in_result = (
-        STORES_REALS and columns % LANES == 0 and job.depth.size <= SPAN_DEPTH and not job.by_gemv
+        STORES_REALS and job.depth.size <= SPAN_DEPTH and not job.by_gemv
+        and (columns % LANES == 0 or not job.epilogue.activation)  # That takes whole vectors.
     )
     if job.packed and rows > MR:  # The next block comes into the cache meanwhile.
         block //= 2

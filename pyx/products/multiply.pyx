@@ -138,8 +138,10 @@ cdef inline Strip first_strip(
             strip.bias = <const real*>job.epilogue.bias + tile.first_column + column
         if job.epilogue.residual and k + length == job.depth.size:
             strip.residual = <const real*>job.epilogue.residual + tile.offset + column
-    elif job.depth.size > BLOCK_DEPTH:
-        strip.c += column * job.tile_rows
+    else:  # The epilogue reads whole vectors.
+        strip.columns = round_up(strip.columns, LANES)
+        if job.depth.size > BLOCK_DEPTH:
+            strip.c += column * job.tile_rows
     return strip
 
 
@@ -148,6 +150,7 @@ cdef inline void multiply_block(
 ) noexcept nogil:
     """Multiply each of A's strips by one block of B."""
     cdef Strip strip = first_strip(job, tile, a, k, length, column)
+    cdef Py_ssize_t columns = min(tile.columns - column, job.block_columns)
     cdef Py_ssize_t stop = k + length, row, offset, i
     cdef bint ends_span = stop == job.depth.size or stop % SPAN_DEPTH == 0
     cdef bint keeps_strips = job.sums_in_result or job.depth.size > BLOCK_DEPTH
@@ -169,11 +172,9 @@ cdef inline void multiply_block(
         multiply_panels(&strip, &ahead)
         for i in range(strip.rows if ends_span else 0):
             if job.sums_in_result:
-                activate_in_place(&job.epilogue, offset + i * strip.c_step, strip.columns)
+                activate_in_place(&job.epilogue, offset + i * strip.c_step, columns)
             else:
-                end_span(
-                    job, tile, strip.c + i * strip.c_step, stop, row + i, column, strip.columns
-                )
+                end_span(job, tile, strip.c + i * strip.c_step, stop, row + i, column, columns)
         strip.a += a.strip_step
         strip.c += c_strip_step
         if strip.residual:
