@@ -16,7 +16,7 @@ from setuptools.errors import OptionError
 
 from .entry_points import describe, library_module
 from .sources import FLOAT_TYPES, RUNTIME, Source, Variant, kernel_sources
-from .steps import Step, dependency_file, run_steps, write_if_changed
+from .steps import Step, dependency_file, run_steps, run_steps_in_batches, write_if_changed
 
 PACKAGE = "opdeck.cpu._native"
 SANITIZE = os.environ.get("OPDECK_SANITIZE") == "1"
@@ -74,7 +74,7 @@ def _translation(path: Path) -> Step:
     relative = path.relative_to("pyx")
     output = GENERATED / relative.with_suffix(".c")
     module = ".".join(relative.with_suffix("").parts)
-    command = [sys.executable, "-m", "cython", "-3", "-Ipyx", "-X", DIRECTIVES, "--depfile"]
+    command = ["cython", "-3", "-Ipyx", "-X", DIRECTIVES, "--depfile"]
     command += ["--module-name", f"{PACKAGE}.{path.stem}" if path == RUNTIME else module]
     return Step(output, [*command, str(path), "-o", str(output)], f"Cython {version('Cython')}")
 
@@ -109,7 +109,8 @@ class BuildKernels(build_ext):
         sources = kernel_sources()
         builds = dict.fromkeys(m.build for m in self.extensions if isinstance(m, Library))
         translations = [_translation(path) for path in (RUNTIME, *(s.path for s in sources))]
-        run_steps([*translations, *map(self._prelude, builds)])
+        run_steps_in_batches(translations, [sys.executable, "-m", "build_support.translate"])
+        run_steps(map(self._prelude, builds))
 
         steps: dict[Path, Step] = {}
         for module in self.extensions:

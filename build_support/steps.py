@@ -12,6 +12,8 @@ from typing import NamedTuple
 
 from setuptools.errors import CompileError
 
+_CORES = os.cpu_count() or 1
+
 
 class Step(NamedTuple):
     """A command that writes one file, and beside it a list of the files that it read.
@@ -44,8 +46,23 @@ def write_if_changed(path: Path, text: str) -> Path:
 
 def run_steps(steps: Iterable[Step]) -> None:
     """Bring every step's output up to date. No step may depend on another."""
-    with ThreadPoolExecutor(os.cpu_count()) as threads:
-        list(threads.map(_run, [step for step in steps if not _is_current(step)]))
+    with ThreadPoolExecutor(_CORES) as threads:
+        list(threads.map(lambda step: _run(step.command, [step]), _outdated(steps)))
+
+
+def run_steps_in_batches(steps: Iterable[Step], runner: Sequence[str]) -> None:
+    """Do the same with one process for each core. `runner` gets each step's arguments as one."""
+
+    def run(batch: list[Step]) -> None:
+        _run([*runner, *(shlex.join(step.command[1:]) for step in batch)], batch)
+
+    outdated = _outdated(steps)
+    with ThreadPoolExecutor(_CORES) as threads:
+        list(threads.map(run, filter(None, (outdated[core::_CORES] for core in range(_CORES)))))
+
+
+def _outdated(steps: Iterable[Step]) -> list[Step]:
+    return [step for step in steps if not _is_current(step)]
 
 
 def _record(step: Step) -> tuple[Path, str]:
@@ -71,12 +88,15 @@ def _is_current(step: Step) -> bool:
         return False
 
 
-def _run(step: Step) -> None:
-    record, text = _record(step)
-    record.parent.mkdir(parents=True, exist_ok=True)
-    record.unlink(missing_ok=True)
-    done = subprocess.run(step.command, capture_output=True, text=True, check=False)
+def _run(command: Sequence[str], steps: list[Step]) -> None:
+    records = dict(map(_record, steps))
+    for record in records:
+        record.parent.mkdir(parents=True, exist_ok=True)
+        record.unlink(missing_ok=True)
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
     if done.returncode:
-        raise CompileError(f"{shlex.join(step.command)}\n{done.stdout}{done.stderr}")
+        shown = shlex.join(command) if len(steps) == 1 else ""
+        raise CompileError(f"{shown}\n{done.stdout}{done.stderr}")
     sys.stderr.write(done.stderr)
-    record.write_text(text)
+    for record, text in records.items():
+        record.write_text(text)
