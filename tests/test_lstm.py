@@ -78,6 +78,28 @@ def test_threads_that_share_a_steps_units_give_the_same_bits(rng, batch, reverse
     assert results[0] == results[1] == results[2]
 
 
+@pytest.mark.parametrize("span_bytes", [300, 1 << 20])
+def test_a_pullback_keeps_the_last_span_and_gives_the_same_bits(rng, monkeypatch, span_bytes):
+    monkeypatch.setattr("opdeck.lowering.common.recurrence._SPAN_BYTES", span_bytes)
+    x, *rest = layer(rng, 5, 2, 2)
+    arrays = np.asfortranarray(x), *rest, [5, 3]
+    results, pullback = opdeck.ops.lstm.vjp(*arrays)
+    expected = registry.get("opdeck.lstm_backward")(*results, *arrays)
+    monkeypatch.delattr("opdeck.lowering.common.recurrence.Recurrence._record")
+    for gradients in (pullback(*results), pullback(*results)):
+        assert [part.tobytes() for part in gradients] == [part.tobytes() for part in expected]
+
+
+def test_a_pullback_ignores_what_was_kept_of_other_arguments(rng):
+    x, *rest = layer(rng, 3, 2, 2)
+    x = np.asfortranarray(x)  # So that the kernel keeps a copy.
+    results, pullback = opdeck.ops.lstm.vjp(x, *rest)
+    x *= 2
+    expected = registry.get("opdeck.lstm_backward")(*results, x, *rest)
+    for gradient, wanted in zip(pullback(*results), expected, strict=True):
+        assert_array_equal(gradient, wanted)
+
+
 def test_a_long_sequence_does_not_drift(rng):
     with registry.verifying():
         y, *_ = both_passes(opdeck.ops.lstm, *layer(rng, 300, 2, 16))

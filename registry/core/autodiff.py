@@ -25,6 +25,7 @@ from .definition import Arguments, ByName, Definition, ErrorScale, Gradient, as_
 from .dtypes import is_float
 from .errors import PluginError, raise_named
 from .lazy import library_of
+from .memo import memo
 from .names import BACKWARD
 from .snapshot import snapshot
 from .streams import one_on_gpu
@@ -191,7 +192,12 @@ def vjp(
     if library := library_of(definition, list(inputs.values())):
         raise TypeError(f"vjp cannot take a {library.name} array: call it on each block")
     given = inputs | definition.bind_options(options)
-    result, arguments = run_forward(definition, op_for(definition), given)
+    kept: dict[str, Any] = {}
+    token = memo.set(kept if definition.built_in else None)
+    try:
+        result, arguments = run_forward(definition, op_for(definition), given)
+    finally:
+        memo.reset(token)
     arguments |= {name: snapshot(arguments[name]) for name in options}
     for name in definition.lists:  # The arrays must stay as they are, but their list need not.
         if type(inputs[name]) is list and arguments[name] is inputs[name]:
@@ -213,7 +219,11 @@ def vjp(
                 named = _take_incoming(gradient.incoming, incoming, forms, place, definition.api)
             except (TypeError, ValueError) as error:
                 raise_named(gradient.backward.name, error)
-            computed = backward(**named, **arguments)
+            token = memo.set(kept or None)
+            try:
+                computed = backward(**named, **arguments)
+            finally:
+                memo.reset(token)
             parts = computed if len(gradient.wrt) > 1 else (computed,)
             gradients = dict(zip(gradient.wrt, parts, strict=True))
             return tuple(map_leaves(_in_dtype_of, gradients[name], inputs[name]) for name in wanted)

@@ -68,6 +68,8 @@ def _take_steps(gates: Array, span: Span, *arrays: Array, y: Array, dy: Array) -
 
 
 class _Recurrence(Recurrence):
+    keeps_records = True
+
     def clear_padding(self, x: Array, span: Span, cleared: Array) -> None:
         cleared[...] = x
         cleared[np.arange(span.first, span.stop)[:, None] >= span.lengths] = 0

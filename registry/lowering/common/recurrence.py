@@ -1,15 +1,19 @@
 """An LSTM layer, as products over many steps at once and a recurrence that each back end supplies.
 
-Time is cut into spans whose gates fit in the scratch memory. The backward pass runs the layer
-again, keeping the state at each span's start, and then takes the spans from the last to the first.
-All that lies between the arguments and the results is in the dtype of the arithmetic.
+Time is cut into spans whose gates fit in the scratch memory. The backward pass needs the state at
+each span's start and the steps of the last span, for which it runs the layer again unless `vjp` has
+kept them. It then takes the spans from the last to the first. All that lies between the arguments
+and the results is in the dtype of the arithmetic.
 """
 
 from abc import abstractmethod
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
 
 from ...core.arrays import Array
 from ...core.dtypes import arithmetic_dtype
+from ...core.memo import memo
 from ..products import NO_EPILOGUE, Epilogue, Products
 from .arrays import scratch
 from .binding import Lowering, serves
@@ -45,6 +49,23 @@ class _Layer(NamedTuple):
     bias: Array
 
 
+class _Steps(NamedTuple):
+    """What the backward pass needs of a span."""
+
+    inputs: Array
+    gates: Array
+    before: State
+
+
+class _Record(NamedTuple):
+    """A forward pass that `vjp` keeps."""
+
+    arrays: tuple[Array, ...]
+    reverse: bool
+    starts: list[State]
+    last: _Steps
+
+
 _NOT_KEPT = State(None, None)
 
 
@@ -54,6 +75,9 @@ class Recurrence(Lowering):
     Args:
         products: The same back end's matrix products.
     """
+
+    keeps_records: ClassVar[bool] = False
+    """Whether to keep the forward pass for a pullback. It needs NumPy's arrays, and no replay."""
 
     def __init__(self, products: Products) -> None:
         self._products = products
@@ -85,10 +109,12 @@ class Recurrence(Lowering):
             return
         layer = self._layer(*learned)
         state = self._new_state(layer, h0, c0)
-        for span in _spans(layer, lengths, reverse):
-            gates = self._gates(layer, self._inputs(layer, span))
-            self.recur(gates, layer.weight_hh, span, state, span.of(y), _NOT_KEPT)
-            del gates  # Before the next are made.
+        spans, kept = _spans(layer, lengths, reverse), memo.get()
+        if self.keeps_records and spans and kept is not None:
+            kept["lstm"] = _Record(arrays, reverse, *self._record(layer, spans, state, y))
+        else:
+            for span in spans:
+                self._advance(layer, span, state, span.of(y))
         for part, target in zip(state, last, strict=True):
             self._copy(part, target)
 
@@ -102,25 +128,56 @@ class Recurrence(Lowering):
                 self._copy(source, target)
             return
         layer = self._layer(*learned)
-        spans, starts = _spans(layer, lengths, reverse), [self._new_state(layer, h0, c0)]
-        for span in spans[:-1]:
-            starts.append(self._new_state(layer, *starts[-1]))
-            gates = self._gates(layer, self._inputs(layer, span))
-            self.recur(gates, layer.weight_hh, span, starts[-1], None, _NOT_KEPT)
-            del gates
+        spans = _spans(layer, lengths, reverse)
+        if record := _record_of(arrays, reverse):
+            # The pullback can be called again, so the gates must stay as they are.
+            starts, steps = record.starts, record.last
+            steps = steps._replace(gates=self._real_copy(steps.gates))
+        else:
+            starts, steps = self._record(layer, spans, self._new_state(layer, h0, c0), None)
         dstate = self._new_state(layer, dh, dc)
         sums = [self._real_form(target) for target in dlearned]
-        for span, start in zip(spans[::-1], starts[::-1], strict=True):
-            gradients = span.of(dy), dstate, span.of(dx), sums
-            self._differentiate(layer, span, start, *gradients, adds=span is not spans[-1])
+        self._differentiate(layer, spans[-1], steps, dy, dstate, dx, sums, adds=False)
+        for span, start in zip(spans[-2::-1], starts[::-1], strict=True):
+            del steps  # Before the next are made.
+            steps = self._take_steps(layer, span, self._new_state(layer, *start), None)
+            self._differentiate(layer, span, steps, dy, dstate, dx, sums, adds=True)
         for source, target in zip((*sums, *dstate), (*dlearned, dh0, dc0), strict=True):
             self._copy(source, target)
+
+    def _advance(self, layer: _Layer, span: Span, state: State, y: Array) -> None:
+        """Take `state` through a span, and fill its optional `y`."""
+        inputs = self._inputs(layer, span)
+        gates = scratch(inputs, (*inputs.shape[:2], len(layer.weight_ih)), inputs.dtype)
+        self._fill_gates(layer, inputs, gates)
+        del inputs
+        self.recur(gates, layer.weight_hh, span, state, y, _NOT_KEPT)
+
+    def _take_steps(self, layer: _Layer, span: Span, state: State, y: Array) -> _Steps:
+        """Do as `_advance`, and keep the steps."""
+        inputs = self._inputs(layer, span)
+        # Taken apart, these would make malloc give its memory back to the system at every call.
+        parts = scratch(inputs, (6, len(inputs), *state.h.shape), inputs.dtype)
+        gates, before = parts[:4].reshape(*inputs.shape[:2], -1), State(parts[4], parts[5])
+        self._fill_gates(layer, inputs, gates)
+        self.recur(gates, layer.weight_hh, span, state, y, before)
+        return _Steps(inputs, gates, before)
+
+    def _record(
+        self, layer: _Layer, spans: list[Span], state: State, y: Array
+    ) -> tuple[list[State], _Steps]:
+        """Run the layer. Return the state before each span but the last, and that one's steps."""
+        starts = []
+        for span in spans[:-1]:
+            starts.append(self._new_state(layer, *state))
+            self._advance(layer, span, state, span.of(y))
+        return starts, self._take_steps(layer, spans[-1], state, spans[-1].of(y))
 
     def _differentiate(
         self,
         layer: _Layer,
         span: Span,
-        state: State,
+        steps: _Steps,
         dy: Array,
         dstate: State,
         dx: Array,
@@ -128,12 +185,7 @@ class Recurrence(Lowering):
         adds: bool,
     ) -> None:
         """Write a span's `dx`, and write or add to the `sums` for the weights and the bias."""
-        inputs = self._inputs(layer, span)
-        # Taken apart, these would make malloc give its memory back to the system at every call.
-        parts = scratch(dy, (6, *dy.shape), inputs.dtype)
-        gates, before = parts[:4].reshape(*dy.shape[:2], -1), State(parts[4], parts[5])
-        self._fill_gates(layer, inputs, gates)
-        self.recur(gates, layer.weight_hh, span, state, None, before)
+        (inputs, gates, before), dy, dx = steps, span.of(dy), span.of(dx)
         self.recur_backward(
             gates, layer.weight_hh, span._replace(descends=not span.descends), dstate, dy, before.c
         )
@@ -175,11 +227,6 @@ class Recurrence(Lowering):
         self.clear_padding(x, span, cleared)
         return cleared
 
-    def _gates(self, layer: _Layer, inputs: Array) -> Array:
-        gates = scratch(inputs, (*inputs.shape[:2], len(layer.weight_ih)), inputs.dtype)
-        self._fill_gates(layer, inputs, gates)
-        return gates
-
     def _fill_gates(self, layer: _Layer, inputs: Array, gates: Array) -> None:
         (steps, batch, depth), width = inputs.shape, len(layer.weight_ih)
         axes = Axis(steps * batch, depth, 0), Axis(width, 0, depth), Axis(depth, 1, 1)
@@ -211,6 +258,21 @@ class Recurrence(Lowering):
         if target is None or target.dtype == arithmetic_dtype(target.dtype):
             return target
         return scratch(target, target.shape, arithmetic_dtype(target.dtype))
+
+
+def _record_of(arrays: tuple[Array, ...], reverse: bool) -> _Record | None:
+    """Return what `vjp` has kept, if that is of these very arguments."""
+    record: _Record | None = (memo.get() or {}).get("lstm")
+    is_same = record and record.reverse == reverse and all(map(_same_bits, record.arrays, arrays))
+    return record if is_same else None
+
+
+def _same_bits(a: Array, b: Array) -> bool:
+    """Each pass gets a copy of its own of an argument that has to be converted."""
+    if a is b or a is None or b is None:
+        return a is b
+    is_alike = (a.shape, a.dtype) == (b.shape, b.dtype)
+    return is_alike and np.array_equal(a.view(f"u{a.itemsize}"), b.view(f"u{b.itemsize}"))
 
 
 def _spans(layer: _Layer, lengths: Array, reverse: bool) -> list[Span]:
