@@ -17,8 +17,7 @@ cdef extern from "gemm/tile.h" nogil:
     )
     size_t sum_over_panel(
         vec* sums, const real* a, const Py_ssize_t* offsets, Py_ssize_t k_step, const real* b,
-        Py_ssize_t panel_step, Py_ssize_t depth, size_t ahead, Py_ssize_t ahead_step, int height,
-        int vectors,
+        Py_ssize_t depth, size_t ahead, Py_ssize_t ahead_step, int height, int vectors,
     )
     void add_to_tile(
         vec* sums, const real* terms, Py_ssize_t step, Py_ssize_t rows, Py_ssize_t last_lanes,
@@ -37,37 +36,26 @@ cdef struct KBlock:  # `length` values of k, after `skip`, in each of some segme
     Py_ssize_t length
 
 
-cdef inline void multiply_tile(
-    const Gemm* product, KBlock block, Py_ssize_t first_row, int height, int vectors,
-    Py_ssize_t panel_step, bint lanewise,
+cdef inline void microkernel(
+    const Gemm* product, KBlock block, Py_ssize_t first_row, int vectors, bint lanewise
 ) noexcept nogil:
-    """A tile of fewer than MR rows may span several panels of B, which are `panel_step` apart.
-
-    Callers pass `height`, `vectors` and `lanewise` as constants.
-    """
+    """Callers pass the last two arguments as constants."""
     cdef vec[MR * VECTORS] sums
     cdef Py_ssize_t[MR] offsets
     cdef Py_ssize_t a_step = product.a_step, b_step = product.b_step, segment, _
     cdef Py_ssize_t rows = product.rows - first_row
     cdef const real* a
     cdef const real* b
-    find_rows(offsets, product.a_rows + first_row, rows, height)
-    clear_tile(sums, height, vectors)
+    find_rows(offsets, product.a_rows + first_row, rows, MR)
+    clear_tile(sums, MR, vectors)
     for segment in range(block.first, block.stop):
         a = product.a + product.segments[segment].a + block.skip * a_step
         b = product.b + product.segments[segment].b + block.skip * b_step
         for _ in range(block.length):
-            add_outer_product(sums, a, offsets, b, panel_step, height, vectors, lanewise)
+            add_outer_product(sums, a, offsets, b, 0, MR, vectors, lanewise)
             a += a_step
             b += b_step
     store_tile(
         sums, product.initial if block.first == block.skip == 0 else NULL, product.c,
-        product.c_rows + first_row, rows, height, vectors,
+        product.c_rows + first_row, rows, MR, vectors,
     )
-
-
-cdef inline void microkernel(
-    const Gemm* product, KBlock block, Py_ssize_t first_row, int vectors, bint lanewise
-) noexcept nogil:
-    """Callers pass the last two arguments as constants."""
-    multiply_tile(product, block, first_row, MR, vectors, 0, lanewise)

@@ -1,4 +1,3 @@
-from gemm.operands cimport Gemm
 from simd.vector cimport real
 
 
@@ -12,7 +11,6 @@ cdef struct Strip:  # C = A B or C += A B, and then + bias + residual, for at mo
     Py_ssize_t row_step  # in A
     Py_ssize_t k_step
     const real* panels  # of B, each `depth` x NR
-    Py_ssize_t panel_step
     real* c
     Py_ssize_t c_step
     bint accumulates
@@ -32,6 +30,3 @@ cdef struct Ahead:  # What to prefetch meanwhile.
 
 
 cdef extern void multiply_panels(const Strip* strip, Ahead* ahead) noexcept nogil
-cdef extern void multiply_strip(
-    const Gemm* product, Py_ssize_t panel_step, Rows next_a, Rows next_c
-) noexcept nogil

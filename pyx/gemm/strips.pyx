@@ -3,9 +3,9 @@
 # dtypes: arithmetic
 
 from gemm.microkernel cimport add_to_tile, clear_tile, sum_over_panel, write_tile
-from gemm.operands cimport MR, NR, VECTORS, ZERO_ROW, Gemm
+from gemm.operands cimport MR, NR, VECTORS, ZERO_ROW
 from runtime.abi cimport CACHE_LINE
-from simd.vector cimport LANES, prefetch, real, vec, whole_vectors
+from simd.vector cimport LANES, prefetch, real, vec
 
 
 cdef inline void prefetch_rows(Rows rows, Py_ssize_t column) noexcept nogil:
@@ -39,14 +39,13 @@ cdef inline void take_tile(
     """A tile of fewer than MR rows may span several panels. The last two are constants."""
     cdef vec[MR * VECTORS] sums
     cdef Py_ssize_t[MR] offsets
-    cdef const real* b = strip.panels + column // NR * strip.panel_step + column % NR
+    cdef const real* b = strip.panels + (column - column % NR) * strip.depth + column % NR
     cdef Py_ssize_t i
     for i in range(height):
         offsets[i] = min(i, rows - 1) * strip.row_step
     clear_tile(sums, height, vectors)
     ahead.b = sum_over_panel(
-        sums, strip.a, offsets, strip.k_step, b, strip.panel_step, strip.depth, ahead.b,
-        ahead.b_step, height, vectors,
+        sums, strip.a, offsets, strip.k_step, b, strip.depth, ahead.b, ahead.b_step, height, vectors
     )
     finish_tile(strip, sums, column, rows, last_lanes, height, vectors)
 
@@ -92,20 +91,3 @@ cdef void multiply_panels(const Strip* strip, Ahead* ahead) noexcept nogil:
     while column < strip.columns:
         take_tile(strip, ahead, column, strip.rows, strip.columns - column, MR, 1)
         column += LANES
-
-
-cdef void multiply_strip(
-    const Gemm* product, Py_ssize_t panel_step, Rows next_a, Rows next_c
-) noexcept nogil:
-    """Do the same for a product of one segment whose rows are evenly spaced, and whose `initial` is
-    ZERO_ROW or NULL."""
-    cdef Strip strip
-    cdef Ahead ahead
-    strip.a, strip.row_step, strip.k_step = product.a, product.a_rows[1], product.a_step
-    strip.panels, strip.panel_step = product.b, panel_step
-    strip.c, strip.c_step, strip.accumulates = product.c, product.c_rows[1], not product.initial
-    strip.bias = strip.residual = NULL
-    strip.rows, strip.columns, strip.depth = product.rows, product.columns, product.length
-    strip.columns = whole_vectors(strip.columns)
-    ahead.a, ahead.c, ahead.b, ahead.b_step = next_a, next_c, <size_t>product.b, 0
-    multiply_panels(&strip, &ahead)

@@ -45,12 +45,11 @@ PRIMITIVE void store_tile(const vec *sums, const real *initial, real *c, const p
 /* Adds the products over a packed panel's depth. For each k it prefetches `ahead`, and moves that
  * on by `ahead_step` bytes. Returns where it has got to. */
 PRIMITIVE size_t sum_over_panel(vec *sums, const real *a, const ptrdiff_t *offsets,
-                                ptrdiff_t k_step, const real *b, ptrdiff_t panel_step,
-                                ptrdiff_t depth, size_t ahead, ptrdiff_t ahead_step, int height,
-                                int vectors) {
+                                ptrdiff_t k_step, const real *b, ptrdiff_t depth, size_t ahead,
+                                ptrdiff_t ahead_step, int height, int vectors) {
     for (const real *end = b + depth * NR; b != end; a += k_step, b += NR, ahead += ahead_step) {
         if (height > 2) prefetch(ahead); /* A lower tile has no loads to spare. */
-        add_outer_product(sums, a, offsets, b, panel_step, height, vectors, 0);
+        add_outer_product(sums, a, offsets, b, depth * NR, height, vectors, 0);
     }
     return ahead;
 }

@@ -129,7 +129,6 @@ cdef inline Strip first_strip(
     strip.rows = min(tile.rows, <Py_ssize_t>MR)
     strip.columns = min(tile.columns - column, job.block_columns)
     strip.panels = panels_of(job, tile, k, length, column, strip.columns)
-    strip.panel_step = length * NR
     strip.c, strip.c_step, strip.accumulates = tile.memory, job.block_columns, k % SPAN_DEPTH != 0
     strip.bias = strip.residual = NULL
     if job.sums_in_result:
