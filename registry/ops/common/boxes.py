@@ -3,7 +3,9 @@
 import bisect
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -98,7 +100,8 @@ def each_box(
         yield 0 if batch_indices is None else int(batch_indices[number]), rows, columns
 
 
-class Bin(NamedTuple):
+@dataclass(frozen=True)
+class Bin:
     """One bin, along one axis.
 
     Attributes:
@@ -108,6 +111,13 @@ class Bin(NamedTuple):
 
     positions: Array
     divisor: int
+
+    @cached_property
+    def neighbours(self) -> tuple[Array, Array]:
+        """The pixels below and above each position, and their weights, as `(2, samples)`."""
+        low, high = np.floor(self.positions), np.ceil(self.positions)
+        fraction = self.positions - low
+        return np.array([low, high], np.intp), np.array([1 - fraction, fraction])
 
 
 def align_bins(

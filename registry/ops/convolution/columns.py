@@ -1,5 +1,6 @@
 """Windows laid out as columns: `im2col`, and its adjoint `col2im`."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -87,30 +88,37 @@ def _folded(col: Spec, output_size: tuple[int, ...], channels_last: bool) -> Spe
 # What the references share, convolution's too. It works on (N, C, *spatial).
 
 
-def _each_tap(axes: Sequence[Axis], counts: Sequence[int]) -> Iterator[tuple[Any, Any, Any]]:
-    """Yield each tap of the kernel, the windows in which it is on the data, and its places."""
-    for tap in np.ndindex(*(axis.kernel for axis in axes)):
-        windows, positions = [], []
-        for axis, count, offset in zip(axes, counts, tap, strict=True):
-            position = np.arange(count) * axis.stride + offset * axis.dilation - axis.before
-            windows.append(np.flatnonzero((position >= 0) & (position < axis.size)))
-            positions.append(position[windows[-1]])
-        yield np.s_[:, :, *tap], np.s_[:, :, *np.ix_(*windows)], np.s_[:, :, *np.ix_(*positions)]
+def _taps_along(axis: Axis, count: int) -> Iterator[tuple[int, slice, slice]]:
+    """Yield each tap that is on the data in any window, with those windows and its places."""
+    for tap in range(axis.kernel):
+        shift = tap * axis.dilation - axis.before
+        first = max(-(shift // axis.stride), 0)
+        stop = min(-((shift - axis.size) // axis.stride), count)
+        if first < stop:
+            places = slice(first * axis.stride + shift, stop * axis.stride + shift, axis.stride)
+            yield tap, slice(first, stop), places
+
+
+def _each_tap(axes: Sequence[Axis], counts: Sequence[int]) -> Iterator[tuple[Any, Any]]:
+    """Yield, for each tap of the kernel, where its values are in the columns and in the data."""
+    for along in itertools.product(*map(_taps_along, axes, counts)):
+        tap, windows, places = zip(*along, strict=True)
+        yield np.s_[:, :, *tap, *windows], np.s_[:, :, *places]
 
 
 def unfold(x: Array, axes: Sequence[Axis], counts: Sequence[int]) -> Array:
     """Return `(N, C, *kernel, *counts)`."""
     col = np.zeros((*x.shape[:2], *(axis.kernel for axis in axes), *counts), x.dtype)
-    for tap, windows, positions in _each_tap(axes, counts) if col.size else ():
-        col[tap][windows] = x[positions]
+    for windows, places in _each_tap(axes, counts) if col.size else ():
+        col[windows] = x[places]
     return col
 
 
 def fold(col: Array, axes: Sequence[Axis]) -> Array:
     """Return the adjoint of `unfold`."""
     x = np.zeros((*col.shape[:2], *(axis.size for axis in axes)), col.dtype)
-    for tap, windows, positions in _each_tap(axes, col.shape[-len(axes) :]) if col.size else ():
-        x[positions] += col[tap][windows]
+    for windows, places in _each_tap(axes, col.shape[-len(axes) :]) if col.size else ():
+        x[places] += col[windows]
     return x
 
 

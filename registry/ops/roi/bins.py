@@ -47,36 +47,29 @@ def each_bin(
                 yield (box, slice(None), i, j), image, rows, columns
 
 
-def _neighbours(positions: Array) -> tuple[Array, Array, Array]:
-    """Return the pixels below and above each position, and how far it is towards the second."""
-    low = np.floor(positions)
-    return low.astype(np.intp), np.ceil(positions).astype(np.intp), positions - low
+def _corners(rows: Bin, columns: Bin) -> tuple[Any, ...]:
+    """Index an image for each sample's four pixels, as `(C, 2, rows, 2, columns)`."""
+    return np.s_[:, rows.neighbours[0][:, :, None, None], columns.neighbours[0]]
 
 
-def _blend(low: Array, high: Array, fraction: Array) -> Array:
+def _blend(low: Array, high: Array, weights: Array) -> Array:
     # Equal values pass through exactly: samples of a flat area tie, and no inf meets a weight of 0.
-    return np.where(low == high, low, (1 - fraction) * low + fraction * high)
+    return np.where(low == high, low, weights[0] * low + weights[1] * high)
 
 
 def interpolate(image: Array, rows: Bin, columns: Bin) -> Array:
     """Return a bin's samples as `(C, samples)`, in row-major order."""
-    top, bottom, down = (part[:, None] for part in _neighbours(rows.positions))
-    left, right, across = _neighbours(columns.positions)
-    upper = _blend(image[:, top, left], image[:, top, right], across)
-    lower = _blend(image[:, bottom, left], image[:, bottom, right], across)
-    return _blend(upper, lower, down).reshape(len(image), top.size * left.size)
+    pixels = image[_corners(rows, columns)]
+    lines = _blend(pixels[..., 0, :], pixels[..., 1, :], columns.neighbours[1])
+    samples = _blend(lines[:, 0], lines[:, 1], rows.neighbours[1][..., None])
+    return samples.reshape(len(image), len(rows.positions) * len(columns.positions))
 
 
 def distribute(d_image: Array, rows: Bin, columns: Bin, d_samples: Array) -> None:
     """Add the gradients of a bin's samples to their pixels: the adjoint of `interpolate`."""
-    top, bottom, down = (part[:, None] for part in _neighbours(rows.positions))
-    left, right, across = _neighbours(columns.positions)
-    d_grid = d_samples.reshape(len(d_image), top.size, left.size)
-    for row, row_weight in ((top, 1 - down), (bottom, down)):
-        for column, column_weight in ((left, 1 - across), (right, across)):
-            weight = row_weight * column_weight
-            pixels: Any = np.s_[:, row, column]
-            np.add.at(d_image, pixels, np.where(weight, weight * d_grid, 0))
+    weights = np.multiply.outer(rows.neighbours[1], columns.neighbours[1])
+    d_grid = d_samples.reshape(len(d_image), 1, len(rows.positions), 1, len(columns.positions))
+    np.add.at(d_image, _corners(rows, columns), np.where(weights, weights * d_grid, 0))
 
 
 def maxima(
