@@ -13,8 +13,11 @@ EDITABLE := -W ignore -m pip install --quiet --no-build-isolation --editable
 demo: .venv/built-native
 	$(BIN)/opdeck demo
 
+# Many tests start an interpreter, which would compile the package again wherever Python is told to
+# write no bytecode. Work stealing keeps an op's tests, which share its reference's answers, together.
 test: .venv/built .venv/with-test
-	$(BIN)/pytest --numprocesses auto --ignore tests/gpu/test_nvrtc.py
+	$(BIN)/python -m compileall -q registry
+	$(BIN)/pytest --numprocesses auto --dist worksteal --ignore tests/gpu/test_nvrtc.py
 
 # PyTorch's wheels make this environment about 6 GB.
 test-peers: .venv-peers/built .venv-oldest/built

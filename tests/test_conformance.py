@@ -1,16 +1,20 @@
 """Every built-in kernel against its reference: through the kit, and at a realistic size."""
 
+import hashlib
+import pickle
+
 import numpy as np
 import pytest
 
 import opdeck
 from opdeck import registry
+from opdeck.core import reference, verification
 from opdeck.core.op import ops
 from opdeck.core.tree import leaves
 from opdeck.testing import check
 from opdeck.testing.cases import backward_arguments, fresh, in_dtype
 
-from .conftest import BUILDS, BUILT_IN
+from .conftest import BUILDS, BUILT_IN, EMULATES
 
 pytestmark = pytest.mark.kernels
 
@@ -38,13 +42,41 @@ def test_opdeck_ops_lists_every_built_in_forward_op():
     assert {op.name for op in built_in if not op._definition.forward} == set(BUILT_IN)
 
 
-@pytest.mark.parametrize("name", BUILT_IN)
-def test_kernel_passes_the_kit(name, build, monkeypatch):
+@pytest.fixture(scope="module", params=BUILT_IN)
+def op(request):
+    """Run one op's tests in a row, and its reference and error scale once for each call.
+
+    The kit gives every kernel the same cases, and spends most of its time on their answers.
+    """
+    evaluate, answers = reference.evaluate, {}
+
+    def remembered(definition, arrays, options, least, scale=None):
+        call = definition.name, list(arrays), options, least, scale is None
+        key = hashlib.sha256(pickle.dumps(call)).digest()
+        if key not in answers:
+            answers[key] = pickle.dumps(evaluate(definition, arrays, options, least, scale))
+        return pickle.loads(answers[key])
+
+    with pytest.MonkeyPatch.context() as patch:
+        for module in (reference, verification):
+            patch.setattr(module, "evaluate", remembered)
+        yield registry.get(request.param)
+
+
+def assert_passed(report, op, backend):
+    assert (report.backend, report.declined) == (backend, 0)
+    assert report.backward == (backend if op._definition.gradient else None)
+
+
+def test_kernel_passes_the_kit(op, build, monkeypatch):
     if build != BUILDS[-1]:  # The reference is slow on a workload, so only one build pays for it.
-        monkeypatch.setattr(registry.get(name)._definition, "workload", None)
-    report = check(name)
-    assert (report.backend, report.declined) == ("cython", 0)
-    assert report.backward == ("cython" if registry.get(name)._definition.gradient else None)
+        monkeypatch.setattr(op._definition, "workload", None)
+    assert_passed(check(op), op, "cython")
+
+
+@pytest.mark.skipif(not EMULATES, reason="the CUDA emulator cannot run here")
+def test_emulated_kernel_passes_the_kit(op):
+    assert_passed(check(op, "cuda-emulated"), op, "cuda-emulated")
 
 
 @pytest.mark.parametrize("build", BUILDS[:-1], indirect=True)

@@ -1,4 +1,4 @@
-"""The CUDA kernels, on the emulator."""
+"""The CUDA kernels, on the emulator. tests/test_conformance.py puts them through the kit."""
 
 import numpy as np
 import pytest
@@ -17,12 +17,6 @@ def emulated(name):
 
 @pytest.mark.usefixtures("emulator")
 class TestEmulated:
-    @pytest.mark.parametrize("name", opdeck.ops.__all__)
-    def test_the_kernels_conform(self, name):
-        report = check(name, "cuda-emulated")
-        assert report.declined == 0
-        assert bool(report.backward) == (f"{name}_backward" in registry.names())
-
     @pytest.mark.usefixtures("widest_types")
     @pytest.mark.parametrize("name", ["max_pool", "max_unpool", "unpool", "roi_max_pool"])
     def test_the_kernels_for_huge_arrays_conform(self, name):
