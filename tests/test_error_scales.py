@@ -33,10 +33,12 @@ class Call:
         call = abstract_eval(self.definition, self.arrays, options)
         self.options, self.outputs = call.options, call.outputs
         self.expectation = Expectation(self.definition, self.arrays, self.options)
-        self.exact = self._evaluate(self.arrays)
+        self.exact = self._answer(self.expectation._result, self.expectation._mutated)
 
     def _evaluate(self, arrays, precision=np.float64):
-        result, updated = evaluate(self.definition, arrays, self.options, precision)
+        return self._answer(*evaluate(self.definition, arrays, self.options, precision))
+
+    def _answer(self, result, updated):
         return map_leaves(lambda _, part: np.asarray(part), self.outputs, result), updated
 
     def parts(self, answer):
