@@ -94,6 +94,7 @@ def calls_of(name, rng):
     yield from samples_of(definition, rng)
     if "roi" in name:
         return
+    rng = np.random.default_rng(0)  # So that adding a sample leaves the workload as it is.
     if definition.forward:
         forward = registry.get(definition.forward.name)
         yield backward_arguments(forward, forward._definition.workload(rng), rng)
