@@ -14,7 +14,7 @@ demo: .venv/built-native
 	$(BIN)/opdeck demo
 
 # Many tests start an interpreter, which would compile the package again wherever Python is told to
-# write no bytecode. Work stealing keeps an op's tests, which share its reference's answers, together.
+# write no bytecode. Work stealing keeps together the tests that share a reference's answers.
 test: .venv/built .venv/with-test
 	$(BIN)/python -m compileall -q registry
 	$(BIN)/pytest --numprocesses auto --dist worksteal --ignore tests/gpu/test_nvrtc.py
