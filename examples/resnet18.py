@@ -42,7 +42,8 @@ def features(layers: Layers, images: Any) -> Any:
             x, weight, bias, residual, padding=padding, channels_last=True, **options
         )
 
-    x = conv("conv1", images.transpose(0, 2, 3, 1), stride=2, activation="relu")
+    x = np.stack([*images.swapaxes(0, 1)], axis=-1)  # Faster than NumPy's copy of a transpose.
+    x = conv("conv1", x, stride=2, activation="relu")
     x = ops.max_pool(x, kernel_size=3, stride=2, padding=1, channels_last=True)
     for block in (f"layer{stage}.{number}" for stage in (1, 2, 3, 4) for number in (0, 1)):
         halves = f"{block}.downsample.0" in layers
