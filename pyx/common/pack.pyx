@@ -60,6 +60,11 @@ cdef void pack(
                     source + channel * steps.channel + start, steps.channel, LANES, LANES,
                     buffer + start * pitch + channel, pitch,
                 )
+            elif pixels - pixel >= LANES:  # So do the few channels of a photograph.
+                pack_square(
+                    source + channel * steps.channel + pixel, steps.channel, channels - channel,
+                    LANES, buffer + pixel * pitch + channel, pitch,
+                )
             else:
                 pack_square(
                     source + channel * steps.channel + pixel, steps.channel, channels - channel,

@@ -5,27 +5,26 @@ from libc.string cimport memset
 from common.pack cimport Steps, pack
 from common.parallel cimport allocate, run_tasks
 from convolution.depthwise cimport convolve_strips, is_better_by_strips
+from common.windows cimport Axis
 from convolution.direct cimport convolve_directly
 from convolution.epilogue cimport finish_tile
 from convolution.filters cimport Filters, panel_count
-from convolution.geometry cimport product_of
+from convolution.geometry cimport AXES
 from convolution.job cimport (
     Job, Share, Workspace, all_panels, fit_in_scratch, lay_out_workspace, share_at, share_count,
-    size_tasks, start_job
+    start_job
 )
+from convolution.microkernel cimport is_clamp
 from convolution.packing cimport choose_method, prepare_filters, require_packed
 from convolution.planes cimport convolve_planes, is_better_by_planes
 from convolution.pointwise cimport is_plain_product, multiply_planes
 from convolution.scatter cimport is_better_scattered, scatter
+from convolution.sharing cimport share_out
 from convolution.tiling cimport Tile, tile_at
 from convolution.winograd cimport convolve_by_winograd
 from runtime.abi cimport Array, Call, Integers
 from simd.storage cimport STORES_REALS, stored
-from simd.vector cimport LANES, ceil_divide, real
-
-cdef enum:
-    MOST_CHANNELS = 256  # That one task makes.
-    OWN_PANELS_BYTES = 256 << 10  # What a task packs for itself should stay in the L2 cache.
+from simd.vector cimport LANES, real
 
 
 cdef void convolve_task(
@@ -50,7 +49,8 @@ cdef void convolve_task(
             convolve_by_winograd(job, &work, &tile, share.first_panel, share.stop_panel)
         else:
             convolve_directly(job, &work, &tile, &share, share_number == last_share)
-        finish_tile(job, &work, &tile, &share)
+        if not job.finishes_in_registers:
+            finish_tile(job, &work, &tile, &share)
         last_share = share_number
 
 
@@ -70,30 +70,26 @@ cdef const real* pack_bias(const Job* job, const stored* bias) noexcept nogil:
     return biases
 
 
-cdef void share_out(Job* job, int threads) noexcept nogil:
-    """If tiles are too few to go round, the channels are shared out, and then the tiles cut."""
-    cdef Py_ssize_t depth = job.filters.depth, panels = MOST_CHANNELS // job.filters.width
-    cdef Py_ssize_t panel_bytes = product_of(job.section) * depth * job.filters.width * sizeof(real)
-    cdef Py_ssize_t wanted = 2 * threads if threads > 1 else 1
-    if not (job.winograd or job.packed):
-        panels = max(min(panels, OWN_PANELS_BYTES // panel_bytes), 1)
-    size_tasks(job, panels, depth, 1)
-    while job.tiles * share_count(job) < wanted and job.panels > 1:
-        size_tasks(job, job.panels // 2, depth, 1)
-    size_tasks(job, job.panels, depth, ceil_divide(wanted, share_count(job)))
-    cdef Py_ssize_t items = job.tiles * share_count(job)
-    if items < 4 * threads and items % threads:  # Some threads would idle for a whole item.
-        size_tasks(job, job.panels, depth, 2 * job.tiles)
+cdef bint picks_pixels(const Job* job) noexcept nogil:
+    """Tell whether the layer is dense, and each of its windows is one pixel and never padding."""
+    cdef const Axis* axis
+    cdef int i
+    for i in range(AXES):
+        axis = &job.axes[i]
+        if axis.kernel > 1 or axis.before or (axis.count - 1) * axis.stride >= axis.size:
+            return False
+    return not job.depthwise and (job.pointwise or not job.adjoint)
 
 
 cdef void gather(Job* job, const stored* bias, int threads) noexcept nogil:
     job.bias = pack_bias(job, bias)
     cdef bint as_buffers = STORES_REALS and not job.winograd
-    job.reads_in_place = (
-        as_buffers and job.source.steps.channel == 1 and job.pointwise and not job.depthwise
-    )
+    job.reads_in_place = as_buffers and job.source.steps.channel == 1 and picks_pixels(job)
     job.writes_in_place = (
         as_buffers and job.result.steps.channel == 1 and job.filters.columns % LANES == 0
+    )
+    job.finishes_in_registers = (
+        job.writes_in_place and not job.depthwise and job.sections == 1 and is_clamp(job.activation)
     )
     cdef double shared = prepare_filters(job, threads)
     share_out(job, threads)

@@ -1,14 +1,22 @@
 """The direct path of convolution and its adjoint, in which each result gathers its own terms."""
 
+from common.activations cimport NO_ACTIVATION
 from common.parallel cimport should_stop
-from convolution.filters cimport FILTER_BATCH, copy_filters, panel_columns
+from convolution.filters cimport FILTER_BATCH, copy_filters
 from convolution.geometry cimport AXES, Slice, product_of
 from convolution.job cimport Grids, Job, Share, Workspace, grids_of, section_of, slice_over
 from convolution.long_filter cimport convolve_along_rows, has_long_filter
+from convolution.microkernel cimport DEEPEST, Epilogue
 from convolution.read_ahead cimport gemm_reading_ahead
+from convolution.strips cimport gemm_by_strips
 from convolution.tiling cimport Tile, list_offsets, offset_of, pack_source
-from gemm.operands cimport KC, NR, Gemm
-from simd.vector cimport real
+from gemm.blocking cimport gemm
+from gemm.operands cimport NR, Gemm
+from simd.vector cimport ceil_divide, real
+
+cdef enum:
+    CACHED_BYTES = 20 << 10  # Filters that stay in the L1 cache while pixels pass through it,
+    MANY_PIXELS = 512  # and the pixels that make the wait for their first reading small.
 
 
 cdef void convolve_phase(
@@ -21,7 +29,7 @@ cdef void convolve_phase(
     """
     cdef Slice[AXES] slices
     cdef Py_ssize_t[AXES] steps
-    cdef Py_ssize_t start = 0, step = job.result_pitch, period, skip, panel, column
+    cdef Py_ssize_t start = 0, step = job.result_pitch, period, skip
     cdef const real* buffer = work.buffer
     cdef real* result = work.result
     if job.writes_in_place:
@@ -40,7 +48,12 @@ cdef void convolve_phase(
         return
     cdef Grids grids = grids_of(job, slices)
     if job.reads_in_place:
-        buffer = <const real*>job.source.data + offset_of(&job.source, tile) + share.first_source
+        buffer = <const real*>job.source.data + share.first_source
+        for axis in range(AXES):
+            buffer += slices[axis].origin * job.source.strides[axis]
+            grids.result_steps[axis] = (
+                slices[axis].stride * (slices[axis].count > 1) * job.source.strides[axis]
+            )
     elif product_of(grids.taps):
         pack_source(&job.source, slices, share.first_source, share.sources, work.buffer, job.pitch)
 
@@ -58,17 +71,44 @@ cdef void convolve_phase(
     list_offsets(grids.results, steps, start, work.c_rows, 1)
     product.segment_count = list_offsets(grids.taps, grids.tap_steps, 0, &work.segments.a, 2)
     list_offsets(grids.taps, grids.filter_steps, grids.first_filter, &work.segments.b, 2)
-    for panel in range(share.first_panel, share.stop_panel):
-        column = (panel - share.first_panel) * job.filters.width
-        product.a = buffer + (column if job.depthwise else 0)
-        product.b = panels + (panel - share.first_panel) * job.panel_length
-        product.c = result + column
-        product.initial = job.bias + panel * job.filters.width if starts else NULL
-        product.columns = panel_columns(&job.filters, panel)
-        # The adjoint takes its taps backwards, and only some of them in each phase.
-        gemm_reading_ahead(
-            job.call, &product, product.b + KC * NR, 0 if job.adjoint else job.panel_length
-        )
+    product.b, product.c, product.columns = panels, result, share.results
+    product.initial = job.bias + share.first_panel * job.filters.width if starts else NULL
+    multiply_share(job, product)
+
+
+cdef void multiply_share(const Job* job, Gemm product) noexcept nogil:
+    """The product has all of a share's columns, and its first panel."""
+    cdef Py_ssize_t width = job.filters.width, columns = product.columns, column
+    cdef Py_ssize_t filters = ceil_divide(columns, width) * job.panel_length
+    cdef bint is_dense = not job.depthwise and product.segment_count > 0
+    cdef Epilogue epilogue = Epilogue(job.writes_in_place, NULL, NO_ACTIVATION)
+    if job.finishes_in_registers:
+        epilogue.activation = job.activation
+        if job.residual:
+            epilogue.residual = <real*>job.residual + (product.c - <real*>job.result.data)
+    if is_dense and filters * sizeof(real) <= CACHED_BYTES and (
+        product.segment_count * product.length <= DEEPEST
+        and product_of(job.result.sizes) >= MANY_PIXELS
+    ):
+        gemm_by_strips(&product, job.panel_length, epilogue)
+        return
+    for column from 0 <= column < columns by width:
+        product.columns = min(width, columns - column)
+        if is_dense:
+            # The adjoint takes its taps backwards, and only some of them in each phase.
+            gemm_reading_ahead(
+                job.call, &product, product.b + min(job.panel_length, DEEPEST * NR),
+                0 if job.adjoint else job.panel_length, epilogue,
+            )
+        else:
+            gemm(job.call, &product)
+        product.a += width if job.depthwise else 0
+        product.b += job.panel_length
+        product.c += width
+        if product.initial:
+            product.initial += width
+        if epilogue.residual:
+            epilogue.residual += width
 
 
 cdef inline Py_ssize_t phases(const Job* job, const Tile* tile, int axis) noexcept nogil:

@@ -1,6 +1,6 @@
 """Storing a tile while it is still in the cache, with its residual and activation."""
 
-from common.activations cimport NO_ACTIVATION, RELU, activate
+from common.activations cimport NO_ACTIVATION, RELU, RELU6, activate
 from convolution.geometry cimport FeatureMap, product_of
 from convolution.job cimport Job, Share, Workspace
 from convolution.tiling cimport Tile, copy_tile, offset_of
@@ -30,8 +30,10 @@ cdef inline void finish_with(Pixels run, int activation) noexcept nogil:
 
 
 cdef void finish(Pixels run, int activation) noexcept nogil:
-    if activation == RELU:  # It is so cheap that choosing it for each vector would show.
+    if activation == RELU:  # These are so cheap that choosing one for each vector would show.
         finish_with(run, RELU)
+    elif activation == RELU6:
+        finish_with(run, RELU6)
     else:
         finish_with(run, activation)
 

@@ -20,6 +20,11 @@ cdef struct Filters:  # The weights, as `columns` by `depth` by taps for each gr
     Py_ssize_t width  # of a packed panel, which is [tap][depth][width]
 
 
+cdef struct Taps:  # Some depths of a panel's filters, packed.
+    const real* first
+    Py_ssize_t step  # from one tap to the next
+
+
 cdef inline Py_ssize_t panel_count(const Filters* filters) noexcept nogil:
     """In each group."""
     return ceil_divide(filters.columns, filters.width)

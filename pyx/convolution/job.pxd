@@ -21,7 +21,7 @@ cdef enum:  # Winograd's F(4x4, 3x3)
     BLOCK = 4
     POINTS = 6
     POINTS_2D = 36
-    OWN_POINT_STEP = KC * NR + LANES  # Between the points of filters that a task transforms.
+    OWN_POINT_STEP = KC * NR + LANES  # Between the taps, or points, of a task's own filters.
 
 
 cdef struct Job:
@@ -36,6 +36,7 @@ cdef struct Job:
     # Channels-last reals can serve as their own buffer.
     bint reads_in_place
     bint writes_in_place
+    bint finishes_in_registers  # The GEMM applies the residual and the activation.
     bint winograd
 
     # Where either of these is NULL, each task makes what it needs of it.
@@ -104,7 +105,7 @@ cdef inline Py_ssize_t share_count(const Job* job) noexcept nogil:
 
 
 cdef inline Py_ssize_t filter_point_step(const Job* job) noexcept nogil:
-    return job.filters.depth * job.filters.width + LANES if job.transformed else OWN_POINT_STEP
+    return job.filters.depth * job.filters.width + LANES
 
 
 cdef inline Py_ssize_t all_panels(const Job* job) noexcept nogil:
@@ -120,9 +121,7 @@ cdef extern Job start_job(
 ) noexcept nogil
 cdef extern void cut_kernel(Job* job, Py_ssize_t taps) noexcept nogil
 cdef extern Job section_of(const Job* job, Py_ssize_t number) noexcept nogil
-cdef extern void size_tasks(
-    Job* job, Py_ssize_t panels, Py_ssize_t depths, Py_ssize_t least
-) noexcept nogil
+cdef extern void size_tasks(Job* job, Py_ssize_t panels, Py_ssize_t depths) noexcept nogil
 cdef extern int fit_in_scratch(Job* job, int threads, double shared) noexcept nogil
 cdef extern double scratch_limit(const Job* job) noexcept nogil
 cdef extern Slice slice_over(

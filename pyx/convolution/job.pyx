@@ -17,7 +17,7 @@ from simd.vector cimport LANES, ceil_divide, real, whole_vectors
 
 cdef enum:
     BUFFER_BYTES = 384 << 10  # A tile's buffers, which share the L2 cache with a panel of weights.
-    LEAST_PIXELS = 192  # To a tile, so that weights from memory are used many times.
+    LEAST_PIXELS = 192  # To a tile, so that weights are used many times; half if ready packed.
     # Reading a stretch of a row costs about a quarter as much, per pixel, as picking pixels out.
     ROW_WASTE = 4
     LEAST_ROOM = 4 << 20  # Bytes for threads, beside a gradient that is nearly all of the arrays.
@@ -106,27 +106,24 @@ cdef Job section_of(const Job* job, Py_ssize_t number) noexcept nogil:
     return part
 
 
-cdef void size_tasks(
-    Job* job, Py_ssize_t panels, Py_ssize_t depths, Py_ssize_t least
-) noexcept nogil:
-    """Choose the pitches and the tiles, of which there should be `least`."""
+cdef void size_tasks(Job* job, Py_ssize_t panels, Py_ssize_t depths) noexcept nogil:
+    """Choose the pitches and tiles that suit the cache."""
     # Depthwise panels share nothing, except the cache lines of channels-last memory.
     if job.depthwise and job.source.steps.channel != 1:
         panels = 1
     job.panels = min(panels, panel_count(&job.filters))
     job.depths = min(depths, job.filters.depth)
     job.pitch = pitch_for(job.panels * job.filters.width if job.depthwise else job.depths)
-    job.pitch = job.source.channels if job.reads_in_place else job.pitch
     job.result_pitch = pitch_for(job.panels * job.filters.width)
     cdef double reals = job.pitch
     cdef const Axis* axis
     for axis in job.axes[:AXES]:
         reals *= 1 if job.adjoint else min(axis.stride, axis.kernel)
     reals += job.result_pitch + (3 * (job.pitch + job.filters.width) if job.winograd else 0)
-    cdef Py_ssize_t pixels = max(<Py_ssize_t>(BUFFER_BYTES / reals / sizeof(real)), LEAST_PIXELS)
+    cdef Py_ssize_t least = LEAST_PIXELS // 2 if job.packed else LEAST_PIXELS
+    cdef Py_ssize_t pixels = max(<Py_ssize_t>(BUFFER_BYTES / reals / sizeof(real)), least)
     if job.winograd:
         pixels = max(pixels, 3 * LEAST_PIXELS)
-    pixels = min(pixels, ceil_divide(product_of(job.result.sizes), least) * 3 // 2)
     job.tiles = cut_tiles(&job.result, pixels, BLOCK if job.winograd else 1, job.extents)
 
 
@@ -187,13 +184,13 @@ cdef double lay_out_workspace(const Job* job, char* scratch, Workspace* work) no
     cdef double filters = 0
     cdef int axis, i
     if job.winograd:
-        filters = (taps if job.transformed else points) * OWN_POINT_STEP
+        filters = (taps + 8) * OWN_POINT_STEP  # One block of k, and what is made of it.
     elif not (job.packed or job.parts):
         filters = job.panels * taps * job.filters.depth * job.filters.width
     for axis in range(AXES):
         buffer *= longest_buffer(job, axis)
     cdef double[10] sizes = [
-        (buffer + STRIP) * sizeof(real),
+        (0 if job.reads_in_place else buffer + STRIP) * sizeof(real),
         pixels * job.result_pitch * sizeof(real),
         (pixels * job.result_pitch if job.residual else 0) * sizeof(real),
         points * (blocks * job.pitch + LANES) * sizeof(real),

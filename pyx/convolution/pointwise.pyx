@@ -7,8 +7,9 @@ terms are added in the direct path's order.
 from common.activations cimport NO_ACTIVATION, RELU, activate
 from common.parallel cimport SCRATCH_BYTES, run_tasks, should_stop
 from convolution.job cimport Job
+from convolution.microkernel cimport DEEPEST, even_part, into_scratch
 from convolution.read_ahead cimport gemm_reading_ahead
-from gemm.operands cimport KC, MR, NR, Gemm, Segment
+from gemm.operands cimport MR, NR, Gemm, Segment
 from simd.storage cimport STORES_REALS, load_some, store_some, stored, to_real
 from simd.vector cimport LANES, ceil_divide, load_reals, prefetch, real, splat, store_reals, vec
 
@@ -19,7 +20,7 @@ cdef enum:
 
 
 cdef struct Workspace:
-    real[KC * SPAN] panels  # [panel][k][NR]
+    real[DEEPEST * SPAN] panels  # [panel][k][NR]
     real[MOST_CHANNELS * SPAN] sums
     Py_ssize_t[MOST_CHANNELS] a_rows
     Py_ssize_t[MOST_CHANNELS] c_rows
@@ -48,7 +49,7 @@ cdef void pack_pixels(
             # The runs are too short and far apart for the processor to see them coming.
             prefetch(<size_t>(source + i) + 12 * step * sizeof(stored))
             store_reals(
-                panels + (i // NR * KC + k) * NR + i % NR, load_some(source + i, pixels - i)
+                panels + (i // NR * DEEPEST + k) * NR + i % NR, load_some(source + i, pixels - i)
             )
         source += step
 
@@ -56,20 +57,21 @@ cdef void pack_pixels(
 cdef void multiply_part(const Job* job, Workspace* work, Part part) noexcept nogil:
     """Add the part's products to the sums."""
     cdef Py_ssize_t depth = job.filters.depth, step = job.source.steps.channel, start, i
+    cdef Py_ssize_t together = even_part(depth, DEEPEST)
     cdef Segment whole = Segment(0, 0)
     cdef Gemm product = Gemm(
         NULL, &work.a_rows[0], 1, False, NULL, NR, NULL, &work.c_rows[0], NULL, part.channels, 0,
         &whole, 1, 0,
     )
-    for start from 0 <= start < depth by KC:
+    for start from 0 <= start < depth by together:
         if should_stop(job.call):
             return
-        product.a, product.length = <const real*>part.weights + start, min(KC, depth - start)
+        product.a, product.length = <const real*>part.weights + start, min(together, depth - start)
         pack_pixels(part.source + start * step, step, product.length, part.pixels, work.panels)
         for i from 0 <= i < part.pixels by NR:
-            product.b, product.c = &work.panels[i * KC], &work.sums[i]
+            product.b, product.c = &work.panels[i * DEEPEST], &work.sums[i]
             product.columns = min(NR, part.pixels - i)
-            gemm_reading_ahead(job.call, &product, product.b, 0)
+            gemm_reading_ahead(job.call, &product, product.b, 0, into_scratch())
 
 
 cdef inline void store_part(

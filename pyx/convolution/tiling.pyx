@@ -1,10 +1,10 @@
 """Cutting a result into buffers, and packing what each reads and writes."""
 
-from libc.string cimport memset
+from libc.string cimport memcpy, memset
 
 from common.pack cimport pack, unpack
 from convolution.geometry cimport AXES, FeatureMap, Slice, source_of
-from simd.storage cimport stored
+from simd.storage cimport STORES_REALS, stored
 from simd.vector cimport ceil_divide, real
 
 
@@ -61,12 +61,18 @@ cdef void pack_row(
     real* buffer, Py_ssize_t pitch,
 ) noexcept nogil:
     cdef Py_ssize_t place = 0, column, run
+    cdef bint is_tight = STORES_REALS and map.steps.channel == 1 and (
+        map.steps.pixel == channels == pitch
+    )
     while place < slice.length:
         column = source_of(slice, place)
         run = 1 if slice.gathered else slice.length - place
         if 0 <= column < map.sizes[3]:
             run = min(run, map.sizes[3] - column)
-            pack(row + column * map.strides[3], map.steps, channels, run, buffer, pitch)
+            if is_tight:
+                memcpy(buffer, row + column * pitch, run * pitch * sizeof(real))
+            else:
+                pack(row + column * map.strides[3], map.steps, channels, run, buffer, pitch)
         else:
             run = min(run, -column) if column < 0 else run
             memset(buffer, 0, run * pitch * sizeof(real))

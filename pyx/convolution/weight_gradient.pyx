@@ -11,17 +11,37 @@ from convolution.job cimport (
     grids_of, lay_out_workspace, section_of, share_at, share_count, size_tasks, slice_over,
     start_job
 )
+from convolution.microkernel cimport (
+    Pass, into_scratch, multiply_unpacked_tile, next_block, pass_over, strip_at
+)
 from convolution.tiling cimport Tile, copy_tile, list_offsets, pack_source, tile_at
 from gemm.blocking cimport gemm
-from gemm.operands cimport ZERO_ROW, Gemm
+from gemm.microkernel cimport KBlock
+from gemm.operands cimport KC, MR, NR, ZERO_ROW, Gemm
 from runtime.abi cimport Array, Call, Integers
-from simd.vector cimport ceil_divide, real
+from simd.vector cimport LANES, ceil_divide, real
 
 cdef enum:
     MOST_PARTS = 32
     PARTS_BYTES = 4 << 20
     GRADIENT_CHANNELS = 128  # On each side of one task's share.
     MOST_ROWS = 1 << 17  # Of a task's GEMM, whose tables then take 2 MB.
+
+
+cdef void multiply_whole_panel(const Gemm* product) noexcept nogil:
+    """Do what `gemm` does, in the same blocks of k, with a microkernel that spills no register."""
+    cdef KBlock first = KBlock(
+        0, min(max(KC // product.length, 1), product.segment_count), 0, min(product.length, KC)
+    )
+    cdef KBlock block = first
+    cdef Py_ssize_t[2 * MR] spare
+    cdef Py_ssize_t row
+    cdef Pass over
+    while block.first < product.segment_count:
+        over = pass_over(product, block, into_scratch())
+        for row from 0 <= row < product.rows by MR:
+            multiply_unpacked_tile(&over, strip_at(product, row, MR, spare), product.a_step)
+        block = next_block(product, block, first)
 
 
 cdef void add_tile_gradient(
@@ -66,7 +86,10 @@ cdef void add_tile_gradient(
         product.b = work.result + column
         product.c = sums + panel * job.panel_length
         product.columns = panel_columns(&job.filters, panel)
-        gemm(job.call, &product)
+        if job.depthwise or product.columns <= NR - LANES or product.a_step == 0:
+            gemm(job.call, &product)
+        elif not should_stop(job.call):
+            multiply_whole_panel(&product)
 
 
 cdef void gradient_task(
@@ -118,7 +141,7 @@ cdef public void weight_gradient(
     )
     cdef Py_ssize_t panels = all_panels(&job), depth = job.filters.depth, number
     cdef double tap_bytes = <double>panels * depth * job.filters.width * sizeof(real)
-    size_tasks(&job, GRADIENT_CHANNELS // job.filters.width, GRADIENT_CHANNELS, 1)
+    size_tasks(&job, GRADIENT_CHANNELS // job.filters.width, GRADIENT_CHANNELS)
     cut_kernel(&job, min(<Py_ssize_t>(SHARED_BYTES / tap_bytes), MOST_ROWS // job.depths))
     cdef double part_bytes = product_of(job.section) * tap_bytes
     job.parts = 1

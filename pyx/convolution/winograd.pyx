@@ -7,15 +7,19 @@ image's corner, and each is judged by its own patch, so neither the batch nor th
 # dtypes: arithmetic
 
 from common.parallel cimport run_tasks
-from convolution.filters cimport FILTER_BATCH, Filters, copy_filters, panel_columns, panel_count
+from convolution.filters cimport (
+    FILTER_BATCH, Filters, Taps, copy_filters, panel_columns, panel_count
+)
 from convolution.geometry cimport AXES, Slice
 from convolution.job cimport (
     BLOCK, OWN_POINT_STEP, POINTS_2D, Block, Job, Workspace, all_panels, filter_point_step,
     slice_over
 )
+from convolution.microkernel cimport into_scratch
 from convolution.read_ahead cimport gemm_reading_ahead
 from convolution.tiling cimport Tile, pack_source
 from convolution.winograd_guard cimport has_weak_tap, has_weak_window, sum_magnitudes
+from convolution.winograd_products cimport multiply_transformed, transform_and_multiply
 from convolution.winograd_transforms cimport (
     filters_to_winograd_domain, from_winograd_domain, patch_to_winograd_domain
 )
@@ -32,14 +36,9 @@ cdef struct Patches:  # A tile's source, packed and cut up.
     Py_ssize_t transformed  # The blocks that are not direct.
 
 
-cdef struct Taps:  # Some depths of a panel's filters, packed.
-    const real* first
-    Py_ssize_t step  # from one tap to the next
-
-
 cdef inline Taps packed_taps(
     const Job* job, Py_ssize_t panel, Py_ssize_t first, Py_ssize_t count, real* room,
-    Py_ssize_t room_depth,
+    Py_ssize_t room_step,
 ) noexcept nogil:
     """Find them among the job's panels, or else pack them into `room`."""
     cdef Py_ssize_t width = job.filters.width
@@ -47,31 +46,13 @@ cdef inline Taps packed_taps(
         return Taps(
             job.packed + panel * job.panel_length + first * width, job.filters.depth * width
         )
-    copy_filters(&job.filters, panel, first, count, room, room_depth * width, True)
-    return Taps(room, room_depth * width)
+    copy_filters(&job.filters, panel, first, count, room, room_step, True)
+    return Taps(room, room_step)
 
 
-cdef void transform_filters(
-    const Job* job, Py_ssize_t panel, Py_ssize_t first, Py_ssize_t stop, real* transformed
-) noexcept nogil:
-    """Transform some depths of a panel. `transformed` points at the first one's first point."""
-    cdef real[9 * FILTER_BATCH * NR] batch
-    cdef Py_ssize_t width = job.filters.width, start, count
-    cdef Taps taps
-    for start from first <= start < stop by FILTER_BATCH:
-        count = min(FILTER_BATCH, stop - start)
-        taps = packed_taps(job, panel, start, count, batch, FILTER_BATCH)
-        if job.adjoint:  # That is a convolution with each filter turned round.
-            taps = Taps(taps.first + 8 * taps.step, -taps.step)
-        if job.transformed:
-            filters_to_winograd_domain(
-                taps.first, taps.step, count * width, transformed, filter_point_step(job)
-            )
-        else:  # A constant step spares a register for each point.
-            filters_to_winograd_domain(
-                taps.first, taps.step, count * width, transformed, OWN_POINT_STEP
-            )
-        transformed += count * width
+cdef inline Taps turned(const Job* job, Taps taps) noexcept nogil:
+    """The adjoint is a convolution with each filter turned round."""
+    return Taps(taps.first + 8 * taps.step, -taps.step) if job.adjoint else taps
 
 
 cdef void transform_filters_task(
@@ -79,13 +60,17 @@ cdef void transform_filters_task(
 ) noexcept nogil:
     """An item is FILTER_BATCH depths of one panel."""
     cdef const Job* job = <const Job*>shared
+    cdef real[9 * FILTER_BATCH * NR] batch
     cdef Py_ssize_t batches = ceil_divide(job.filters.depth, FILTER_BATCH), item, panel, start
+    cdef Py_ssize_t width = job.filters.width, step = filter_point_step(job), count
+    cdef Taps taps
     for item in range(first, last):
         panel, start = item // batches, item % batches * FILTER_BATCH
-        transform_filters(
-            job, panel, start, min(start + FILTER_BATCH, job.filters.depth),
-            job.transformed + panel * POINTS_2D * filter_point_step(job)
-            + start * job.filters.width,
+        count = min(FILTER_BATCH, job.filters.depth - start)
+        taps = turned(job, packed_taps(job, panel, start, count, batch, FILTER_BATCH * width))
+        filters_to_winograd_domain(
+            taps.first, taps.step, count * width,
+            job.transformed + panel * POINTS_2D * step + start * width, step,
         )
 
 
@@ -150,42 +135,31 @@ cdef void transform_patches(const Job* job, const Workspace* work, Patches patch
 cdef void multiply_points(
     const Job* job, const Workspace* work, Py_ssize_t blocks, Py_ssize_t panel
 ) noexcept nogil:
-    """Make a panel's products, [point][block][column], with a GEMM for each point.
-
-    Filters that are not transformed yet are, for one block of k at a time, which keeps the bits.
-    """
-    cdef Py_ssize_t width = job.filters.width, depth = job.filters.depth
-    cdef Py_ssize_t together = depth if job.transformed else KC, block, start, point
-    cdef const real* filters = work.filters
-    if job.transformed:
-        filters = job.transformed + panel * POINTS_2D * filter_point_step(job)
-    cdef const real* upcoming = filters
-    cdef Py_ssize_t length = 0
+    """Make a panel's products, [point][block][column]."""
+    cdef Py_ssize_t width = job.filters.width, depth = job.filters.depth, block, start
     cdef Segment whole = Segment(0, 0)
     for block in range(blocks):
         work.a_rows[block], work.c_rows[block] = block * job.pitch, block * width
     cdef Gemm product = Gemm(
-        NULL, work.a_rows, 1, False, NULL, width, NULL, work.c_rows, NULL, blocks,
-        panel_columns(&job.filters, panel), &whole, 1, 0,
+        work.transformed, work.a_rows, 1, False, NULL, width, work.products, work.c_rows, ZERO_ROW,
+        blocks, panel_columns(&job.filters, panel), &whole, 1, depth,
     )
-    for start from 0 <= start < depth by together:
-        product.length = min(together, depth - start)
-        product.initial = ZERO_ROW if start == 0 else NULL
-        if not job.transformed:
-            transform_filters(job, panel, start, start + product.length, work.filters)
-        for point in range(POINTS_2D):
-            product.a = work.transformed + point * (blocks * job.pitch + LANES) + start
-            product.b = filters + point * filter_point_step(job)
-            product.c = work.products + point * (blocks * width + LANES)
-            if job.transformed:
-                upcoming, length = product.b + KC * NR, filter_point_step(job)
-            elif job.packed:  # Each point fetches a quarter of one tap of the next block of k.
-                length = product.length * width // 4
-                upcoming = job.packed + point // 4 * depth * width + point % 4 * length + (
-                    panel * job.panel_length + (start + KC) * width if start + KC < depth
-                    else (panel + 1) * job.panel_length
-                )
-            gemm_reading_ahead(job.call, &product, upcoming, length)
+    if job.transformed:
+        multiply_transformed(
+            job, &product, job.transformed + panel * POINTS_2D * filter_point_step(job)
+        )
+        return
+    cdef Taps taps, upcoming
+    for start from 0 <= start < depth by KC:
+        product.a, product.length = work.transformed + start, min(KC, depth - start)
+        taps = packed_taps(job, panel, start, product.length, work.filters, OWN_POINT_STEP)
+        upcoming = taps
+        if job.packed:
+            upcoming.first += KC * width if start + KC < depth else job.panel_length - start * width
+        transform_and_multiply(
+            job, &product, turned(job, taps), upcoming, work.filters + 9 * OWN_POINT_STEP
+        )
+        product.initial = NULL
 
 
 cdef void finish_panel(
@@ -240,14 +214,14 @@ cdef void convolve_pending(
     for start from 0 <= start < depth by KC:
         product.a, product.length = work.buffer + start, min(KC, depth - start)
         product.initial = job.bias + panel * width if start == 0 else NULL
-        taps = packed_taps(job, panel, start, product.length, work.filters, KC)
+        taps = packed_taps(job, panel, start, product.length, work.filters, OWN_POINT_STEP)
         product.b = taps.first
         for i in range(9):
             work.segments[i] = Segment(
                 (i // 3 * patches.row_length + i % 3) * job.pitch,
                 (8 - i if job.adjoint else i) * taps.step,
             )
-        gemm_reading_ahead(job.call, &product, product.b, 0)
+        gemm_reading_ahead(job.call, &product, product.b, 0, into_scratch())
 
 
 cdef void convolve_by_winograd(

@@ -32,26 +32,31 @@ cdef inline void input_transform(const vec* d, vec* out) noexcept nogil:
     out[5] = scaled_plus(d[1], product, scaled_plus(d[3], -total, d[5]))
 
 
-cdef inline void weigh_pair(const vec* g, double at, double other, vec* out) noexcept nogil:
-    cdef double scale = 1 / (2 * at * at * (at * at - other * other))
-    cdef vec even = scaled_plus(g[2], at * at * scale, g[0] * splat(<real>scale))
-    out[0], out[1] = scaled_plus(g[1], at * scale, even), scaled_plus(g[1], -at * scale, even)
+cdef inline double position_of(int point) noexcept nogil:
+    """For any point but the first and the last, at which a filter is just its first or last tap."""
+    return (NEAR if point <= 2 else FAR) * (1 if point % 2 else -1)
+
+
+cdef inline vec filter_at(vec first, vec second, vec third, double at) noexcept nogil:
+    return scaled_plus(second, at, scaled_plus(third, at * at, first))
 
 
 cdef inline void filter_transform(const vec* g, vec* out) noexcept nogil:
-    out[0] = g[0] * splat(<real>(1 / (NEAR * NEAR * FAR * FAR)))
-    weigh_pair(g, NEAR, FAR, out + 1)
-    weigh_pair(g, FAR, NEAR, out + 3)
-    out[5] = g[2]
+    out[0], out[5] = g[0], g[2]
+    out[1], out[2] = filter_at(g[0], g[1], g[2], NEAR), filter_at(g[0], g[1], g[2], -NEAR)
+    out[3], out[4] = filter_at(g[0], g[1], g[2], FAR), filter_at(g[0], g[1], g[2], -FAR)
 
 
 cdef inline void output_transform(const vec* m, vec* out) noexcept nogil:
-    cdef vec near_sum = m[1] + m[2], near_gap = (m[1] - m[2]) * splat(<real>NEAR)
-    cdef vec far_sum = m[3] + m[4], far_gap = (m[3] - m[4]) * splat(<real>FAR)
-    out[0] = m[0] + near_sum + far_sum
-    out[1] = near_gap + far_gap
-    out[2] = scaled_plus(near_sum, NEAR * NEAR, far_sum * splat(<real>(FAR * FAR)))
-    out[3] = scaled_plus(near_gap, NEAR * NEAR, scaled_plus(far_gap, FAR * FAR, m[5]))
+    """It has all of the interpolation's divisors, which leaves the filters' transform cheap."""
+    cdef double near = 1 / (2 * NEAR * NEAR * (NEAR * NEAR - FAR * FAR))
+    cdef double far = 1 / (2 * FAR * FAR * (FAR * FAR - NEAR * NEAR))
+    cdef vec near_sum = (m[1] + m[2]) * splat(<real>near), far_sum = m[3] + m[4]
+    cdef vec near_gap = (m[1] - m[2]) * splat(<real>(near * NEAR)), far_gap = m[3] - m[4]
+    out[0] = scaled_plus(far_sum, far, scaled_plus(m[0], 1 / (NEAR * NEAR * FAR * FAR), near_sum))
+    out[1] = scaled_plus(far_gap, far * FAR, near_gap)
+    out[2] = scaled_plus(far_sum, far * FAR * FAR, near_sum * splat(<real>(NEAR * NEAR)))
+    out[3] = scaled_plus(near_gap, NEAR * NEAR, scaled_plus(far_gap, far * FAR * FAR * FAR, m[5]))
 
 
 cdef inline void transform_filter_columns(

@@ -102,6 +102,8 @@ def fused_conv(rng: Generator) -> Iterator[Arguments]:
     yield first | {"residual": with_extremes(first["residual"], rng)}
     yield second | {"bias": None, "activation": None}
     yield _fused_layer(rng, ((1, 32, 8, 8), (32, 32, 3, 3), {"padding": 1}), None)
+    shallow = ((1, 2, 1025), (24, 2, 1), {"stride": 2})  # Read in place, a strip at a time.
+    yield from in_both_layouts([_fused_layer(rng, shallow, "relu6")])
     depthwise = ((1, 16, 2, 9), (16, 1, 3, 3), {"groups": 16, "padding": 1})
     yield from in_both_layouts([_fused_layer(rng, depthwise, "relu6") | {"residual": None}])
 
@@ -222,6 +224,7 @@ _WINOGRAD_LAYERS: list[Layer] = [
 ]
 _WIDE_LAYERS: list[Layer] = [
     ((1, 131, 3, 5), (261, 131, 1, 2), {}),  # Deeper than a GEMM's block, and wider than a task.
+    ((1, 257, 2), (2, 257, 1), {}),  # One tap is deeper than a block.
     ((2, 16, 4, 7), (32, 16, 2, 2), {}),  # Whole vectors of channels, which need no buffer.
     ((2, 67, 6, 7), (67, 1, 3, 3), {"groups": 67, "padding": 1}),
     ((2, 3, 10, 5), (3, 1, 3, 3), {"groups": 3, "padding": 1, "stride": 2}),
