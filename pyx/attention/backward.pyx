@@ -25,8 +25,8 @@ from gemm.strided cimport Left, strided_gemm
 from runtime.abi cimport AnyArray, Call, Integers, Task
 from simd.storage cimport stored
 from simd.vector cimport (
-    LANES, ceil_divide, choose, equal, load_reals, load_reals_some, multiply_add, real, splat,
-    store_reals, store_reals_some, vec, whole_vectors
+    LANES, any_lane, ceil_divide, choose, equal, load_reals, load_reals_some, multiply_add, real,
+    splat, store_reals, store_reals_some, vec, whole_vectors
 )
 
 cdef enum:
@@ -141,7 +141,7 @@ cdef void multiply_tile(
 cdef void differentiate_tile(const Job* job, Block block, Tile tile, real* scores) noexcept nogil:
     """Turn a tile's scores and dP into its P and dS."""
     cdef Py_ssize_t row = block.head * job.problem.queries + block.first, lane, key
-    cdef vec peak, inverse, mean, probability, dscore
+    cdef vec peak, inverse, mean, probability
     cdef real* at
     for lane from 0 <= lane < block.count by LANES:
         peak = load_reals_some(job.peaks + row + lane, block.count - lane)
@@ -151,8 +151,11 @@ cdef void differentiate_tile(const Job* job, Block block, Tile tile, real* score
             at = scores + key * PITCH + lane
             probability = exponential(load_reals(at) - peak) * inverse
             store_reals(at, probability)
-            dscore = probability * (load_reals(at + TILE) - mean)
-            store_reals(at + TILE, choose(equal(inverse, splat(0)), inverse, dscore))
+            store_reals(at + TILE, probability * (load_reals(at + TILE) - mean))
+        if any_lane(equal(inverse, splat(0))):  # A query that sees nothing may have NaN in its dP.
+            for key in range(tile.count):
+                at = scores + TILE + key * PITCH + lane
+                store_reals(at, choose(equal(inverse, splat(0)), inverse, load_reals(at)))
 
 
 cdef void add_to_keys(
