@@ -4,7 +4,7 @@ from libc.string cimport memcpy, memset
 
 from common.pack cimport pack, unpack
 from convolution.geometry cimport AXES, FeatureMap, Slice, source_of
-from simd.storage cimport STORES_REALS, stored
+from simd.storage cimport STORES_REALS, stored, to_real
 from simd.vector cimport ceil_divide, real
 
 
@@ -56,6 +56,17 @@ cdef Py_ssize_t list_offsets(
     return count
 
 
+cdef inline void interleave_colours(
+    const stored* source, Py_ssize_t step, Py_ssize_t pixels, real* buffer
+) noexcept nogil:
+    """Pack three planes tight, which is faster than transposing squares that are mostly empty."""
+    cdef Py_ssize_t i
+    for i in range(pixels):
+        buffer[3 * i] = to_real(source[i])
+        buffer[3 * i + 1] = to_real(source[step + i])
+        buffer[3 * i + 2] = to_real(source[2 * step + i])
+
+
 cdef void pack_row(
     const FeatureMap* map, const stored* row, const Slice* slice, Py_ssize_t channels,
     real* buffer, Py_ssize_t pitch,
@@ -71,6 +82,8 @@ cdef void pack_row(
             run = min(run, map.sizes[3] - column)
             if is_tight:
                 memcpy(buffer, row + column * pitch, run * pitch * sizeof(real))
+            elif STORES_REALS and channels == pitch == 3 and map.steps.pixel == 1:
+                interleave_colours(row + column, map.steps.channel, run, buffer)
             else:
                 pack(row + column * map.strides[3], map.steps, channels, run, buffer, pitch)
         else:
