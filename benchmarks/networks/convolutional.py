@@ -47,7 +47,7 @@ def _case(name: str, folded: torch.nn.Module, features: Layer, head: torch.nn.Li
     weight, bias = freeze(head.weight.numpy()), head.bias.numpy()
 
     def classify(images: Any) -> Any:
-        maps = features(images.transpose(0, 2, 3, 1))
+        maps = features(np.stack([*images.swapaxes(0, 1)], axis=-1))
         pooled = ops.average_pool(maps, kernel_size=maps.shape[1:3], channels_last=True)
         return ops.linear(pooled.reshape(len(maps), -1), weight, bias)
 
