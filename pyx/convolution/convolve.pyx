@@ -4,8 +4,8 @@ from libc.string cimport memset
 
 from common.pack cimport Steps, pack
 from common.parallel cimport allocate, run_tasks
-from convolution.depthwise cimport convolve_strips, is_better_by_strips
 from common.windows cimport Axis
+from convolution.depthwise cimport convolve_strips, is_better_by_strips
 from convolution.direct cimport convolve_directly
 from convolution.epilogue cimport finish_tile
 from convolution.filters cimport Filters, panel_count

@@ -10,7 +10,7 @@ from common.windows cimport Axis
 from convolution.job cimport Job
 from runtime.abi cimport CACHE_LINE
 from simd.storage cimport load, store, stored
-from simd.vector cimport LANES, ceil_divide, load_reals, prefetch, real, vec
+from simd.vector cimport LANES, ceil_divide, load_reals, prefetch, prefetch_for_writing, real, vec
 
 
 cdef extern from "convolution/depthwise_strip.h" nogil:
@@ -65,13 +65,17 @@ cdef inline void find_strip(const Job* job, Py_ssize_t number, Strip* strip) noe
 
 
 cdef inline void fetch_ahead(
-    const stored* data, Py_ssize_t start, Py_ssize_t pixels, Py_ssize_t channels, Py_ssize_t channel
+    const stored* data, Py_ssize_t start, Py_ssize_t pixels, Py_ssize_t channels,
+    Py_ssize_t channel, bint for_writing,
 ) noexcept nogil:
     """Fetch one vector's share of the run of pixels that follows this one. A strip's own order
     jumps from pixel to pixel, which the processor does not foresee."""
     cdef size_t first = <size_t>data + (start + pixels * (channels + channel)) * sizeof(stored), i
     for i from 0 <= i < pixels * LANES * sizeof(stored) by CACHE_LINE:
-        prefetch(first + i)
+        if for_writing:
+            prefetch_for_writing(first + i)
+        else:
+            prefetch(first + i)
 
 
 cdef inline void sum_strip(
@@ -84,9 +88,9 @@ cdef inline void sum_strip(
     for row in range(max(job.axes[2].kernel - stride, 0), job.axes[2].kernel):  # The new rows.
         fetch_ahead(
             job.source.data, strip.starts[row] + (width - stride) * job.source.channels,
-            STRIP_PIXELS * stride, job.source.channels, channel,
+            STRIP_PIXELS * stride, job.source.channels, channel, False,
         )
-    fetch_ahead(job.result.data, strip.result, STRIP_PIXELS, job.result.channels, channel)
+    fetch_ahead(job.result.data, strip.result, STRIP_PIXELS, job.result.channels, channel, True)
     fill_strip(sums, load_reals(job.bias + channel))
     for row in range(job.axes[2].kernel):
         add_row_of_taps(

@@ -16,7 +16,9 @@ cdef extern from "convolution/tile.h" nogil:
     void write_table_rows(
         const vec* sums, real* rows, const Py_ssize_t* offsets, int height, int vectors
     )
-    void prefetch_tile(const real* rows, const Py_ssize_t* offsets, int height, int vectors)
+    void prefetch_tile(
+        const real* rows, const Py_ssize_t* offsets, int height, int vectors, bint for_writing
+    )
 
 
 cdef inline void finish_sums(
@@ -49,9 +51,11 @@ cdef inline void multiply_rows(
     cdef const real* b
     cdef const real* stop
     if over.epilogue.is_cold and over.initial != NULL:
-        prefetch_tile(over.c + column + over.lead, strip.c_rows, height, vectors)
+        prefetch_tile(over.c + column + over.lead, strip.c_rows, height, vectors, True)
     if over.epilogue.residual:
-        prefetch_tile(over.epilogue.residual + column + over.lead, strip.c_rows, height, vectors)
+        prefetch_tile(
+            over.epilogue.residual + column + over.lead, strip.c_rows, height, vectors, False
+        )
     clear_tile(sums, height, vectors)
     while segment != over.stop:
         a, b = over.a + segment.a, over.b + panel + segment.b

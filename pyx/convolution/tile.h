@@ -29,9 +29,11 @@ PRIMITIVE void write_table_rows(const vec *sums, real *rows, const ptrdiff_t *of
 }
 
 /* Fetches the last cache lines of each row. The tile to its left has fetched any before them. */
-PRIMITIVE void prefetch_tile(const real *rows, const ptrdiff_t *offsets, int height, int vectors) {
+PRIMITIVE void prefetch_tile(const real *rows, const ptrdiff_t *offsets, int height, int vectors,
+                             int for_writing) {
     EACH(i, height) for (int byte = vectors * (int)sizeof(vec) - 1; byte >= 0; byte -= 64) {
-        prefetch((size_t)(rows + offsets[i]) + byte);
+        const size_t address = (size_t)(rows + offsets[i]) + byte;
+        for_writing ? prefetch_for_writing(address) : prefetch(address);
     }
 }
 

@@ -50,6 +50,16 @@ PRIMITIVE real largest_lane(vec a) {
 /* An integer, because the address need not lie in any array. */
 PRIMITIVE void prefetch(size_t address) { __builtin_prefetch((const void *)address, 0, 2); }
 
+/* Also takes the line from any other core that holds it, which a store would have to wait for.
+ * Compilers leave that out on x86, where processors that have AVX2 either obey or ignore it. */
+PRIMITIVE void prefetch_for_writing(size_t address) {
+#ifdef __AVX2__
+    __asm__("prefetchw (%0)" : : "r"(address));
+#else
+    __builtin_prefetch((const void *)address, 1, 2);
+#endif
+}
+
 /* Defines load and store functions for whole vectors, and for their first `count` lanes. */
 #define ACCESSORS(load, store, element, held, type, from_held, to_held) \
     PRIMITIVE type load(const element *from) { \

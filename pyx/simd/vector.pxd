@@ -50,6 +50,7 @@ cdef extern from "simd/vector.h" nogil:
     double sum_of_doubles(doubles a)
 
     void prefetch(size_t address)  # into the L2 cache
+    void prefetch_for_writing(size_t address)
 
     # The *_some forms touch only the first `count` elements, and load zeros into the other lanes.
     vec load_reals(const real* source)
