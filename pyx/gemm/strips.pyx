@@ -5,15 +5,19 @@
 from gemm.microkernel cimport add_to_tile, clear_tile, sum_over_panel, write_tile
 from gemm.operands cimport MR, NR, VECTORS, ZERO_ROW
 from runtime.abi cimport CACHE_LINE
-from simd.vector cimport LANES, prefetch, real, vec
+from simd.vector cimport LANES, prefetch, prefetch_for_writing, real, vec
 
 
-cdef inline void prefetch_rows(Rows rows, Py_ssize_t column) noexcept nogil:
+cdef inline void prefetch_rows(Rows rows, Py_ssize_t column, bint for_writing) noexcept nogil:
     """Ask for a panel's width of each row."""
     cdef Py_ssize_t width = NR * sizeof(real), i, byte
+    cdef size_t start = rows.start + column * sizeof(real)
     for i in range(MR):
         for byte from 0 <= byte < width by CACHE_LINE:
-            prefetch(rows.start + i * rows.step + column * sizeof(real) + byte)
+            if for_writing:
+                prefetch_for_writing(start + i * rows.step + byte)
+            else:
+                prefetch(start + i * rows.step + byte)
 
 
 cdef inline void finish_tile(
@@ -58,10 +62,10 @@ cdef inline Py_ssize_t take_tiles(
     while strip.columns - column >= panels * NR:
         if height == MR:  # A lower strip is the last.
             if column < strip.depth:  # A's rows are only so long.
-                prefetch_rows(ahead.a, column)
-            prefetch_rows(ahead.c, column)
+                prefetch_rows(ahead.a, column, False)
+            prefetch_rows(ahead.c, column, True)
             if strip.residual:  # The tile before has brought the line where this one starts.
-                prefetch_rows(residual, column)
+                prefetch_rows(residual, column, False)
         take_tile(strip, ahead, column, height, LANES, height, panels * VECTORS)
         column += panels * NR
     return column
