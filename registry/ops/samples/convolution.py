@@ -102,8 +102,9 @@ def fused_conv(rng: Generator) -> Iterator[Arguments]:
     yield first | {"residual": with_extremes(first["residual"], rng)}
     yield second | {"bias": None, "activation": None}
     yield _fused_layer(rng, ((1, 32, 8, 8), (32, 32, 3, 3), {"padding": 1}), None)
-    shallow = ((1, 2, 1025), (24, 2, 1), {"stride": 2})  # Read in place, a strip at a time.
-    yield from in_both_layouts([_fused_layer(rng, shallow, "relu6")])
+    # Read in place, a strip at a time. Of so many sums, one would lie on an activation's kink.
+    shallow = ((1, 2, 1025), (24, 2, 1), {"stride": 2})
+    yield from in_both_layouts([_fused_layer(rng, shallow, None)])
     depthwise = ((1, 16, 2, 9), (16, 1, 3, 3), {"groups": 16, "padding": 1})
     yield from in_both_layouts([_fused_layer(rng, depthwise, "relu6") | {"residual": None}])
 

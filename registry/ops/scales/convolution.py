@@ -21,6 +21,7 @@ from ..convolution.products import (
 # go through. Their sums are long and cancel heavily, so that room would hide an error of 0.1%.
 _WITHOUT_WINOGRAD = 1 / 8
 _DOUBT = 2.0**-16  # The share of its terms by which the tolerance lets a float32 sum be off.
+_TYPICAL_DOUBT = 1 / 4  # Of that. Winograd's worst sums come to a fifth of this.
 _LEAST_SQUARED = 1e-100  # Its square leaves float64 room for those of the inputs.
 
 
@@ -77,7 +78,7 @@ def fused_conv_backward(
     _, (slope, *nearby) = _slopes((x, weight, bias, residual), options)
     change = np.abs(nearby - slope).max(axis=0)
     # hardswish is steepest just inside its kinks, where the slope jumps by a half.
-    change = np.where(change > 0.25, np.maximum(change, 0.5), change)
+    change = np.where(change > 0.25, np.maximum(change, 0.5), change * _TYPICAL_DOUBT)
     doubt = np.abs(dy) * change / _DOUBT
     # Far in a tail their squares would underflow, so there they add as the terms do.
     sizes = np.abs(dy * slope) + np.where(doubt < _LEAST_SQUARED, doubt, 0)
