@@ -224,7 +224,7 @@ def test_a_back_end_that_wrote_api_version_is_of_the_first_release(catalogues):
 
 
 def test_api_version_is_otherwise_an_ordinary_number():
-    assert (str(opdeck.API_VERSION), json.dumps(opdeck.API_VERSION)) == ("2", "2")
+    assert (str(opdeck.API_VERSION), json.dumps(opdeck.API_VERSION)) == ("3", "3")
     assert b"opdeck" not in pickle.dumps(opdeck.API_VERSION)
 
 
