@@ -14,6 +14,7 @@ from opdeck.cli.info import call_form
 PAGE = Path(__file__).with_name("ops.md")
 TITLES = {
     "roi": "Regions",
+    "sampling": "Sampling at given points",
     "detection": "Detection",
     "pooling": "Pooling and unpooling",
     "convolution": "Convolution",

@@ -130,7 +130,7 @@ class _ByTheLargest(Expectation):
 
 
 def _as_computed(definition: Definition, named: Arguments, result: Any) -> Any:
-    """Round the gradients of arrays of role "any" to the precision that the data's sums run in.
+    """Round the gradients of arrays of role "any" or "float" to the precision of the data's sums.
 
     Such an array keeps a dtype of its own, as a float64 mask does beside float32 data.
     """
@@ -145,7 +145,7 @@ def _as_computed(definition: Definition, named: Arguments, result: Any) -> Any:
             return to_host(part).astype(real) if part.dtype.itemsize > real.itemsize else part
 
     return tuple(
-        map_leaves(narrow, part) if definition.roles[name] == "any" else part
+        map_leaves(narrow, part) if definition.roles[name] in ("any", "float") else part
         for name, part in zip(gradient.wrt, result, strict=True)
     )
 

@@ -21,6 +21,7 @@ FAMILIES = (
     "products",
     "roi",
     "sampled_loss",
+    "sampling",
     "sequences",
 )
 

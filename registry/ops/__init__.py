@@ -43,6 +43,8 @@ from .products import linear, matmul
 from .roi.pyramid import multiscale_roi_align
 from .roi.regions import roi_average_align, roi_average_pool, roi_max_align, roi_max_pool
 from .sampled_loss.logistic import hierarchical_softmax, negative_sampling
+from .sampling.deformable_attention import deformable_attention
+from .sampling.grid_sample import grid_sample
 from .sequences import (
     inverse_permutation,
     lstm,
@@ -69,6 +71,7 @@ __all__ = [
     "coo_matmul",
     "ctc_greedy_decode",
     "ctc_loss",
+    "deformable_attention",
     "divide",
     "dropout",
     "elu",
@@ -80,6 +83,7 @@ __all__ = [
     "eru",
     "fused_conv",
     "gelu",
+    "grid_sample",
     "group_norm",
     "hardsigmoid",
     "hardswish",

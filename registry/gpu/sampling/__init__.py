@@ -1,0 +1,1 @@
+"""The GPU's primitives for the ops that interpolate a map at given points."""

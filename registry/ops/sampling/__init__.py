@@ -1,0 +1,1 @@
+"""Ops that interpolate a map at given points."""
