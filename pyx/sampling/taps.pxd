@@ -48,6 +48,7 @@ cdef struct Taps:
     real[MOST_AXES][WIDEST][BLOCK] axis_weights
     real[MOST_AXES][WIDEST][BLOCK] axis_slopes
     Py_ssize_t points
+    Py_ssize_t width  # of the map
     int count, rank, filter  # `count` is of each point's taps.
 
 

@@ -39,7 +39,7 @@ cdef inline void nearest_axis(Taps* taps, int axis, int size, double margin) noe
         position = taps.positions[axis][i]
         fault, index = poison(position), <int32_t>rint(clamp(position, -margin, last))
         taps.axis_indices[axis][0][i] = on_axis(index, size) | -<int32_t>(fault != 0)
-        taps.axis_weights[axis][0][i] = 1 + fault
+        taps.axis_weights[axis][0][i] = <real>1 + fault
         taps.axis_slopes[axis][0][i] = fault
 
 
@@ -73,7 +73,7 @@ cdef inline void cubic_side(
 ) noexcept nogil:
     """Keys' filter with a = -3/4, for the taps at distances `near` and `near + 1` on one side.
     `far` is `1 - near`. The polynomials are factored, so that a small weight is accurate too."""
-    taps.axis_weights[axis][inner][i] = far * (1 + near * (1 - <real>1.25 * near))
+    taps.axis_weights[axis][inner][i] = far * (<real>1 + near * (<real>1 - <real>1.25 * near))
     taps.axis_weights[axis][outer][i] = <real>-0.75 * near * far * far
     taps.axis_slopes[axis][inner][i] = sign * near * (<real>3.75 * near - <real>4.5)
     taps.axis_slopes[axis][outer][i] = sign * far * (<real>2.25 * near - <real>0.75)
@@ -137,6 +137,7 @@ cdef void locate(
     cdef int axis, size
     cdef double margin = MARGIN if lattice.padding == ZEROS else 0
     taps.points, taps.rank, taps.filter, taps.count = points, lattice.rank, lattice.filter, 1
+    taps.width = lattice.sizes[lattice.rank - 1]
     for axis in range(lattice.rank):
         size = lattice.sizes[axis]
         taps.count *= lattice.filter

@@ -1,0 +1,298 @@
+"""`deformable_attention` and its gradients.
+
+Each head of each level is a channels-last map, which is read where it lies. A block has one head's
+points on one level, for a run of queries, and a row for each query. Where one query has more points
+than a block holds, its block is taken in several parts.
+"""
+
+from libc.stdint cimport int64_t
+from libc.string cimport memset
+
+from common.pack cimport Steps, pack, unpack
+from common.parallel cimport run_tasks, should_stop, touch_pages
+from runtime.abi cimport AnyArray, Array, Call, Integers
+from sampling.coordinates cimport coordinate_at, set_coordinate
+from sampling.interpolate cimport Pixels, dot_with_pixels, interpolate
+from sampling.scatter cimport Destination, Scatter, scatter_gradients
+from sampling.taps cimport (
+    BLOCK, NO_AXIS, ZEROS, Lattice, Products, Taps, bilinear, differentiate, locate, scale_weights
+)
+from simd.storage cimport stored, to_real, to_stored
+from simd.vector cimport ceil_divide, real, whole_vectors
+
+cdef enum:
+    PARTS_BETWEEN_STOPS = 64
+
+
+cdef struct Job:
+    Call* call
+    const stored* value
+    const stored* weights
+    AnyArray locations, dlocations
+    stored* y  # or its gradient
+    stored* dvalue
+    stored* dweights
+    Integers shapes
+    Py_ssize_t images, pixels, queries, heads, levels, depth
+    Py_ssize_t points  # of a query's head, on each level
+    Py_ssize_t run, runs  # queries in a block, and blocks for an image's
+    Py_ssize_t parts  # of a block
+
+
+cdef struct Level:
+    const Job* job
+    Py_ssize_t number, first_pixel
+    Lattice lattice
+
+
+cdef struct Block:
+    Py_ssize_t image, head, first_query, queries
+
+
+cdef struct Points:  # A part of a block, beside its taps.
+    Py_ssize_t[BLOCK] indices  # in `weights`
+    real[BLOCK] weights
+
+
+cdef Job job_of(
+    Call* call, Array value, AnyArray locations, Array weights, Array y, Integers shapes
+) noexcept nogil:
+    cdef Job job
+    job.call, job.locations, job.shapes, job.y = call, locations, shapes, <stored*>y.data
+    job.value, job.weights = <const stored*>value.data, <const stored*>weights.data
+    job.images, job.pixels, job.depth = value.shape[0], value.shape[1], value.shape[3]
+    job.queries, job.heads = weights.shape[1], weights.shape[2]
+    job.levels, job.points = weights.shape[3], weights.shape[4]
+    job.run, job.parts = max(BLOCK // job.points, 1), ceil_divide(job.points, BLOCK)
+    job.run = min(job.run, job.queries)
+    job.runs = ceil_divide(job.queries, job.run)
+    return job
+
+
+cdef inline Level before_first_level(const Job* job) noexcept nogil:
+    return Level(job, -1, 0, bilinear(0, 0, ZEROS))
+
+
+cdef inline Py_ssize_t pixels_of(const Level* level) noexcept nogil:
+    return level.lattice.sizes[0] * level.lattice.sizes[1]
+
+
+cdef inline bint next_level(Level* level) noexcept nogil:
+    """Move on, and tell whether there is another level."""
+    level.number += 1
+    if level.number == level.job.levels:
+        return False
+    level.first_pixel += pixels_of(level)
+    cdef const int64_t* shape = level.job.shapes.items + 2 * level.number
+    level.lattice = bilinear(shape[0], shape[1], ZEROS)
+    return True
+
+
+cdef inline Block block_of(const Job* job, Py_ssize_t number) noexcept nogil:
+    """The runs of queries count fastest, so that a head's maps stay in the cache."""
+    cdef Py_ssize_t first = number % job.runs * job.run, each = number // job.runs
+    return Block(each // job.heads, each % job.heads, first, min(job.queries - first, job.run))
+
+
+cdef inline Py_ssize_t first_row(const Job* job, Block block) noexcept nogil:
+    return (block.image * job.queries + block.first_query) * job.heads + block.head
+
+
+cdef inline Steps head_steps(const Job* job) noexcept nogil:
+    """Return the steps of one head, in `value` and in the result alike."""
+    return Steps(1, job.heads * job.depth)
+
+
+cdef inline Py_ssize_t map_offset(
+    const Level* level, Py_ssize_t image, Py_ssize_t head
+) noexcept nogil:
+    cdef const Job* job = level.job
+    return ((image * job.pixels + level.first_pixel) * job.heads + head) * job.depth
+
+
+cdef inline Pixels map_of(const Level* level, Block block) noexcept nogil:
+    cdef const Job* job = level.job
+    cdef const stored* first = job.value + map_offset(level, block.image, block.head)
+    return Pixels(first, head_steps(job).pixel, job.depth, False)
+
+
+cdef inline double rows_bytes(const Job* job) noexcept nogil:
+    return <double>job.run * whole_vectors(job.depth) * sizeof(real)
+
+
+cdef inline bint is_stopped(const Job* job, Py_ssize_t part) noexcept nogil:
+    return part % PARTS_BETWEEN_STOPS == PARTS_BETWEEN_STOPS - 1 and should_stop(job.call)
+
+
+cdef void locate_points(
+    const Level* level, Block block, Py_ssize_t part, Points* points, Taps* taps, bint with_slopes
+) noexcept nogil:
+    cdef const Job* job = level.job
+    cdef AnyArray locations = job.locations
+    cdef Py_ssize_t each = min(job.points - part * BLOCK, <Py_ssize_t>BLOCK), query, index, i = 0
+    cdef Py_ssize_t first = (first_row(job, block) * job.levels + level.number) * job.points
+    cdef Py_ssize_t query_step = job.heads * job.levels * job.points
+    cdef double height = level.lattice.sizes[0], width = level.lattice.sizes[1]
+    first += part * BLOCK
+    for query in range(block.queries):
+        for index in range(first + query * query_step, first + query * query_step + each):
+            points.indices[i], points.weights[i] = index, to_real(job.weights[index])
+            taps.positions[0][i] = coordinate_at(locations, 2 * index + 1) * height - 0.5
+            taps.positions[1][i] = coordinate_at(locations, 2 * index) * width - 0.5
+            taps.rows[i] = query
+            i += 1
+    locate(taps, &level.lattice, i, with_slopes)
+
+
+# The forward pass
+
+
+cdef void attend_task(
+    const void* shared, Py_ssize_t first, Py_ssize_t last, char* scratch
+) noexcept nogil:
+    cdef const Job* job = <const Job*>shared
+    cdef Py_ssize_t number, part, pitch = whole_vectors(job.depth)
+    cdef real* rows = <real*>scratch
+    cdef Level level
+    cdef Block block
+    cdef Points points
+    cdef Taps taps
+    for number in range(first, last):
+        block, level = block_of(job, number), before_first_level(job)
+        memset(rows, 0, block.queries * pitch * sizeof(real))
+        while next_level(&level):
+            for part in range(job.parts):
+                if is_stopped(job, level.number * job.parts + part):
+                    return
+                locate_points(&level, block, part, &points, &taps, False)
+                scale_weights(&taps, points.weights)
+                interpolate(&taps, map_of(&level, block), rows, pitch, True)
+        unpack(
+            rows, pitch, job.depth, block.queries, job.y + first_row(job, block) * job.depth,
+            head_steps(job),
+        )
+
+
+cdef public void deformable_attention(
+    Call* call,
+    Array value,  # in: (N, S, heads, D)
+    AnyArray locations,  # in: (N, Q, heads, levels, points, 2); see coordinates.pxd
+    Array weights,  # in: (N, Q, heads, levels, points), not empty
+    Array y,  # out: (N, Q, heads * D), not empty
+    Integers shapes,  # each level's height and width
+    int threads,
+) noexcept nogil:
+    cdef Job job = job_of(call, value, locations, weights, y, shapes)
+    touch_pages(call, y, threads)
+    run_tasks(call, attend_task, &job, job.images * job.heads * job.runs, threads, rows_bytes(&job))
+
+
+# The gradients of the locations and weights
+
+
+cdef inline void store_gradients(
+    const Level* level, const Points* points, const Taps* taps, const Products* products
+) noexcept nogil:
+    cdef const Job* job = level.job
+    cdef AnyArray dlocations = job.dlocations
+    cdef real[BLOCK] gradients
+    cdef real size
+    cdef Py_ssize_t i
+    cdef int axis
+    if job.dweights:
+        differentiate(taps, products, NO_AXIS, gradients)
+        for i in range(taps.points):
+            job.dweights[points.indices[i]] = to_stored(gradients[i])
+    for axis in range(2 if dlocations.data else 0):
+        differentiate(taps, products, axis, gradients)
+        size = level.lattice.sizes[axis]
+        for i in range(taps.points):
+            gradients[i] *= points.weights[i] * size
+        for i in range(taps.points):
+            set_coordinate(dlocations, 2 * points.indices[i] + 1 - axis, gradients[i])
+
+
+cdef void point_gradient_task(
+    const void* shared, Py_ssize_t first, Py_ssize_t last, char* scratch
+) noexcept nogil:
+    cdef const Job* job = <const Job*>shared
+    cdef Py_ssize_t number, part, pitch = whole_vectors(job.depth)
+    cdef real* rows = <real*>scratch
+    cdef Products products
+    cdef Level level
+    cdef Block block
+    cdef Points points
+    cdef Taps taps
+    for number in range(first, last):
+        block, level = block_of(job, number), before_first_level(job)
+        pack(
+            job.y + first_row(job, block) * job.depth, head_steps(job), job.depth, block.queries,
+            rows, pitch,
+        )
+        while next_level(&level):
+            for part in range(job.parts):
+                if is_stopped(job, level.number * job.parts + part):
+                    return
+                locate_points(&level, block, part, &points, &taps, True)
+                dot_with_pixels(&taps, map_of(&level, block), rows, pitch, &products, False)
+                store_gradients(&level, &points, &taps, &products)
+
+
+# The gradient of one level of the values. The scatter's blocks are the parts of this file's.
+
+
+cdef Destination destination(const void* shared, Py_ssize_t number) noexcept nogil:
+    cdef const Level* level = <const Level*>shared
+    cdef const Job* job = level.job
+    cdef Py_ssize_t each = job.runs * job.parts
+    cdef Py_ssize_t offset = map_offset(level, number // job.heads, number % job.heads)
+    return Destination(job.dvalue + offset, number * each, (number + 1) * each)
+
+
+cdef void locate_block(const void* shared, Py_ssize_t number, Taps* taps) noexcept nogil:
+    cdef const Level* level = <const Level*>shared
+    cdef Py_ssize_t parts = level.job.parts
+    cdef Points points
+    locate_points(level, block_of(level.job, number // parts), number % parts, &points, taps, False)
+    scale_weights(taps, points.weights)
+
+
+cdef void fetch_rows(
+    const void* shared, Py_ssize_t number, const Taps* taps, Py_ssize_t first_channel,
+    Py_ssize_t channels, real* rows, Py_ssize_t pitch,
+) noexcept nogil:
+    cdef const Job* job = (<const Level*>shared).job
+    cdef Block block = block_of(job, number // job.parts)
+    cdef const stored* dy = job.y + first_row(job, block) * job.depth + first_channel
+    pack(dy, head_steps(job), channels, block.queries, rows, pitch)
+
+
+cdef public void deformable_attention_backward(
+    Call* call,
+    Array dy,  # in
+    Array value,  # in
+    AnyArray locations,  # in
+    Array weights,  # in
+    Array dvalue,  # out, or None
+    AnyArray dlocations,  # out: like locations; or None
+    Array dweights,  # out, or None
+    Integers shapes,
+    int threads,
+) noexcept nogil:
+    cdef Job job = job_of(call, value, locations, weights, dy, shapes)
+    cdef Level level = before_first_level(&job)
+    cdef Py_ssize_t maps = job.images * job.heads
+    cdef Scatter scatter = Scatter(
+        job=&level, maps=maps, pixels=0, channels=job.depth, blocks=maps * job.runs * job.parts,
+        steps=head_steps(&job), destination=destination, locate_block=locate_block,
+        fetch_rows=fetch_rows,
+    )
+    job.dvalue, job.dweights = <stored*>dvalue.data, <stored*>dweights.data
+    job.dlocations = dlocations
+    if dlocations.data or dweights.data:
+        run_tasks(call, point_gradient_task, &job, maps * job.runs, threads, rows_bytes(&job))
+    if dvalue.data:
+        touch_pages(call, dvalue, threads)
+        while next_level(&level):
+            scatter.pixels = pixels_of(&level)
+            scatter_gradients(call, &scatter, threads)
