@@ -43,6 +43,7 @@ from .products import linear, matmul
 from .roi.pyramid import multiscale_roi_align
 from .roi.regions import roi_average_align, roi_average_pool, roi_max_align, roi_max_pool
 from .sampled_loss.logistic import hierarchical_softmax, negative_sampling
+from .sampling.deform_conv import deform_conv
 from .sampling.deformable_attention import deformable_attention
 from .sampling.grid_sample import grid_sample
 from .sequences import (
@@ -71,6 +72,7 @@ __all__ = [
     "coo_matmul",
     "ctc_greedy_decode",
     "ctc_loss",
+    "deform_conv",
     "deformable_attention",
     "divide",
     "dropout",

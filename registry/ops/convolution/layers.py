@@ -80,7 +80,7 @@ def _check_arrays(
     return {"groups": groups, "channels_last": channels_last, "algorithm": algorithm}
 
 
-def _check_conv(
+def check_conv(
     x: Spec,
     weight: Spec,
     bias: Spec | None,
@@ -89,6 +89,7 @@ def _check_conv(
     channels_last: Any,
     **given: Any,
 ) -> Arguments:
+    """Check a convolution's arrays, and return its normalised options."""
     options = _check_arrays(x, weight, bias, groups, algorithm, channels_last, transposed=False)
     spatial, kernel = (split_shape(a.shape, options["channels_last"])[2] for a in (x, weight))
     stride, dilation = given["stride"], given["dilation"]
@@ -98,7 +99,8 @@ def _check_conv(
     return options
 
 
-def _convolved(x: Spec, weight: Spec, **options: Any) -> Spec:
+def convolved(x: Spec, weight: Spec, **options: Any) -> Spec:
+    """Describe a convolution's result."""
     batch, _, spatial = split_shape(x.shape, options["channels_last"])
     counts = [axis.window_count() for axis in layer_axes(spatial, weight, options)]
     return Spec(join_shape(batch, weight.shape[0], counts, options["channels_last"]), x.dtype)
@@ -107,8 +109,8 @@ def _convolved(x: Spec, weight: Spec, **options: Any) -> Spec:
 def _check_fused_conv(
     x: Spec, weight: Spec, residual: Spec | None, activation: Any, **given: Any
 ) -> Arguments:
-    options = _check_conv(x, weight, **given) | {"activation": check_activation(activation)}
-    shape = _convolved(x, weight, **options).shape
+    options = check_conv(x, weight, **given) | {"activation": check_activation(activation)}
+    shape = convolved(x, weight, **options).shape
     if residual is not None and residual.shape != shape:
         raise ValueError(f"residual has shape {residual.shape}, but the result has shape {shape}")
     return options
@@ -165,8 +167,8 @@ def _transposed(
 
 
 @op(
-    check=_check_conv,
-    outputs=_convolved,
+    check=check_conv,
+    outputs=convolved,
     layout="x",
     tolerance=_TOLERANCE,
     per_sample="x",
@@ -229,7 +231,7 @@ def conv_backward(
 
 @op(
     check=_check_fused_conv,
-    outputs=_convolved,
+    outputs=convolved,
     layout="x",
     tolerance=_TOLERANCE,
     per_sample=("x", "residual"),
