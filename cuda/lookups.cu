@@ -1,14 +1,13 @@
 // Picking rows of a table, and adding them up by key.
 //
-// A sum by key is turned into a gather: a stable sort lines up the entries of each key. Over the
-// sorted entries stands a tree of chunks, each of `fan` entries or chunks of the level below. Those
-// that lie within one key are added up beforehand, so that no thread adds more than 2 * fan terms
-// of a level, however crowded its key.
+// A sum by key is turned into a gather: a stable sort lines up the entries of each key, and the
+// tree of common/sum_tree.cuh adds them.
 
 #include "common/floats.cuh"
 #include "common/indices.cuh"
 #include "common/reduce.cuh"
 #include "common/sort.cuh"
+#include "common/sum_tree.cuh"
 #include "common/vector_copy.cuh"
 #include "common/vectors.cuh"
 
@@ -71,101 +70,51 @@ __global__ void line_up_entries(const void* keys, const void* picks, const void*
             sorted_picks[place] = I(entries.rows_of(keys, picks, entry).pick);
             sorted_weights[place] = weights ? R(load_as_double(weights, weight_type, entry)) : R(1);
         } else {
-            starts[row] = I(first_where(count, [&](index_t at) { return sorted_keys[at] >= row; }));
+            starts[row] = segment_start(sorted_keys, I(count), I(row));
         }
     }
 }
 
-struct Tree {
-    index_t count, width;  // of the entries, and of a row
-    index_t fan_bits;      // The fan is a power of two.
-    Denominator threads;   // to a row
-};
+// The sorted entries as `SegmentSum` takes them, for the columns that `source` points to.
+template <typename T, typename I> struct WeightedRows {
+    const T* source;
+    const I* picks;
+    const real_t<T>* weights;
+    I width;
 
-// One thread's part of the sum of one row: N neighbouring columns.
-template <typename R, typename I, int N> struct RowSum {
-    I row, column, width;
-    R sums[N] = {};
-
-    __device__ RowSum(I thread, const Tree& tree) : row(thread), width(I(tree.width)) {
-        column = peel(row, tree.threads) * N;
-    }
-
-    // Adds rows of `table` in order, `Ahead` of which are loaded together.
-    template <int Ahead, typename T, typename Pick, typename Weigh>
-    __device__ void add(const T* table, I begin, I end, Pick pick, Weigh weigh) {
-#pragma unroll 1
-        for (; begin < end; begin += Ahead) {
-            R values[Ahead][N], weights[Ahead];
-#pragma unroll
-            for (int k = 0; k < Ahead; k++) {
-                const I at = smaller(begin + k, end - 1);
-                load_vector(values[k], table + (pick(at) * width + column));
-                weights[k] = weigh(at);
-            }
-#pragma unroll
-            for (int k = 0; k < Ahead; k++)
-#pragma unroll
-                for (int n = 0; n < N; n++)
-                    if (begin + k < end) sums[n] = fma(weights[k], values[k][n], sums[n]);
-        }
-    }
-
-    template <int Ahead, typename T>
-    __device__ void add_entries(const T* source, const I* picks, const R* weights, I begin, I end) {
-        add<Ahead>(
-            source, begin, end, [&](I i) { return picks[i]; }, [&](I i) { return weights[i]; });
-    }
-
-    template <int Ahead> __device__ void add_chunks(const R* level, I begin, I end) {
-        add<Ahead>(level, begin, end, [](I i) { return i; }, [](I) { return R(1); });
-    }
-
-    template <typename T> __device__ void write(T* table) const {
-        store_vector(table + (row * width + column), sums);
+    template <int N> __device__ real_t<T> operator()(I entry, real_t<T> (&values)[N]) const {
+        load_vector(values, source + picks[entry] * width);
+        return weights[entry];
     }
 };
 
-// A thread owns some columns of a chunk of 2^span_bits entries. The lowest level has no `below`.
+// A thread owns some columns of a chunk of 2^span_bits entries.
 template <typename T, typename I, int N, typename R = real_t<T>>
 __global__ void __launch_bounds__(BLOCK, 1)
     sum_chunks(const T* source, const I* keys, const I* picks, const R* weights, const R* below,
                R* level, index_t span_bits, Tree tree) {
     constexpr int AHEAD = 16;  // Few chunks are summed, so a thread's wait for its loads decides.
     for (index_t thread : grid_range((tree.count >> span_bits) * tree.threads.value)) {
-        RowSum<R, I, N> sum(I(thread), tree);
-        const I first = sum.row << span_bits, last = first + ((I(1) << span_bits) - 1);
-        if ((keys[first] != keys[last]) | (picks[first] < 0)) continue;
-        const I begin = sum.row << tree.fan_bits, end = (sum.row + 1) << tree.fan_bits;
-        if (below) sum.template add_chunks<AHEAD>(below, begin, end);
-        else sum.template add_entries<AHEAD>(source, picks, weights, begin, end);
-        sum.write(level);
+        I chunk = I(thread);
+        SegmentSum<R, I, N> sum = {peel(chunk, tree.threads) * N};
+        if (!is_within_key(keys, picks, chunk, span_bits)) continue;
+        const WeightedRows<T, I> entries = {source + sum.column, picks, weights, I(tree.width)};
+        sum.template fill_chunk<AHEAD>(tree, below, level, chunk, entries);
     }
 }
 
-// A thread owns some columns of one key's row. `levels` holds the chunks' sums, the lowest first.
+// A thread owns some columns of one key's row.
 template <typename T, typename I, int N, typename R = real_t<T>>
 __global__ void __launch_bounds__(BLOCK, sizeof(T) + sizeof(I) > 8 ? 2 : 4)
     sum_rows(const T* source, const I* starts, const I* picks, const R* weights, const R* levels,
              T* target, index_t rows, Tree tree) {
     constexpr int AHEAD = 4;
-    const int bits = int(tree.fan_bits);
     for (index_t thread : grid_range(rows * tree.threads.value)) {
-        RowSum<R, I, N> sum(I(thread), tree);
-        I begin = starts[sum.row], end = starts[sum.row + 1];
-        // Each round adds the two ends that fill no chunk, and leaves the middle to the next level.
-        for (I size = I(tree.count), passed = -size; begin < end; passed += size, size >>= bits) {
-            const I inner_begin = (begin + ((I(1) << bits) - 1)) >> bits, inner_end = end >> bits;
-            const bool has_middle = inner_begin < inner_end;
-            const auto add = [&](I from, I to) {
-                if (passed < 0) sum.template add_entries<AHEAD>(source, picks, weights, from, to);
-                else sum.template add_chunks<AHEAD>(levels + passed * sum.width, from, to);
-            };
-            add(begin, has_middle ? inner_begin << bits : end);
-            if (has_middle) add(inner_end << bits, end);
-            begin = inner_begin, end = inner_end;
-        }
-        sum.write(target);
+        I row = I(thread);
+        SegmentSum<R, I, N> sum = {peel(row, tree.threads) * N};
+        const WeightedRows<T, I> entries = {source + sum.column, picks, weights, I(tree.width)};
+        sum.template add_segment<AHEAD>(tree, levels, starts[row], starts[row + 1], entries);
+        store_vector(target + I(thread) * N, sum.sums);
     }
 }
 

@@ -7,18 +7,16 @@ from ..core.dtypes import arithmetic_dtype
 from ..lowering.common.arrays import scratch
 from ..lowering.common.declarations import SOURCES, Struct
 from ..lowering.lookups import Lookups, as_tables
-from .common.division import denominator
 from .common.launching import backend, blocks_for, float_number, is_wide
 from .common.reduce import launch_lines
 from .common.sort import KeySort
+from .common.sum_tree import SumTree
 from .common.vectors import vector_width, word_size
 from .module import CudaModule
 
 _module = CudaModule(SOURCES / "lookups.cu")
 _PICKING = Struct("lookups.cu", "Picking")
 _ENTRIES = Struct("lookups.cu", "Entries")
-_TREE = Struct("lookups.cu", "Tree")
-_LEAST_FAN = 32  # Terms to a chunk. Fewer would take more launches, and more make threads wait.
 
 
 def move_rows(source: Array, indices: Array, target: Array, ignored: int, scatters: bool) -> None:
@@ -57,25 +55,20 @@ def _sum_sorted(
 ) -> None:
     count, width, rows = keys.size, target.shape[-1], starts.size - 1
     # The chunks' sums must take no more memory than the arrays do.
-    least_fan = max(_LEAST_FAN, blocks_for(count * width, count + source.size + target.size) + 1)
-    fan_bits = (least_fan - 1).bit_length()
-    levels = scratch(target, (count // (2**fan_bits - 1), width), weights.dtype)
-    columns = vector_width(width, source, target, levels)
+    chunks = SumTree(weights, count, width, room=count + source.size + target.size)
+    columns = vector_width(width, source, target, chunks.levels)
     template, threads = (target.dtype, keys.dtype, columns), width // columns
-    tree = _TREE(count=count, width=width, fan_bits=fan_bits, threads=denominator(threads))
-    below, free = None, levels
-    for span_bits in range(fan_bits, count.bit_length(), fan_bits):
-        chunks = count >> span_bits
+    tree = chunks.struct(threads)
+    for below, level, span_bits in chunks.from_below():
         _module.launch(
             "sum_chunks",
-            *(source, keys, picks, weights, below, free[:chunks], span_bits, tree),
+            *(source, keys, picks, weights, below, level, span_bits, tree),
             template=template,
-            blocks=blocks_for(chunks * threads),
+            blocks=blocks_for(len(level) * threads),
         )
-        below, free = free[:chunks], free[chunks:]
     _module.launch(
         "sum_rows",
-        *(source, starts, picks, weights, levels, target, rows, tree),
+        *(source, starts, picks, weights, chunks.levels, target, rows, tree),
         template=template,
         blocks=blocks_for(rows * threads),
     )
