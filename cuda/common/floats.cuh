@@ -20,3 +20,11 @@ template <typename R> __device__ inline R load_as(const void* values, index_t ty
     if (type == BFLOAT16) return load(static_cast<const __nv_bfloat16*>(values) + i);
     return R(load(static_cast<const double*>(values) + i));
 }
+
+template <typename R>
+__device__ inline void store_as(void* values, index_t type, index_t i, R value) {
+    if (type == FLOAT32) store(static_cast<float*>(values) + i, float(value));
+    else if (type == FLOAT16) store(static_cast<__half*>(values) + i, float(value));
+    else if (type == BFLOAT16) store(static_cast<__nv_bfloat16*>(values) + i, float(value));
+    else store(static_cast<double*>(values) + i, double(value));
+}

@@ -1,6 +1,8 @@
 """The back end itself, and what every launch needs: grid sizes and the types of arrays."""
 
 import functools
+import itertools
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -15,6 +17,7 @@ BLOCK, WARP = 256, 32  # As in opdeck.cuh.
 SECTOR = 8  # Neighbouring threads whose floats fill the least that a load fetches.
 ENOUGH_BLOCKS = 2048  # To fill the largest cards.
 _LARGEST_NARROW = 2**30 - 1
+_SCRATCH_BYTES = 64 << 20
 _FLOAT_TYPES = Enum("common/floats.cuh", "FloatType")
 
 backend = BuiltInBackend("cupy", device="cuda", replay=replay)
@@ -23,6 +26,17 @@ backend = BuiltInBackend("cupy", device="cuda", replay=replay)
 def blocks_for(count: int, per_block: int = BLOCK) -> int:
     """Return how many blocks cover `count` items."""
     return -(-count // per_block)
+
+
+def even_runs(total: int, most: int) -> Iterator[tuple[int, int]]:
+    """Cut a range into the fewest runs of at most `most`, or 1. None is longer than the first."""
+    runs = blocks_for(total, max(most, 1))
+    return itertools.pairwise(blocks_for(total * number, runs) for number in range(runs + 1))
+
+
+def scratch_limit(*arrays: Array) -> int:
+    """Return the most bytes that a call on these arrays, which may be None, can allocate."""
+    return max(_SCRATCH_BYTES, sum(array.nbytes for array in arrays if array is not None))
 
 
 def power_of_two_from(number: int) -> int:

@@ -8,6 +8,7 @@ import numpy as np
 from ...core.arrays import Array
 from ...lowering.common.arrays import scratch
 from ...lowering.common.declarations import SOURCES, Struct
+from ...ops.common.layout import around_axis
 from ..module import CudaModule
 from .division import denominator
 from .launching import BLOCK, ENOUGH_BLOCKS, WARP, blocks_for, index_dtype, power_of_two_from
@@ -38,6 +39,12 @@ def sum_into(terms: Array, out: Array) -> None:
     _sum_axes(terms, partial, outer, rows, middle, columns)
     kept = [1 if (len(leading) - axis) % 2 == 0 else size for axis, size in enumerate(leading)]
     sum_into(partial, out.reshape(*kept, middle))
+
+
+def sum_channels(terms: Array, out: Array, channels_last: bool) -> None:
+    """Fill `out` with the sum of each channel of an array in either layout."""
+    shape = around_axis(terms.shape, terms.ndim - 1 if channels_last else 1)
+    sum_into(terms.reshape(shape), out.reshape(1, -1, 1))
 
 
 def _sum_axes(terms: Array, out: Array, outer: int, rows: int, middle: int, columns: int) -> None:

@@ -8,11 +8,11 @@ from ...core.dtypes import arithmetic_dtype
 from ...lowering.common.arrays import scratch
 from ...lowering.common.declarations import SOURCES, Struct
 from ...lowering.convolution import Convolution, Epilogue, image_runs, images_of
-from ...ops.common.layout import around_axis, split_columns, split_shape
+from ...ops.common.layout import split_columns, split_shape
 from ...ops.common.windows import window_axes
 from ..common.division import denominator
 from ..common.launching import backend, blocks_for, index_dtype
-from ..common.sums import sum_into
+from ..common.sums import sum_channels
 from ..common.vectors import word_size
 from ..module import CudaModule
 from .columns import Columns
@@ -80,8 +80,7 @@ class _Convolution(Convolution):
         _layer(elements, windows, dweight, layer).weight_gradient()
 
     def bias_gradient(self, dy: Array, dbias: Array, channels_last: bool) -> None:
-        shape = around_axis(dy.shape, dy.ndim - 1 if channels_last else 1)
-        sum_into(dy.reshape(shape), dbias.reshape(1, -1, 1))
+        sum_channels(dy, dbias, channels_last)
 
     def columns(self, x: Array, col: Array, folds: bool, layer: Arguments) -> None:
         last = layer["channels_last"]

@@ -8,7 +8,6 @@ layer that needs both, or whose images are too small to keep cuBLAS busy, has it
 into one matrix for all the images.
 """
 
-import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -16,7 +15,7 @@ from ...core.arrays import Array
 from ...core.definition import Arguments
 from ...core.dtypes import DType
 from ...lowering.common.arrays import scratch
-from ..common.launching import blocks_for
+from ..common.launching import even_runs
 from ..common.products import LARGEST_SIZE, Matrices, Product, multiply
 from ..common.sums import sum_into
 from .columns import Columns
@@ -116,9 +115,9 @@ class DenseLayer(Layer):
             limit // max(self.pixels * window_bytes + image_bytes, 1), LARGEST_SIZE // self.pixels
         )
         windows = min((limit - image_bytes) // max(window_bytes, 1), LARGEST_SIZE)
-        for start, stop in _even_runs(self.images, images):
+        for start, stop in even_runs(self.images, images):
             total = (stop - start) * self.pixels
-            for first, end in _even_runs(total, total if images else windows):
+            for first, end in even_runs(total, total if images else windows):
                 yield self._chunk(slice(start, stop), first, end - first)
 
     def _chunk(self, images: slice, first: int, count: int) -> _Chunk:
@@ -171,9 +170,3 @@ class DenseLayer(Layer):
             sums = x if x.dtype == self.real else scratch(x, x.shape, self.real)
         columns.fold(col, sums, earlier)
         return sums
-
-
-def _even_runs(total: int, most: int) -> Iterator[tuple[int, int]]:
-    """Cut a range into the fewest runs of at most `most`, or 1. None is longer than the first."""
-    runs = blocks_for(total, max(most, 1))
-    return itertools.pairwise(blocks_for(total * number, runs) for number in range(runs + 1))

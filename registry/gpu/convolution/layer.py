@@ -7,8 +7,7 @@ from ...core.definition import Arguments
 from ...core.dtypes import arithmetic_dtype
 from ...ops.common.layout import split_shape
 from ...ops.common.windows import window_axes
-
-_SCRATCH_BYTES = 64 << 20
+from ..common.launching import scratch_limit
 
 
 class Layer:
@@ -38,5 +37,4 @@ class Layer:
 
     def scratch_limit(self) -> int:
         """Return the most bytes that one step may allocate."""
-        arrays: int = self.elements.nbytes + self.windows.nbytes + self.weight.nbytes
-        return max(_SCRATCH_BYTES, arrays)
+        return scratch_limit(self.elements, self.windows, self.weight)
