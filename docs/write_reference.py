@@ -17,6 +17,7 @@ TITLES = {
     "sampling": "Sampling at given points",
     "detection": "Detection",
     "pooling": "Pooling and unpooling",
+    "resizing": "Resizing",
     "convolution": "Convolution",
     "products": "Matrix products",
     "attention": "Attention",

@@ -19,6 +19,7 @@ FAMILIES = (
     "optimisers",
     "pooling",
     "products",
+    "resizing",
     "roi",
     "sampled_loss",
     "sampling",

@@ -40,6 +40,7 @@ from .normalisation.row_norm import layer_norm, rms_norm
 from .optimisers import adadelta, adagrad, adam, adamw, momentum_sgd, nesterov_ag, sgd
 from .pooling import average_pool, max_pool, max_unpool, unpool
 from .products import linear, matmul
+from .resizing import adaptive_average_pool, resize
 from .roi.pyramid import multiscale_roi_align
 from .roi.regions import roi_average_align, roi_average_pool, roi_max_align, roi_max_pool
 from .sampled_loss.logistic import hierarchical_softmax, negative_sampling
@@ -60,6 +61,7 @@ __all__ = [
     "adagrad",
     "adam",
     "adamw",
+    "adaptive_average_pool",
     "arctan2",
     "attention",
     "average_pool",
@@ -116,6 +118,7 @@ __all__ = [
     "power",
     "quantize",
     "relu",
+    "resize",
     "rms_norm",
     "roi_average_align",
     "roi_average_pool",

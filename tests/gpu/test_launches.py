@@ -19,6 +19,8 @@ from ..conftest import BUILT_IN
 OPS = [name for name in registry.names() if name.removesuffix("_backward") in BUILT_IN]
 # The launches, products and clearings of the first sample, and the most for any. Other ops take 1.
 LAUNCHES = {
+    "adaptive_average_pool": (2, 4),
+    "adaptive_average_pool_backward": (2, 4),
     "arctan2_backward": (2, 4),
     "attention": (3, 3),
     "attention_backward": (9, 9),
@@ -62,6 +64,8 @@ LAUNCHES = {
     "negative_sampling": (2, 2),
     "negative_sampling_backward": (6, 7),
     "power_backward": (2, 4),
+    "resize": (2, 4),
+    "resize_backward": (2, 4),
     "rms_norm_backward": (3, 3),
     "roi_average_align_backward": (2, 2),
     "roi_average_pool_backward": (2, 2),

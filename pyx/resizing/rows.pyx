@@ -1,0 +1,103 @@
+"""Weighted sums of whole rows. All the lanes share a weight, so one of 0 is simply skipped."""
+
+from libc.string cimport memset
+
+from common.parallel cimport should_stop
+from resizing.elements cimport BLOCK, add_compensated, fetch, moved, put
+from resizing.lines cimport Buffer, Cursor, Pass, Taps, next_line
+from simd.vector cimport LANES, multiply_add, real, splat, vec
+
+cdef enum:
+    VECTORS = 4  # Of a row, that are summed together.
+
+
+cdef struct Sum:
+    const real* weights
+    Py_ssize_t count, step
+    Buffer source, target
+
+
+cdef inline void add_block(
+    vec* sums, Sum row, Py_ssize_t first, Py_ssize_t last, Py_ssize_t at, int vectors,
+    Py_ssize_t lanes,
+) noexcept nogil:
+    cdef Buffer source = moved(row.source, first * row.step + at)
+    cdef Py_ssize_t tap
+    cdef vec weight
+    cdef int k
+    for k in range(vectors):
+        sums[k] = splat(-0.0 if row.count else 0.0)  # Adding to -0 keeps the sign of a zero.
+    for tap in range(first, last):
+        if row.weights[tap] != 0:
+            weight = splat(row.weights[tap])
+            for k in range(vectors):
+                sums[k] = multiply_add(weight, fetch(source, k * LANES, lanes), sums[k])
+        source = moved(source, row.step)
+
+
+cdef inline void sum_columns(
+    Sum row, Py_ssize_t at, int vectors, Py_ssize_t lanes, bint is_long
+) noexcept nogil:
+    cdef vec[VECTORS] totals, excesses, sums
+    cdef Py_ssize_t tap
+    cdef int k
+    add_block(totals, row, 0, BLOCK if is_long else row.count, at, vectors, lanes)
+    if is_long:
+        for k in range(vectors):
+            excesses[k] = splat(0)
+        for tap from BLOCK <= tap < row.count by BLOCK:
+            add_block(sums, row, tap, min(tap + BLOCK, row.count), at, vectors, lanes)
+            for k in range(vectors):
+                add_compensated(totals + k, excesses + k, sums[k])
+    for k in range(vectors):
+        put(row.target, at + k * LANES, totals[k], lanes)
+
+
+cdef inline void sum_row(Sum row, Py_ssize_t width, bint is_long) noexcept nogil:
+    """The last vectors step back to be whole."""
+    cdef Py_ssize_t at = 0
+    if width < LANES:
+        sum_columns(row, 0, 1, width, is_long)
+        return
+    while width - at > 2 * LANES and width >= VECTORS * LANES:
+        sum_columns(row, min(at, width - VECTORS * LANES), VECTORS, LANES, is_long)
+        at += VECTORS * LANES
+    if width - at > LANES and width >= 2 * LANES:
+        sum_columns(row, min(at, width - 2 * LANES), 2, LANES, is_long)
+        at += 2 * LANES
+    while at < width:
+        sum_columns(row, min(at, width - LANES), 1, LANES, is_long)
+        at += LANES
+
+
+cdef void combine_rows(
+    const Taps* taps, Buffer source, Py_ssize_t source_step, Buffer target, Py_ssize_t target_step,
+    Py_ssize_t width,
+) noexcept nogil:
+    """Do one line, whose points are rows of `width` elements."""
+    cdef Taps own = taps[0]
+    cdef Sum row
+    cdef Py_ssize_t i
+    for i in range(own.rows):
+        row = Sum(
+            own.weights + i * own.pitch, own.runs[i].stop - own.runs[i].start, source_step,
+            moved(source, (own.runs[i].start - own.origin) * source_step),
+            moved(target, i * target_step),
+        )
+        if row.count > BLOCK:
+            sum_row(row, width, True)
+        else:
+            sum_row(row, width, False)
+
+
+cdef void pass_by_rows(const Pass* work) noexcept nogil:
+    cdef Cursor line
+    memset(&line, 0, sizeof(line))
+    for _ in range(work.lines):
+        if work.call and should_stop(work.call):
+            return
+        combine_rows(
+            &work.taps, moved(work.source, line.source), work.source_step,
+            moved(work.target, line.target), work.target_step, work.width,
+        )
+        next_line(work, &line)
