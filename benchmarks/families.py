@@ -3,6 +3,7 @@
 from . import (
     attention,
     convolution,
+    deform_conv,
     detection,
     elementwise,
     lookups,
@@ -21,6 +22,7 @@ FAMILIES = {
     "detection": detection.GROUPS,
     "pooling": pooling.GROUPS,
     "convolution": convolution.GROUPS,
+    "deform_conv": deform_conv.GROUPS,
     "products": products.GROUPS,
     "attention": attention.GROUPS,
     "lookups": lookups.GROUPS,

@@ -22,13 +22,13 @@ def _layer(
     window = window_options(2, kernel, options.get("stride", 1), options.get("padding", 0))
     axes = window_axes(x[2:], **window, dilation=options.get("dilation"))
     counts, taps = [axis.window_count() for axis in axes], offset_groups * math.prod(kernel)
-    return options | {
+    return {
         "x": rng.standard_normal(x),
         "weight": rng.standard_normal((outputs, x[1] // options.get("groups", 1), *kernel)),
         "offset": rng.standard_normal((x[0], 2 * taps, *counts)),
         "mask": rng.random((x[0], taps, *counts)),
         "bias": rng.standard_normal(outputs),
-    }
+    } | options
 
 
 def _with_offsets(layer: Arguments, dtype: type, *values: float) -> Arguments:
