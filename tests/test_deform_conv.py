@@ -59,6 +59,21 @@ def test_a_huge_offset_reads_zero_and_one_that_is_not_finite_reads_nan(deform_co
     assert_array_equal(doffset[0, :, 0, 0], np.full(2, read, float), strict=True)
 
 
+@pytest.mark.parametrize("data", [np.float16, np.float64])
+def test_offsets_keep_their_own_dtype(deform_conv, data):
+    offset = np.float16(one_tap(0.5, 0.25))
+    y, pullback = deform_conv.vjp(data(SQUARE), data(TEN), offset, stride=2, wrt="offset")
+    assert_array_equal(y, data([[[[31.25]]]]), strict=True)
+    assert_array_equal(pullback(np.ones_like(y))[0], np.float16(one_tap(37.5, 25)), strict=True)
+
+
+def test_a_batch_that_is_taken_in_runs_gives_each_image_its_own_result():
+    x = np.arange(3.0).reshape(3, 1, 1, 1) + np.zeros((700, 700))
+    mask, offset = x[:, :, :1, :1] + 1, np.multiply.outer([0, 0, -0.5], one_tap(1, 0)[0])
+    y = opdeck.ops.deform_conv(x, TEN, offset, mask, stride=700)
+    assert y.ravel().tolist() == [0, 10 * 2 * 1, 10 * 3 * 2 / 2]
+
+
 def test_every_tap_sent_to_one_pixel_sums_accurately():
     side = 300
     x, weight = np.ones((1, 1, side, side), np.float32), np.float32([[[[1]]]])

@@ -22,7 +22,7 @@ from sampling.deform_layer cimport (
     affordable_threads, block_of, deformable_layer, fewest_tiles, interleave_chunks, piece_of,
     place_of, span_of, tile_of, window_steps,
 )
-from sampling.deform_product cimport multiply_by_panels
+from sampling.deform_product cimport Upcoming, multiply_by_panels
 from sampling.deform_weight_gradient cimport deformable_weight_gradient
 from sampling.interpolate cimport dot_with_pixels
 from sampling.taps cimport BILINEAR_TAPS, NO_AXIS, Products, Taps, differentiate
@@ -79,7 +79,7 @@ cdef inline void find_dcolumns(
             multiply_by_panels(
                 Left(layer.packed + piece.matrix + output * lines.count, 1, lines.count),
                 scratch.panels, &scratch.dcolumns[lines.first * PITCH], PITCH,
-                lines.count, tile.windows.count, depth, output > 0,
+                lines.count, tile.windows.count, depth, output > 0, Upcoming(0, 0),
             )
 
 

@@ -2,6 +2,7 @@
 
 from common.pack cimport Steps, unpack
 from common.parallel cimport run_tasks, should_stop
+from common.windows cimport Axis, extent
 from gemm.operands cimport MR, NR
 from gemm.strided cimport Left
 from runtime.abi cimport AnyArray, Array, Call, Integers
@@ -11,7 +12,7 @@ from sampling.deform_layer cimport (
     chunk_with, deformable_layer, fewest_tiles, interleave_chunks, piece_of, place_of, span_of,
     tile_of, window_steps,
 )
-from sampling.deform_product cimport multiply_by_panels
+from sampling.deform_product cimport Upcoming, multiply_by_panels
 from simd.storage cimport stored, to_real
 from simd.vector cimport LANES, ceil_divide, real, splat, store_reals
 
@@ -19,6 +20,8 @@ cdef enum:
     MOST_OUTPUTS = 512  # in one item, which bounds its sums
     FEWEST_OUTPUTS = 8 * MR  # that are worth sampling a tile again for
     FEWEST_WINDOWS = 64  # that are worth reading the filters again for
+    USUAL_OFFSET = 5  # rows. Pixels this near to a tile are prefetched,
+    MOST_PREFETCHED = 256 << 10  # unless they would take over half of the L2 cache.
 
 
 cdef struct Job:
@@ -44,8 +47,32 @@ cdef inline void start_sums(const Job* job, Tile tile, Span outputs, real* sums)
             store_reals(sums + output * PITCH + window, splat(bias))
 
 
+cdef inline double first_tap(const Layer* layer, Py_ssize_t window) noexcept nogil:
+    """Return the number of the pixel where a window starts, which may be far outside the map."""
+    cdef const Axis* axes = &layer.axes[0]
+    cdef double row = window // axes[1].count * axes[0].stride - axes[0].before
+    return row * axes[1].size + (window % axes[1].count * axes[1].stride - axes[1].before)
+
+
+cdef inline Upcoming likely_pixels(const Layer* layer, Tile tile, Py_ssize_t chunk) noexcept nogil:
+    """Guess which pixels of a chunk a tile will read. Give up unless they make one short run."""
+    cdef Span channels = block_of(&layer.filters, chunk, 0).chunk
+    cdef double width = layer.axes[1].size, pixel_bytes = channels.count * sizeof(stored)
+    cdef double low = max(first_tap(layer, tile.windows.first) - USUAL_OFFSET * width, 0.0)
+    cdef double high = first_tap(layer, tile.windows.first + tile.windows.count - 1)
+    high = min(high + (extent(&layer.axes[0]) - 1 + USUAL_OFFSET) * width, <double>layer.pixels)
+    if layer.channels_last or not 0 < (high - low) * pixel_bytes <= MOST_PREFETCHED:
+        return Upcoming(0, 0)
+    cdef Py_ssize_t start = (tile.image * layer.filters.channels + channels.first) * layer.pixels
+    return Upcoming(
+        <size_t>(layer.x + start) + <size_t>(low * pixel_bytes),
+        <Py_ssize_t>((high - low) * pixel_bytes),
+    )
+
+
 cdef inline void add_block(
-    const Layer* layer, Tile tile, const Block* block, Span outputs, Scratch* scratch
+    const Layer* layer, Tile tile, const Block* block, Span outputs, Upcoming upcoming,
+    Scratch* scratch,
 ) noexcept nogil:
     cdef Py_ssize_t each = layer.filters.group_outputs, group, first, stop, depth
     cdef Piece piece
@@ -58,7 +85,7 @@ cdef inline void add_block(
                 Left(layer.packed + piece.matrix + (first - group * each) * depth, depth, 1),
                 &scratch.columns[piece.lines.first * TILE],
                 &scratch.sums[(first - outputs.first) * PITCH], PITCH, stop - first,
-                tile.windows.count, depth, True,
+                tile.windows.count, depth, True, upcoming,
             )
 
 
@@ -71,6 +98,7 @@ cdef inline bint add_blocks(
     cdef Py_ssize_t groups_end = ceil_divide(outputs.first + outputs.count, filters.group_outputs)
     cdef Py_ssize_t first = chunk_with(filters, first_group * filters.group_channels)
     cdef Py_ssize_t last = chunk_with(filters, groups_end * filters.group_channels - 1)
+    cdef Upcoming upcoming
     cdef Block block
     for section in range(filters.sections):
         for chunk in range(first, last + 1):
@@ -80,7 +108,8 @@ cdef inline bint add_blocks(
             if chunk == first or chunk % filters.offset_group_chunks == 0:
                 locate_section(layer, tile, &block, False, &scratch.sampler)
             sample_columns(layer, tile, &block, &scratch.sampler, True, scratch.columns)
-            add_block(layer, tile, &block, outputs, scratch)
+            upcoming = likely_pixels(layer, tile, chunk + 1 if chunk < last else first)
+            add_block(layer, tile, &block, outputs, upcoming, scratch)
     return True
 
 

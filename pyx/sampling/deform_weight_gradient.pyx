@@ -16,7 +16,7 @@ from sampling.deform_layer cimport (
     LINES, PITCH, TILE, Block, Filters, Layer, Piece, Span, Tile, affordable_threads, block_of,
     fewest_tiles, piece_of, place_in_filter, place_of, span_of, tile_of, window_steps,
 )
-from sampling.deform_product cimport multiply_by_panels
+from sampling.deform_product cimport Upcoming, multiply_by_panels
 from simd.storage cimport stored, to_stored
 from simd.vector cimport LANES, ceil_divide, real, whole_vectors
 
@@ -71,7 +71,7 @@ cdef inline void add_tile(
         multiply_by_panels(
             Left(&scratch.columns[lines.first * PITCH], PITCH, 1), scratch.panels,
             &scratch.sums[lines.first * pitch], pitch, lines.count, outputs.count,
-            tile.windows.count, True,
+            tile.windows.count, True, Upcoming(0, 0),
         )
 
 

@@ -6,12 +6,14 @@ import numpy as np
 
 from ...core.arrays import Array
 from ...core.dtypes import arithmetic_dtype
+from ...lowering.convolution import images_of
 from ...lowering.sampling.deform_conv import DeformConv, Gradients, Layer
 from ..builds import backend, kernels
 from ..packing import packed_form
 from ..threads import threads_for
 
 _PRODUCTS_PER_ELEMENT = 16  # A thread multiplies about this many times as fast as it copies.
+_RUN_BYTES = 8 << 20  # Of images in one pass, so that the kernel's copy of them stays in the cache.
 
 
 def _pack_filters(weight: Array, groups: int, offset_groups: int, channels_last: bool) -> Array:
@@ -50,8 +52,14 @@ def _threads(layer: Layer, y: Array) -> int:
 
 class _DeformConv(DeformConv):
     def convolve_deformed(self, layer: Layer, bias: Array, y: Array) -> None:
-        arguments = _arguments(_with_readable_offset(layer), _packed_filters(layer), y)
-        kernels[y.dtype].deform_conv(*arguments, bias, y, _threads(layer, y))
+        packed, together = _packed_filters(layer), max(_RUN_BYTES * len(y) // layer.x.nbytes, 1)
+        for first in range(0, len(y), together):
+            run = slice(first, first + together)
+            part = layer._replace(
+                x=layer.x[run], offset=layer.offset[run], mask=images_of(layer.mask, run)
+            )
+            arguments = _arguments(_with_readable_offset(part), packed, y[run])
+            kernels[y.dtype].deform_conv(*arguments, bias, y[run], _threads(layer, y[run]))
 
     def deformed_gradients(self, layer: Layer, dy: Array, out: Gradients) -> None:
         readable, doffset = _with_readable_offset(layer), out.offset

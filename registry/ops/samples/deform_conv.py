@@ -50,7 +50,7 @@ def deform_conv(rng: Generator) -> Iterator[Arguments]:
     )
     plain = {"mask": None, "bias": None}
     # More channels, windows and taps than the CPU takes at once.
-    yield _with_offsets(_layer(rng, (1, 35, 2, 3), 7, (1, 2)), np.float16) | plain
+    yield _with_offsets(_layer(rng, (1, 35, 2, 3), 7, (1, 2)), np.float32) | plain
     yield _layer(rng, (1, 2, 8, 17), 2, (1, 1))
     yield _layer(rng, (1, 2, 3, 6), 3, (2, 5))
     yield _with_offsets(_layer(rng, (2, 2, 3, 4), 2, (2, 1)), np.float32, np.nan, np.inf, -np.inf)
