@@ -10,8 +10,10 @@ struct Transposition {
 
 // A block owns a square tile. `From` and `To` have one arithmetic type.
 template <typename From, typename To, typename I>
-__global__ void __launch_bounds__(BLOCK) transpose(const From* source, To* target, Transposition job) {
-    __shared__ real_t<To> tile[WARP][WARP + 1];  // The spare column spreads a column over the banks.
+__global__ void __launch_bounds__(BLOCK)
+    transpose(const From* source, To* target, Transposition job) {
+    __shared__ real_t<To> tile[WARP]
+                              [WARP + 1];  // The spare column spreads a column over the banks.
     const int lane = threadIdx.x % WARP, warp = threadIdx.x / WARP;
     for (index_t number : block_range(job.tiles)) {
         I matrix = I(number);

@@ -21,7 +21,7 @@ template <typename I, bool Packed> struct Quad {
         } else {
 #pragma unroll
             for (int k = 0; k < QUAD; k++)
-                values[k] = load(array + (first + (k ? smaller<I>(k, left - 1) * step : 0)));
+                values[k] = load(array + (k ? smaller<I>(k, left - 1) * step : 0) + first);
         }
     }
 

@@ -7,6 +7,10 @@
 // One that is not finite becomes NaN, and a huge one safe to multiply by a size.
 __device__ inline double load_coordinate(const void* values, index_t type, index_t i) {
     constexpr double FARTHEST = 0x1p64;
-    const double value = load_as_double(values, type, i);
+    if (type != FLOAT64) {
+        const float value = load_as<float>(values, type, i);
+        return fma(value, 0.0f, value);
+    }
+    const double value = static_cast<const double*>(values)[i];
     return fabs(value) <= FARTHEST ? value : (value - value) + copysign(FARTHEST, value);
 }

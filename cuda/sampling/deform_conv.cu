@@ -11,10 +11,10 @@ struct DeformedAxis {
 
 // A chunk of columns: `count` windows of each image, from `first` on.
 struct DeformedColumns {
-    index_t interleaved;    // (windows, taps, channels), or else (channels, taps, windows)
-    index_t offset_type;    // a FloatType
-    index_t offsets_last;   // The layout of the offsets and the mask.
-    index_t channels;       // of an offset group
+    index_t interleaved;     // (windows, taps, channels), or else (channels, taps, windows)
+    index_t offset_type;     // a FloatType
+    index_t offsets_last;    // The layout of the offsets and the mask.
+    index_t channels;        // of an offset group
     index_t first, windows;  // The latter are those of a whole image.
     index_t image_step, pixel_step, channel_step;  // in `x`
     Denominator count, columns, groups, taps, kernel_width, row_windows;
@@ -23,8 +23,8 @@ struct DeformedColumns {
 
 template <typename R, typename I> struct MovedTap {
     Stencil<R, I, 2, 2> stencil;
-    I map, map_first;         // Its offset group of its image, and where `x` has that.
-    I first, step;            // Its channels in the columns.
+    I map, map_first;  // Its offset group of its image, and where `x` has that.
+    I first, step;     // Its channels in the columns.
     I in_mask, in_offsets[2];
 
     template <typename P>

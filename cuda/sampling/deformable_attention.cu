@@ -20,7 +20,8 @@ template <typename R, typename I> struct AttentionPoint {
     __device__ AttentionPoint(const void* locations, const index_t* levels, const Attention& job,
                               I point)
         : row(point) {
-        const auto& level = MapLevel::at(levels, divide(peel(row, job.row_points), job.level_points));
+        const auto& level =
+            MapLevel::at(levels, divide(peel(row, job.row_points), job.level_points));
 #pragma unroll
         for (int axis = 0; axis < 2; axis++) {
             const I size = stencil.sizes[axis] = I(axis ? level.width : level.height);

@@ -23,7 +23,7 @@ template <typename R, typename I> struct Split {
 
     template <typename P> __device__ static Split of(P position, I size, I origin = 0) {
         const P whole = floor(position), fraction = position - whole;
-        const bool is_near = (whole >= P(-MARGIN - origin)) & (whole <= P(size + MARGIN - origin));
+        const bool is_near = fabs(whole) <= P(size + MARGIN + larger(origin, -origin));
         return {is_near ? I(whole) + origin : -MARGIN, R(fraction), R(1 - fraction)};
     }
 };
@@ -68,9 +68,15 @@ template <typename R, typename I, int Count> struct alignas(16) Corners {
     template <typename T, bool Packed>
     __device__ void read(R (&values)[QUAD], int corner, const T* map,
                          const Quad<I, Packed>& quad) const {
+        if constexpr (Packed) {
 #pragma unroll
-        for (int k = 0; k < QUAD; k++) values[k] = 0;
-        if (offsets[corner] >= 0) quad.read(values, map, offsets[corner]);
+            for (int k = 0; k < QUAD; k++) values[k] = 0;
+            if (offsets[corner] >= 0) quad.read(values, map, offsets[corner]);
+        } else {  // A branch around four loads would keep the corners from sharing addresses.
+            quad.read(values, map, larger<I>(offsets[corner], 0));
+#pragma unroll
+            for (int k = 0; k < QUAD; k++) values[k] = offsets[corner] >= 0 ? values[k] : 0;
+        }
     }
 
     // Adds the map's values at the point to `sums`.

@@ -1,7 +1,7 @@
 // The sums of the scatter in scatter.cuh, which serve every op, rank and layout.
 //
 // Each corner is a sum by key of its own, over the same sorted points. So a chunk's row in the tree
-// has all the channels, in whole quads, for each corner in turn.
+// has every thread's channels for each corner in turn.
 
 #include "common/indices.cuh"
 #include "sampling/scatter.cuh"
@@ -11,42 +11,72 @@ struct ScatterMaps {
     index_t channels, channels_last;
     index_t source_step;  // between a point's channels
     index_t corners, cells, level_count;
-    Denominator groups, quads, pixels, height, width;
+    Denominator ranks;  // The threads that share a pixel's channels.
+    Denominator groups, pixels, height, width;
 };
 
-// The sorted points as `SegmentSum` takes them, for one corner and four channels.
-template <typename S, typename I, bool Packed> struct CornerTerms {
+// A thread's channels of a pixel or a point, which are `step` apart in their array. It takes one
+// quad, or `Quads` whole ones in turn with the other threads, so that neighbours load together.
+template <typename I, bool Packed, int Quads> struct OwnChannels {
+    static constexpr int COUNT = Quads * QUAD;
+    Quad<I, Packed> quad;
+    I first, quad_step;
+
+    __device__ OwnChannels(I rank, I step, const ScatterMaps& maps)
+        : quad{step, Quads > 1 ? QUAD : I(maps.channels) - rank * QUAD},
+          first(rank * QUAD * quad.stride()),
+          quad_step(I(maps.ranks.value) * QUAD * quad.stride()) {}
+
+    template <typename T>
+    __device__ void read(real_t<T> (&values)[COUNT], const T* array, I start) const {
+#pragma unroll
+        for (int q = 0; q < Quads; q++) {
+            real_t<T> some[QUAD];
+            quad.read(some, array, start + first + q * quad_step);
+#pragma unroll
+            for (int k = 0; k < QUAD; k++) values[q * QUAD + k] = some[k];
+        }
+    }
+
+    template <typename T>
+    __device__ void write(T* array, I start, const real_t<T> (&values)[COUNT]) const {
+#pragma unroll
+        for (int q = 0; q < Quads; q++) {
+            real_t<T> some[QUAD];
+#pragma unroll
+            for (int k = 0; k < QUAD; k++) some[k] = values[q * QUAD + k];
+            quad.write(array, start + first + q * quad_step, some);
+        }
+    }
+};
+
+// The sorted points as `SegmentSum` takes them, for one corner.
+template <typename S, typename I, typename Channels> struct CornerTerms {
     const S* source;
     const I* picks;
     const real_t<S>* weights;
-    Quad<I, Packed> quad;
+    Channels channels;
 
-    __device__ CornerTerms(const S* source, const I* picks, const real_t<S>* weights, I channel,
-                           const ScatterMaps& maps)
-        : source(source + channel * (Packed ? 1 : I(maps.source_step))),
-          picks(picks),
-          weights(weights),
-          quad{I(maps.source_step), I(maps.channels) - channel} {}
-
-    __device__ real_t<S> operator()(I place, real_t<S> (&values)[QUAD]) const {
-        quad.read(values, source, picks[place]);
+    __device__ real_t<S> operator()(I place, real_t<S> (&values)[Channels::COUNT]) const {
+        channels.read(values, source, picks[place]);
         return weights[place];
     }
 };
 
-// A thread owns four channels of one corner of a chunk of 2^span_bits points.
-template <typename S, typename I, bool Packed, typename R = real_t<S>>
+// A thread owns some channels of one corner of a chunk of 2^span_bits points.
+template <typename S, typename I, bool Packed, int Quads, typename R = real_t<S>>
 __global__ void __launch_bounds__(BLOCK, 1)
     sum_point_chunks(const S* source, const I* keys, const I* picks, const R* weights,
                      const R* below, R* level, index_t span_bits, Tree tree, ScatterMaps maps) {
-    constexpr int AHEAD = 4;
+    using Channels = OwnChannels<I, Packed, Quads>;
+    constexpr int AHEAD = Quads > 1 ? 2 : 4;
     for (index_t thread : grid_range((tree.count >> span_bits) * tree.threads.value)) {
         I chunk = I(thread), corner = peel(chunk, tree.threads);
         if (!is_within_key(keys, picks, chunk, span_bits)) continue;
-        SegmentSum<R, I, QUAD> sum = {corner * QUAD};
-        const I channel = peel(corner, maps.quads) * QUAD;
-        const CornerTerms<S, I, Packed> terms(source, picks, weights + corner * I(tree.count),
-                                              channel, maps);
+        SegmentSum<R, I, Channels::COUNT> sum = {corner * Channels::COUNT};
+        const Channels own(peel(corner, maps.ranks), I(maps.source_step), maps);
+        const R* of_corner = weights + corner * I(tree.count);
+        const CornerTerms<S, I, Channels> terms = {source, picks, of_corner, own};
         sum.template fill_chunk<AHEAD>(tree, below, level, chunk, terms);
     }
 }
@@ -77,30 +107,32 @@ template <typename I> struct PixelCells {
     }
 };
 
-// A thread owns four channels of one pixel, which it fills or `adds` to. `levels` may be null.
-template <typename S, typename T, typename I, bool Packed, typename R = real_t<S>>
-__global__ void __launch_bounds__(BLOCK, sizeof(R) + sizeof(I) > 8 ? 2 : 4)
+// A thread owns some channels of one pixel, which it fills or `adds` to. `levels` may be null.
+template <typename S, typename T, typename I, bool Packed, int Quads, typename R = real_t<S>>
+__global__ void __launch_bounds__(BLOCK, 1)
     sum_pixels(const S* source, const I* starts, const I* picks, const R* weights, const R* chunks,
                const index_t* levels, T* target, bool adds, index_t threads, Tree tree,
                ScatterMaps maps) {
-    constexpr int AHEAD = Packed ? 2 : 1;
+    using Channels = OwnChannels<I, Packed, Quads>;
+    constexpr int COUNT = Channels::COUNT, AHEAD = Packed && Quads == 1 ? 2 : 1;
     const bool last = Packed || maps.channels_last;
     const I channels = I(maps.channels), pixels = I(maps.pixels.value);
     for (index_t thread : grid_range(threads)) {
-        I map = I(thread), channel, pixel, offset;
+        I map = I(thread), rank, pixel, start;
         if (last) {
-            channel = peel(map, maps.quads) * QUAD, pixel = peel(map, maps.pixels);
+            rank = peel(map, maps.ranks), pixel = peel(map, maps.pixels);
             I image = map;
             const I group = peel(image, maps.groups);
-            offset = ((image * pixels + pixel) * I(maps.groups.value) + group) * channels + channel;
+            start = ((image * pixels + pixel) * I(maps.groups.value) + group) * channels;
         } else {
-            pixel = peel(map, maps.pixels), channel = peel(map, maps.quads) * QUAD;
-            offset = (map * channels + channel) * pixels + pixel;
+            pixel = peel(map, maps.pixels), rank = peel(map, maps.ranks);
+            start = map * channels * pixels + pixel;
         }
         const PixelCells<I> cells(pixel, levels, maps);
         const I* map_starts = starts + map * I(maps.cells);
-        CornerTerms<S, I, Packed> terms(source, picks, weights, channel, maps);
-        SegmentSum<R, I, QUAD> sum = {channel};
+        const Channels in_source(rank, I(maps.source_step), maps);
+        CornerTerms<S, I, Channels> terms = {source, picks, weights, in_source};
+        SegmentSum<R, I, COUNT> sum = {rank * COUNT};
 #pragma unroll 1
         for (int back = int(maps.corners) - 1; back >= 0; back--) {
             const I* segment = map_starts + cells[back];
@@ -108,20 +140,20 @@ __global__ void __launch_bounds__(BLOCK, sizeof(R) + sizeof(I) > 8 ? 2 : 4)
             if ((end - begin) >> int(tree.fan_bits) == 0) {
                 sum.template add<AHEAD>(begin, end, terms);
             } else {  // Apart, so that its first terms are not lost beside the other corners' sums.
-                SegmentSum<R, I, QUAD> crowd = {sum.column};
+                SegmentSum<R, I, COUNT> crowd = {sum.column};
                 crowd.template add_segment<AHEAD>(tree, chunks, begin, end, terms);
 #pragma unroll
-                for (int k = 0; k < QUAD; k++) sum.sums[k] += crowd.sums[k];
+                for (int k = 0; k < COUNT; k++) sum.sums[k] += crowd.sums[k];
             }
-            terms.weights += tree.count, sum.column += I(maps.quads.value) * QUAD;
+            terms.weights += tree.count, sum.column += I(maps.ranks.value) * COUNT;
         }
-        const Quad<I, Packed> quad = {last ? 1 : pixels, channels - channel};
+        const Channels in_target(rank, last ? 1 : pixels, maps);
         if (adds) {
-            R earlier[QUAD];
-            quad.read(earlier, target, offset);
+            R earlier[COUNT];
+            in_target.read(earlier, target, start);
 #pragma unroll
-            for (int k = 0; k < QUAD; k++) sum.sums[k] += earlier[k];
+            for (int k = 0; k < COUNT; k++) sum.sums[k] += earlier[k];
         }
-        quad.write(target, offset, sum.sums);
+        in_target.write(target, start, sum.sums);
     }
 }

@@ -53,12 +53,13 @@ class _Pass:
         image_bytes, sums_bytes = layer.x[0].nbytes, scatters * layer.x[0].size * real.itemsize
 
         is_worth_copies = channels // layer.offset_groups % VECTOR == 0
-        may_copy = is_worth_copies and image_bytes + sums_bytes <= limit // 2
+        filter_bytes = (2 if out else 1) * layer.weight.size * real.itemsize
+        may_copy = is_worth_copies and image_bytes + sums_bytes + filter_bytes <= limit // 2
         self._interleaved = layer.groups == 1 and (self._last or may_copy)
         self._moves_maps = self._interleaved and not self._last
         self._moves_filters = self._interleaved != self._last and layer.taps > 1
         if self._moves_filters or y.dtype != real:
-            free -= (2 if out else 1) * layer.weight.size * real.itemsize
+            free -= filter_bytes
         copies = image_bytes + sums_bytes if self._moves_maps else sums_bytes * (y.dtype != real)
 
         self._scatter_bytes = limit // 4 if scatters else 0

@@ -22,6 +22,8 @@ _LEVEL = Struct("sampling/scatter.cuh", "MapLevel")
 _LISTING = Struct("sampling/scatter.cuh", "Listing")
 _MAPS = Struct("sampling/scatter.cu", "ScatterMaps")
 _INDICES_PER_POINT = 5  # Two keys, two positions and a pick.
+_QUADS_EACH = 4  # They share the walk through a pixel's cells.
+_LEAST_RANKS = 4  # Their quads fill two sectors.
 _TREE_SHARE = 8  # The tree's sums take at most an eighth of the scratch memory.
 
 
@@ -60,7 +62,12 @@ class Scatter:
         self._shapes, self._channels, self._groups = shapes, channels, groups
         self._last, self._levels = channels_last, levels
         self._corners: int = taps ** len(shapes[0])
-        self._quads = blocks_for(channels, VECTOR)
+        # A thread takes several quads if they are whole, and leave neighbours to load with it.
+        least = _QUADS_EACH * VECTOR
+        has_many = channels % least == 0 and (channels >= _LEAST_RANKS * least or not channels_last)
+        self._quads = _QUADS_EACH if has_many else 1
+        self._ranks = blocks_for(channels, self._quads * VECTOR)
+        self._row = self._corners * self._ranks * self._quads * VECTOR  # of the tree
         self._pixels = sum(map(math.prod, shapes))
         self._cells = sum(math.prod(size + taps - 1 for size in shape) for shape in shapes)
 
@@ -92,7 +99,7 @@ class Scatter:
         """
         real = arithmetic_dtype(source.dtype)
         cells = target.size // (self._pixels * self._channels) * self._cells
-        room = max(limit // (_TREE_SHARE * real.itemsize), self._corners * self._quads * VECTOR)
+        room = max(limit // (_TREE_SHARE * real.itemsize), self._row)
         sizes = (points * self._corners, source.size, target.size, largest, room)
         index_size = index_dtype(cells, *sizes)().itemsize
         free = max(limit - room * real.itemsize - cells * index_size, limit // 4)
@@ -143,28 +150,28 @@ class Scatter:
             cells=self._cells,
             level_count=len(self._shapes),
             groups=denominator(self._groups),
-            quads=denominator(self._quads),
+            ranks=denominator(self._ranks),
             pixels=denominator(self._pixels),
             height=denominator(height),
             width=denominator(width),
         )
         are_vectors = vector_width(self._channels, source, target) == VECTOR
         packed = self._last and source_step == 1 and are_vectors
-        row_threads = self._corners * self._quads
-        chunks = SumTree(weights, keys.size, row_threads * VECTOR, room)
+        row_threads = self._corners * self._ranks
+        chunks = SumTree(weights, keys.size, self._row, room)
         tree = chunks.struct(row_threads)
         for below, level, span_bits in chunks.from_below():
             _module.launch(
                 "sum_point_chunks",
                 *(source, keys, picks, weights, below, level, span_bits, tree, maps),
-                template=(source.dtype, keys.dtype, packed),
+                template=(source.dtype, keys.dtype, packed, self._quads),
                 blocks=blocks_for(len(level) * row_threads),
             )
-        threads = target.size // self._channels * self._quads
+        threads = target.size // self._channels * self._ranks
         _module.launch(
             "sum_pixels",
             *(source, starts, picks, weights, chunks.levels, self._levels, target, adds),
             *(threads, tree, maps),
-            template=(source.dtype, target.dtype, keys.dtype, packed),
+            template=(source.dtype, target.dtype, keys.dtype, packed, self._quads),
             blocks=blocks_for(threads),
         )

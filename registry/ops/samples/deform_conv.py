@@ -45,6 +45,8 @@ def deform_conv(rng: Generator) -> Iterator[Arguments]:
     yield from in_both_layouts(
         [
             _layer(rng, (2, 6, 4, 3), 4, (2, 3), 3, groups=2, **window),
+            # The GPU interleaves these channels.
+            _with_offsets(_layer(rng, (2, 8, 2, 3), 3, (2, 2), 2), np.float32),
             _with_offsets(depthwise, np.float32, 0, -1, 2, -1e-9, 1e30, -3e9),
         ]
     )

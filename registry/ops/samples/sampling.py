@@ -43,6 +43,8 @@ def grid_sample(rng: Generator) -> Iterator[Arguments]:
     yield _scattered(rng, (2, 3, 4, 5), (3, 3), dtype=np.float32, **mirror, **last)
     yield _scattered(rng, (1, 75, 3, 2), (3, 3), dtype=np.float16, **last)
     yield _scattered(rng, (1, 16, 2, 3), (1, 5), mode="cubic", padding_mode="border", **last)
+    yield _scattered(rng, (1, 16, 2, 2), (1, 3))  # The GPU's scatter takes 16 channels at once.
+    yield _scattered(rng, (1, 64, 1, 2), (1, 3), **last)
     yield _scattered(rng, (1, 2, 5, 4), (3, 4), mode="cubic")
     yield _scattered(rng, (1, 1, 2, 5), (3, 4), mode="cubic", align_corners=True, **mirror)
     yield _scattered(rng, (1, 2, 4, 1), (2, 3), mode="nearest", padding_mode="border")
