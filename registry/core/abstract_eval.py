@@ -1,6 +1,6 @@
 """Checking a call, and working out the form of its result, without the arrays' values."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -50,7 +50,7 @@ class AbstractCall:
         call = cls(intake.definition, device, intake.dtypes, intake.specs(), options)
         if not intake.contiguous and call._is_view_of_channels_last(intake.arrays):
             call.transposed = True
-            call.kernel_outputs = map_leaves(_spec_to_channels_last, call.outputs)
+            call.kernel_outputs = call.map_moved_outputs(_spec_to_channels_last, call.outputs)
             if call.definition.layout:
                 call.kernel_options = call.options | {"channels_last": True}
         return call
@@ -66,7 +66,21 @@ class AbstractCall:
     def kernel_specs(self) -> list[Any]:
         """List the array arguments as the kernel gets them."""
         specs = list(self.specs.values())
-        return map_leaves(_spec_to_channels_last, specs) if self.transposed else specs
+        return self.map_moved_arrays(_spec_to_channels_last, specs) if self.transposed else specs
+
+    def map_moved_arrays(self, move: Callable[[Any], Any], arrays: Sequence[Any]) -> list[Any]:
+        """Apply `move` to those of the array arguments that differ between the layouts."""
+        unmoved = self.definition.unmoved
+        pairs = zip(self.specs, arrays, strict=True)
+        return [array if name in unmoved else map_leaves(move, array) for name, array in pairs]
+
+    def map_moved_outputs(self, move: Callable[[Any], Any], outputs: Any) -> Any:
+        """Apply `move` to those parts of a result that differ between the layouts."""
+        unmoved, forward = self.definition.unmoved, self.definition.forward
+        if outputs is None or not (unmoved and forward and forward.gradient):
+            return map_leaves(move, outputs)
+        pairs = zip(forward.gradient.wrt, outputs, strict=True)
+        return tuple(part if name in unmoved else map_leaves(move, part) for name, part in pairs)
 
     def _is_view_of_channels_last(self, arrays: Sequence[Any]) -> bool:
         deciding = self._arrays_that_decide_layout(dict(zip(self.specs, arrays, strict=True)))

@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Literal, NamedTuple, TypeAlias, get_args
+from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar, get_args
 
 import numpy as np
 
@@ -20,6 +20,8 @@ Workload: TypeAlias = Callable[[Generator], Arguments]
 Reader: TypeAlias = Callable[[str, Any], Any]
 ErrorScale: TypeAlias = Callable[..., Any] | Literal["absolute"]
 REQUIRED = inspect.Parameter.empty
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 
 class ByName:
@@ -117,6 +119,7 @@ class Definition:
                     f"{', '.join(get_args(Role))}"
                 )
         self.roles = {name: self.roles.get(name, "data") for name in self.arrays}
+        self.unmoved: tuple[str, ...] = getattr((self.forward or self).function, "_unmoved", ())
         self.built_in = is_built_in(self.function.__module__)
         self.qualified_name = qualify(self.name, self.built_in)
         self.floating_indices = {name for addition in self.additions for name in addition.floats}
@@ -237,6 +240,19 @@ class Gradient(NamedTuple):
     """The backward op's parameters that take the gradients of the outputs."""
     forward: Callable[..., tuple[Any, Arguments]] | None
     surrogate: bool
+
+
+def same_in_both_layouts(*arrays: str) -> Callable[[F], F]:
+    """Name the arrays of a built-in op that `channels_last` leaves alone, with their gradients.
+
+    It goes beneath `@op`.
+    """
+
+    def record(function: F) -> F:
+        vars(function)["_unmoved"] = arrays
+        return function
+
+    return record
 
 
 def as_names(names: str | Iterable[str]) -> tuple[str, ...]:

@@ -145,8 +145,9 @@ class Plan:
             return self._run_converted(arrays, out, options)
         if self._direct:
             return self._run_screened(arrays, arrays, None, options)
-        result = self._run_screened(arrays, map_leaves(channels_to_last, arrays), None, options)
-        return map_leaves(channels_to_first, result)
+        moved = self.call.map_moved_arrays(channels_to_last, arrays)
+        result = self._run_screened(arrays, moved, None, options)
+        return self.call.map_moved_outputs(channels_to_first, result)
 
     def run_again_on_gpu(self, arrays: Sequence[Any], out: Any, varied: Arguments | None) -> Any:
         """Run a later call, whichever card is current. The first has the kernels replayed."""
@@ -210,7 +211,8 @@ class Plan:
         """Run the call by way of whatever copies and transposes it needs."""
         as_given, target = arrays, None if out is None else self._take_out(out)
         if self.call.transposed:
-            arrays, target = map_leaves(channels_to_last, (list(arrays), target))
+            arrays = self.call.map_moved_arrays(channels_to_last, arrays)
+            target = self.call.map_moved_outputs(channels_to_last, target)
         prepared = self._prepare(arrays)
         fillable = target is not None and self._can_fill(target, prepared)
         result = self._run_screened(as_given, prepared, target if fillable else None, options)
@@ -222,7 +224,9 @@ class Plan:
             _write_back(target, result)
             hand_back(out, target)
             return out
-        return map_leaves(channels_to_first, result) if self.call.transposed else result
+        if self.call.transposed:
+            return self.call.map_moved_outputs(channels_to_first, result)
+        return result
 
     def _pairs_with_a_target(self, intake: Intake) -> list[tuple[int, int]]:
         """List by position the pairs of arguments of which one, at least, is updated."""
@@ -242,7 +246,7 @@ class Plan:
             return False  # `_may_overlap` does not look into lists.
         for position, (name, spec) in enumerate(self.call.specs.items()):
             argument = intake.arrays[position]
-            if self.call.transposed:
+            if self.call.transposed and name not in self._definition.unmoved:
                 argument = map_leaves(channels_to_last, argument)
             if isinstance(spec, list):
                 pairs = zip(argument, spec, strict=True)

@@ -14,7 +14,7 @@ from ..core.autodiff import floating_outputs
 from ..core.backend import Offer, backends
 from ..core.definition import Arguments, Definition, Generator
 from ..core.dispatch import REFERENCE, line_up, obstacle
-from ..core.dtypes import installed_dtypes
+from ..core.dtypes import arithmetic_dtype, installed_dtypes, is_float
 from ..core.errors import DispatchError, MismatchError
 from ..core.op import Op, ops
 from ..core.verification import difference_by_the_largest
@@ -286,7 +286,8 @@ def _check_forms(
             return
         for got, other in zip(results, wanted, strict=True):
             # Each side has its own rounding errors.
-            if fault := difference_by_the_largest(got, other, 2 * definition.tolerance, scale):
+            sides = (_as_computed(definition, arguments, side) for side in (got, other))
+            if fault := difference_by_the_largest(*sides, 2 * definition.tolerance, scale):
                 raise MismatchError(f"with inputs that are {label}, the result {fault}")
         if _api_of(op) > 1 and not all(map(same_bits, results, wanted)):
             _verified_outcome(op, arguments, form=form)
@@ -301,6 +302,17 @@ def _check_forms(
         spared = definition.mutates if label in ("read-only", "exported through DLPack") else ()
         require(label, functools.partial(_unless_named, spared, form), expected)
     require("broadcast", broadcast, outcome(op, arguments, lambda n, a: broadcast(n, a).copy()))
+
+
+def _as_computed(definition: Definition, arguments: Arguments, result: Array) -> Array:
+    """Round a gradient that keeps a wider dtype than the data, as a grid's can, to its sums'."""
+    named = {name: arguments.get(name) for name, role in definition.roles.items() if role == "data"}
+    data = arrays_of(definition, named)
+    if not (definition.forward and data and is_float(data[0].dtype) and is_float(result.dtype)):
+        return result
+    real = arithmetic_dtype(data[0].dtype)
+    with np.errstate(over="ignore"):
+        return result.astype(real) if result.itemsize > real.itemsize else result
 
 
 def _unless_named(

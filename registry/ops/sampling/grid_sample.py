@@ -3,7 +3,7 @@
 from typing import Any, Literal
 
 from ...core.arrays import Array, Spec
-from ...core.definition import Arguments
+from ...core.definition import Arguments, same_in_both_layouts
 from ...core.op import op
 from ..common.checks import check_shape, choice, flag
 from ..common.grids import sample_grids, sample_grids_backward
@@ -33,11 +33,13 @@ def _check(
     check=_check,
     outputs=lambda x, grid, channels_last: resized(x, grid.shape[1:-1], channels_last),
     roles={"grid": "float"},
+    layout="x",
     per_sample=("x", "grid"),
     error_scale=scales.grid_sample,
     samples=samples.grid_sample,
     workload=samples.warped_features,
 )
+@same_in_both_layouts("grid")
 def grid_sample(
     x: Array,
     grid: Array,
