@@ -7,7 +7,10 @@ from common.pack cimport Steps, unpack
 from sampling.lanes cimport load_as_doubles, splat_double, store_as_reals
 from sampling.taps cimport BILINEAR_TAPS, BLOCK, MOST_TAPS, Taps
 from simd.storage cimport stored
-from simd.vector cimport DOUBLES, LANES, doubles, multiply_add_doubles, real
+from simd.vector cimport (
+    DOUBLES, LANES, choose, doubles, is_nan, load_reals, multiply_add_doubles, real, splat,
+    store_reals, vec,
+)
 
 cdef enum:
     STRIP = 4  # registers of channels, which share the work of finding a pixel
@@ -44,21 +47,48 @@ cdef inline void select_terms(Band band, const Taps* taps, Terms* terms) noexcep
     terms.count = count
 
 
+cdef inline double* sum_at(double* sums, Py_ssize_t number) noexcept nogil:
+    return sums + number * words_of_a_sum()
+
+
+cdef inline void add_product(doubles* total, doubles weight, doubles values) noexcept nogil:
+    cdef doubles before = total[0], term, taken
+    if words_of_a_sum() == 1:
+        total[0] = multiply_add_doubles(weight, values, before)
+        return
+    term = weight * values  # The rest is Knuth's TwoSum.
+    total[0] = before + term
+    taken = total[0] - before
+    total[1] += (before - (total[0] - taken)) + (term - taken)
+
+
+cdef inline void take_sum(doubles* total, real* target) noexcept nogil:
+    """Move a register of sums out of the band. An infinite sum has NaN for its carry."""
+    cdef vec carry
+    if words_of_a_sum() == 1:
+        store_as_reals(target, total[0])
+    else:
+        carry = load_reals(<const real*>(total + 1))
+        store_reals(target, load_reals(<const real*>total) + choose(is_nan(carry), splat(0), carry))
+        total[1] = splat_double(0)
+    total[0] = splat_double(0)
+
+
 cdef inline void add_strip(
     const Terms* terms, int count, Py_ssize_t i, const real* row, double* sums, Py_ssize_t step,
     int registers,
 ) noexcept nogil:
     cdef doubles[STRIP] values
     cdef doubles weight
-    cdef doubles* pixel
+    cdef double* pixel
     cdef int tap, r
     for r in range(registers):
         values[r] = load_as_doubles(row + r * DOUBLES)
     for tap in range(count):
-        pixel = <doubles*>(sums + terms.pixels[tap][i] * step)
+        pixel = sum_at(sums, terms.pixels[tap][i] * step)
         weight = splat_double(terms.weights[tap][i])
         for r in range(registers):
-            pixel[r] = multiply_add_doubles(weight, values[r], pixel[r])
+            add_product(<doubles*>sum_at(pixel, r * DOUBLES), weight, values[r])
 
 
 cdef inline void add_terms(
@@ -70,14 +100,15 @@ cdef inline void add_terms(
         i = terms.points[n]
         for channel from 0 <= channel < in_strips by STRIP * DOUBLES:
             add_strip(
-                terms, count, i, rows + taps.rows[i] * pitch + channel, band.sums + channel, step,
-                STRIP,
+                terms, count, i, rows + taps.rows[i] * pitch + channel, sum_at(band.sums, channel),
+                step, STRIP,
             )
     for channel from in_strips <= channel < step by DOUBLES:
         for n in range(points):
             i = terms.points[n]
             add_strip(
-                terms, count, i, rows + taps.rows[i] * pitch + channel, band.sums + channel, step, 1
+                terms, count, i, rows + taps.rows[i] * pitch + channel, sum_at(band.sums, channel),
+                step, 1,
             )
 
 
@@ -95,17 +126,16 @@ cdef void add_to_band(
 cdef void store_band(Band band, stored* target, Steps steps) noexcept nogil:
     cdef real[TILE_REALS + LANES] tile
     cdef Py_ssize_t step = sums_pitch(band.channels), start, channel, pixels, width, pixel, c, run
-    cdef doubles* sums
+    cdef double* sums
     for channel from 0 <= channel < band.channels by TILE_CHANNELS:
         width = min(step - channel, <Py_ssize_t>TILE_CHANNELS)
         run = TILE_REALS // width // LANES * LANES
         for start from 0 <= start < band.pixels by run:
             pixels = min(band.pixels - start, run)
             for pixel in range(pixels):
-                sums = <doubles*>(band.sums + (start + pixel) * step + channel)
-                for c in range(width // DOUBLES):
-                    store_as_reals(&tile[pixel * width + c * DOUBLES], sums[c])
-                    sums[c] = splat_double(0)
+                sums = sum_at(band.sums, (start + pixel) * step + channel)
+                for c from 0 <= c < width by DOUBLES:
+                    take_sum(<doubles*>sum_at(sums, c), &tile[pixel * width + c])
             unpack(
                 tile, width, min(band.channels - channel, width), pixels,
                 target + (band.first + start) * steps.pixel + channel * steps.channel, steps,

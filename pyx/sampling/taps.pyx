@@ -110,20 +110,25 @@ cdef inline void combine_axes(Taps* taps, const Lattice* lattice, int rank) noex
     cdef int axis
     cdef int[MOST_AXES] along
     cdef unsigned[MOST_AXES] sizes
+    cdef const int32_t* indices[MOST_AXES]
     cdef int32_t index, signs
     cdef unsigned pixel
-    cdef real weight
+    cdef vec weight
     for tap in range(taps.count):
         for axis in range(rank):
             along[axis], sizes[axis] = tap_along(taps, tap, axis), lattice.sizes[axis]
+            indices[axis] = taps.axis_indices[axis][along[axis]]
         for i in range(padded(taps.points)):
-            pixel, signs, weight = 0, 0, 1
+            pixel, signs = 0, 0
             for axis in range(rank):
-                index = taps.axis_indices[axis][along[axis]][i]
+                index = indices[axis][i]
                 pixel, signs = pixel * sizes[axis] + <unsigned>index, signs | index
-                weight *= taps.axis_weights[axis][along[axis]][i]
             taps.pixels[tap][i] = <int32_t>pixel | signs >> 31
-            taps.weights[tap][i] = weight
+        for i from 0 <= i < padded(taps.points) by LANES:
+            weight = load_reals(&taps.axis_weights[0][along[0]][i])
+            for axis in range(1, rank):
+                weight = weight * load_reals(&taps.axis_weights[axis][along[axis]][i])
+            store_reals(&taps.weights[tap][i], weight)
 
 
 cdef inline int tap_along(const Taps* taps, int tap, int axis) noexcept nogil:

@@ -129,8 +129,11 @@ class Interpolation:
         count = math.prod(self._sizes)
         dx = np.zeros((len(dy), count + 1))
         for pixel, weight in self._taps():
-            for sums, terms in zip(dx, weight * dy, strict=True):
-                sums += np.bincount(pixel.ravel(), terms.ravel(), count + 1)
+            # Unlike `add.at`, `reduceat` sums pairwise, which a crowded pixel needs.
+            order = pixel.argsort(axis=None)
+            reached, starts = np.unique(pixel.flat[order], return_index=True)
+            terms = (weight * dy).reshape(len(dy), pixel.size)
+            dx[:, reached] += np.add.reduceat(terms.take(order, axis=1), starts, axis=1)
         return dx[:, :count].reshape(len(dy), *self._sizes)
 
     def position_gradients(self, x: Array, dy: Array) -> Array:

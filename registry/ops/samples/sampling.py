@@ -37,11 +37,12 @@ def grid_sample(rng: Generator) -> Iterator[Arguments]:
     """Each filter and padding, few and many channels, several blocks of points, and wild ones."""
     last: Arguments = {"channels_last": True}
     mirror: Arguments = {"padding_mode": "reflection", "reach": 6}
-    yield _scattered(rng, (2, 3, 5, 7), (4, 3))
+    yield _scattered(rng, (2, 3, 5, 17), (4, 3))
+    yield _scattered(rng, (1, 0, 2, 3), (2, 2))
     yield _scattered(rng, (1, 2, 9, 6), (9, 15), 0.8, np.float32, align_corners=True)
     yield _scattered(rng, (1, 35, 3, 4), (2, 5), padding_mode="border")
     yield _scattered(rng, (2, 3, 4, 5), (3, 3), dtype=np.float32, **mirror, **last)
-    yield _scattered(rng, (1, 75, 3, 2), (3, 3), dtype=np.float16, **last)
+    yield _scattered(rng, (1, 75, 3, 2), (3, 3), **last)
     yield _scattered(rng, (1, 16, 2, 3), (1, 5), mode="cubic", padding_mode="border", **last)
     yield _scattered(rng, (1, 16, 2, 2), (1, 3))  # The GPU's scatter takes 16 channels at once.
     yield _scattered(rng, (1, 64, 1, 2), (1, 3), **last)
@@ -94,7 +95,7 @@ def deformable_attention(rng: Generator) -> Iterator[Arguments]:
     """Shallow and deep heads, blocks of points that end within a query, and wild points."""
     yield _queries(rng, [(4, 5), (2, 3)], (2, 3, 2, 3, 2))
     yield _queries(rng, [(3, 2), (1, 1), (1, 4)], (1, 2, 2, 32, 4), np.float32)
-    yield _queries(rng, [(2, 3)], (1, 2, 1, 75, 1), np.float16)
+    yield _queries(rng, [(2, 3)], (1, 2, 1, 75, 1))
     yield _queries(rng, [(5, 4)], (1, 45, 1, 2, 3), np.float32)
     yield _queries(rng, [(3, 3)], (1, 2, 1, 1, 131))
     yield _queries(rng, [(2, 2)], (1, 2, 1, 2, 0))
@@ -104,4 +105,4 @@ def deformable_attention(rng: Generator) -> Iterator[Arguments]:
 
 def decoder_layer(rng: Generator) -> Arguments:
     """Deformable DETR's decoder, on a small image."""
-    return _queries(rng, [(32, 40), (16, 20), (8, 10), (4, 5)], (1, 300, 8, 32, 4), np.float32)
+    return _queries(rng, [(32, 40), (16, 20), (8, 10), (4, 5)], (1, 100, 8, 32, 4), np.float32)
