@@ -14,11 +14,13 @@ from . import (
     pooling,
     products,
     roi,
+    sampling,
     sequences,
 )
 
 FAMILIES = {
     "roi": roi.GROUPS,
+    "sampling": sampling.GROUPS,
     "detection": detection.GROUPS,
     "pooling": pooling.GROUPS,
     "convolution": convolution.GROUPS,
