@@ -6,11 +6,13 @@ from common.parallel cimport should_stop
 from resizing.elements cimport BLOCK, add_compensated, fetch, fetch_one, moved, put_one
 from resizing.lines cimport Buffer, Cursor, Pass, Taps, next_line
 from simd.vector cimport (
-    LANES, choose, equal, load_reals_some, multiply_add, real, splat, sum_of_lanes, vec
+    LANES, choose, equal, load_reals_some, multiply_add, prefetch, real, splat, sum_of_lanes, vec
 )
 
 cdef enum:
     FEW_TAPS = 4  # These take less time one by one than a sum across lanes does.
+    LINES = 4  # That share each load of the weights.
+    READ_AHEAD = 4096  # bytes
 
 
 cdef inline real short_dot(Buffer source, const real* weights, Py_ssize_t count) noexcept nogil:
@@ -22,47 +24,80 @@ cdef inline real short_dot(Buffer source, const real* weights, Py_ssize_t count)
     return total
 
 
-cdef inline vec add_terms(
-    vec total, Buffer source, const real* weights, Py_ssize_t at, Py_ssize_t count
+cdef inline void add_terms(
+    vec* sums, const Buffer* sources, int lines, const real* weights, Py_ssize_t at,
+    Py_ssize_t count,
 ) noexcept nogil:
-    cdef vec factors = load_reals_some(weights + at, count)
-    cdef vec used = choose(equal(factors, splat(0)), splat(0), fetch(source, at, count))
-    return multiply_add(factors, used, total)
+    cdef vec factors = load_reals_some(weights + at, count), used
+    cdef int k
+    for k in range(lines):
+        prefetch(<size_t>moved(sources[k], at).data + READ_AHEAD)
+        used = choose(equal(factors, splat(0)), splat(0), fetch(sources[k], at, count))
+        sums[k] = multiply_add(factors, used, sums[k])
 
 
-cdef inline vec block_sum(
-    Buffer source, const real* weights, Py_ssize_t first, Py_ssize_t last
+cdef inline void add_block(
+    vec* sums, const Buffer* sources, int lines, const real* weights, Py_ssize_t first,
+    Py_ssize_t last,
 ) noexcept nogil:
-    cdef vec total = splat(0)
+    cdef int k
+    for k in range(lines):
+        sums[k] = splat(0)
     while last - first >= LANES:
-        total = add_terms(total, source, weights, first, LANES)
+        add_terms(sums, sources, lines, weights, first, LANES)
         first += LANES
-    return add_terms(total, source, weights, first, last - first) if first < last else total
+    if first < last:
+        add_terms(sums, sources, lines, weights, first, last - first)
 
 
-cdef inline real dot(Buffer source, const real* weights, Py_ssize_t count) noexcept nogil:
-    if count <= FEW_TAPS:
-        return short_dot(source, weights, count)
+cdef inline void dots(
+    real* results, const Buffer* sources, int lines, const real* weights, Py_ssize_t count
+) noexcept nogil:
+    cdef vec[LINES] totals, excesses, sums
     cdef Py_ssize_t block = BLOCK * LANES, tap
-    cdef vec total = block_sum(source, weights, 0, min(block, count)), excess = splat(0)
+    cdef int k
+    if count <= FEW_TAPS:
+        for k in range(lines):
+            results[k] = short_dot(sources[k], weights, count)
+        return
+    add_block(totals, sources, lines, weights, 0, min(block, count))
+    for k in range(lines):
+        excesses[k] = splat(0)
     for tap from block <= tap < count by block:
-        add_compensated(&total, &excess, block_sum(source, weights, tap, min(tap + block, count)))
-    return sum_of_lanes(total)
+        add_block(sums, sources, lines, weights, tap, min(tap + block, count))
+        for k in range(lines):
+            add_compensated(totals + k, excesses + k, sums[k])
+    for k in range(lines):
+        results[k] = sum_of_lanes(totals[k])
+
+
+cdef inline void resample_lines(const Pass* work, Cursor* line, int lines) noexcept nogil:
+    """Do the next few lines."""
+    cdef Taps taps = work.taps
+    cdef Buffer[LINES] starts, sources, targets
+    cdef real[LINES] results
+    cdef Py_ssize_t row, count
+    cdef int k
+    for k in range(lines):
+        starts[k], targets[k] = moved(work.source, line.source), moved(work.target, line.target)
+        next_line(work, line)
+    for row in range(taps.rows):
+        for k in range(lines):
+            sources[k] = moved(starts[k], taps.runs[row].start - taps.origin)
+        count = taps.runs[row].stop - taps.runs[row].start
+        dots(results, sources, lines, taps.weights + row * taps.pitch, count)
+        for k in range(lines):
+            put_one(targets[k], row, results[k])
 
 
 cdef void pass_by_dots(const Pass* work) noexcept nogil:
-    cdef Taps taps = work.taps
-    cdef Buffer source
-    cdef Py_ssize_t i, count
-    cdef real total
+    cdef Py_ssize_t left = work.lines
     cdef Cursor line
     memset(&line, 0, sizeof(line))
-    for _ in range(work.lines):
-        if work.call and should_stop(work.call):
-            return
-        for i in range(taps.rows):
-            source = moved(work.source, line.source + taps.runs[i].start - taps.origin)
-            count = taps.runs[i].stop - taps.runs[i].start
-            total = dot(source, taps.weights + i * taps.pitch, count)
-            put_one(work.target, line.target + i, total)
-        next_line(work, &line)
+    while left and not (work.call and should_stop(work.call)):
+        if left >= LINES:
+            resample_lines(work, &line, LINES)
+            left -= LINES
+        else:
+            resample_lines(work, &line, 1)
+            left -= 1

@@ -24,13 +24,6 @@ cdef inline vec fetch(Buffer buffer, Py_ssize_t at, Py_ssize_t count) noexcept n
     return load_some(<const stored*>buffer.data + at, count)
 
 
-cdef inline void put(Buffer buffer, Py_ssize_t at, vec values, Py_ssize_t count) noexcept nogil:
-    if holds_reals(buffer):
-        store_reals_some(<real*>buffer.data + at, values, count)
-    else:
-        store_some(<stored*>buffer.data + at, values, count)
-
-
 cdef inline real fetch_one(Buffer buffer, Py_ssize_t at) noexcept nogil:
     if holds_reals(buffer):
         return (<const real*>buffer.data)[at]
@@ -42,6 +35,15 @@ cdef inline void put_one(Buffer buffer, Py_ssize_t at, real value) noexcept nogi
         (<real*>buffer.data)[at] = value
     else:
         (<stored*>buffer.data)[at] = to_stored(value)
+
+
+cdef inline void put(Buffer buffer, Py_ssize_t at, vec values, Py_ssize_t count) noexcept nogil:
+    if count == 1:  # A masked store takes many times as long.
+        put_one(buffer, at, (<real*>&values)[0])
+    elif holds_reals(buffer):
+        store_reals_some(<real*>buffer.data + at, values, count)
+    else:
+        store_some(<stored*>buffer.data + at, values, count)
 
 
 cdef inline void add_compensated(vec* total, vec* excess, vec value) noexcept nogil:

@@ -8,6 +8,7 @@ from resizing.elements cimport moved
 from resizing.geometry cimport Span
 from resizing.job cimport CHANNELS, LAST_SPATIAL, Job, View
 from resizing.lines cimport AXES, OUTER_AXES, Buffer, Pass, Taps, extent_of, some_rows
+from resizing.permuted cimport pass_permuted, suits_permuting
 from resizing.rows cimport pass_by_rows
 from resizing.tiling cimport choose_resizing_tile
 from resizing.transposed cimport (
@@ -56,6 +57,8 @@ cdef void run_pass(const Job* job, Pass* work, int axis, real* scratch) noexcept
     work.call = job.call if terms >= LONG_PASS else NULL
     if job.dots and axis == LAST_SPATIAL:
         pass_by_dots(work)
+    elif suits_permuting(work):
+        pass_permuted(work, scratch)
     elif suits_transposing(work):
         pass_transposed(work, scratch)
     else:

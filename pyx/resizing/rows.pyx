@@ -5,10 +5,14 @@ from libc.string cimport memset
 from common.parallel cimport should_stop
 from resizing.elements cimport BLOCK, add_compensated, fetch, moved, put
 from resizing.lines cimport Buffer, Cursor, Pass, Taps, next_line
-from simd.vector cimport LANES, multiply_add, real, splat, vec
+from simd.vector cimport LANES, multiply_add, prefetch, prefetch_for_writing, real, splat, vec
 
 cdef enum:
     VECTORS = 4  # Of a row, that are summed together.
+    FEW_TAPS = 4
+    WRITE_AHEAD = 1024  # bytes
+    READ_AHEAD = 2048
+    READ_AHEAD_OF_MANY = 512  # Where each of many rows is a stream.
 
 
 cdef struct Sum:
@@ -28,6 +32,9 @@ cdef inline void add_block(
     for k in range(vectors):
         sums[k] = splat(-0.0 if row.count else 0.0)  # Adding to -0 keeps the sign of a zero.
     for tap in range(first, last):
+        if vectors == VECTORS and row.source.is_array:
+            for k from 0 <= k < VECTORS by 2:
+                prefetch(<size_t>moved(source, k * LANES).data + READ_AHEAD_OF_MANY)
         if row.weights[tap] != 0:
             weight = splat(row.weights[tap])
             for k in range(vectors):
@@ -70,6 +77,59 @@ cdef inline void sum_row(Sum row, Py_ssize_t width, bint is_long) noexcept nogil
         at += LANES
 
 
+cdef inline void stream_vector(
+    const Buffer* sources, const vec* weights, int terms, Buffer target, Py_ssize_t at
+) noexcept nogil:
+    cdef vec total = weights[0] * fetch(sources[0], at, LANES)
+    cdef int k
+    for k in range(1, terms):
+        total = multiply_add(weights[k], fetch(sources[k], at, LANES), total)
+    put(target, at, total, LANES)
+
+
+cdef inline void stream_row(Sum row, const int* taps, int terms, Py_ssize_t width) noexcept nogil:
+    """Keep the weights in registers. All but the first and last stores are aligned."""
+    cdef Buffer[FEW_TAPS] sources
+    cdef vec[FEW_TAPS] weights
+    cdef int k
+    for k in range(terms):
+        sources[k], weights[k] = moved(row.source, taps[k] * row.step), splat(row.weights[taps[k]])
+    stream_vector(sources, weights, terms, row.target, 0)
+    cdef Py_ssize_t at = LANES - <size_t>row.target.data // sizeof(real) % LANES
+    while at + 2 * LANES <= width:
+        prefetch_for_writing(<size_t>moved(row.target, at).data + WRITE_AHEAD)
+        if row.source.is_array:
+            for k in range(terms):
+                prefetch(<size_t>moved(sources[k], at).data + READ_AHEAD)
+        stream_vector(sources, weights, terms, row.target, at)
+        stream_vector(sources, weights, terms, row.target, at + LANES)
+        at += 2 * LANES
+    if at + LANES < width:
+        stream_vector(sources, weights, terms, row.target, at)
+    stream_vector(sources, weights, terms, row.target, width - LANES)
+
+
+cdef inline void sum_few_rows(Sum row, Py_ssize_t width) noexcept nogil:
+    """Give the bits of `sum_row`, with the weights of 0 left out beforehand."""
+    cdef int[FEW_TAPS] taps
+    cdef int tap, terms = 0
+    cdef Py_ssize_t at
+    for tap in range(row.count):
+        taps[terms] = tap
+        terms += row.weights[tap] != 0
+    if terms == 1:
+        stream_row(row, taps, 1, width)
+    elif terms == 2:
+        stream_row(row, taps, 2, width)
+    elif terms == 3:
+        stream_row(row, taps, 3, width)
+    elif terms == 4:
+        stream_row(row, taps, 4, width)
+    else:
+        for at from 0 <= at < width by LANES:
+            put(row.target, min(at, width - LANES), splat(-0.0 if row.count else 0.0), LANES)
+
+
 cdef void combine_rows(
     const Taps* taps, Buffer source, Py_ssize_t source_step, Buffer target, Py_ssize_t target_step,
     Py_ssize_t width,
@@ -86,6 +146,10 @@ cdef void combine_rows(
         )
         if row.count > BLOCK:
             sum_row(row, width, True)
+        elif width == VECTORS * LANES and not source.is_array:  # Transposed lines, as a rule.
+            sum_columns(row, 0, VECTORS, LANES, False)
+        elif row.count <= FEW_TAPS and width > VECTORS * LANES:
+            sum_few_rows(row, width)
         else:
             sum_row(row, width, False)
 
