@@ -55,20 +55,27 @@ FORMULA Place place_of(const Scaling *axis, long long result) {
     /* The estimate is off by at most 1, so the remainder is small even if its products wrap. */
     typedef unsigned long long wrapping;
     const long long estimate = (long long)((result + axis->shift) * axis->step - axis->shift);
-    const long long rest =
-        (long long)((wrapping)result * axis->stride + axis->start - (wrapping)estimate * axis->parts);
+    const wrapping numerator = (wrapping)result * axis->stride + axis->start;
+    const long long rest = (long long)(numerator - (wrapping)estimate * axis->parts);
     const long long carry = (rest >= axis->parts) - (rest < 0);
     const Place place = {estimate + carry, (double)(rest - carry * axis->parts)};
     return place;
+}
+
+/* How many widths from a place lies the point `offset` pixels after its whole one. */
+FORMULA double distance_to(const Scaling *axis, Place place, double offset) {
+    return fabs(offset * axis->parts - place.part) / axis->width;
 }
 
 /* The pixels that are less than `radius` widths from a place, in the array or beyond it. */
 FORMULA Span within_widths(const Scaling *axis, Place place, int radius) {
     Span span = {place.whole + 1 - radius, place.whole + radius + (place.part > 0)};
     if (axis->width != axis->parts) {
-        const double reach = radius * axis->width;
-        span.start = place.whole + (long long)floor((place.part - reach) / axis->parts) + 1;
-        span.stop = place.whole + (long long)ceil((place.part + reach) / axis->parts);
+        /* The pixel nearest to each end is tested as its weight will be, so the two round alike. */
+        const double first = rint((place.part - radius * axis->width) / axis->parts);
+        const double last = rint((place.part + radius * axis->width) / axis->parts);
+        span.start = place.whole + (long long)first + (distance_to(axis, place, first) >= radius);
+        span.stop = place.whole + (long long)last + (distance_to(axis, place, last) < radius);
     }
     return span;
 }
@@ -128,11 +135,6 @@ FORMULA Span run_of(const Table *table, long long row) {
     run.start -= table->source_start, run.stop -= table->source_start;
     run = clip_span(run, 0, table->source_size);
     return clip_span(run, run.start, run.start + table->pitch);
-}
-
-/* How many widths from a place lies the point `offset` pixels after its whole one. */
-FORMULA double distance_to(const Scaling *axis, Place place, double offset) {
-    return fabs(offset * axis->parts - place.part) / axis->width;
 }
 
 /* Keys's cubic is in factors, which keep its digits near its roots. */

@@ -14,6 +14,7 @@ Table: TypeAlias = Any
 _HEADER = "formulas/resizing.h"
 _SCALING, _TABLE = Struct(_HEADER, "Scaling"), Struct(_HEADER, "Table")
 _FILTERS = Enum(_HEADER, "Filter")
+_EXACT_IN_FLOAT64 = 2**48
 _SECTION_BYTES = 8 << 20  # Of one table. A long signal's would be several times its own size.
 
 
@@ -24,7 +25,11 @@ def _placing(n: int, m: int, scale: float | None, coordinates: str) -> dict[str,
     elif scale is None:
         stride, start, parts = 2 * n, n - m if shift else 0, 2 * m
     else:
-        return {"exact": 0, "stride": 0, "start": 0, "parts": 1, "step": 1 / scale, "shift": shift}
+        stride, parts = (2 * term for term in (1 / scale).as_integer_ratio())
+        start = (stride - parts) // 2 if shift else 0
+        if (m + 1) * (stride + parts) > _EXACT_IN_FLOAT64:  # Otherwise the two ways agree.
+            unused = {"stride": 0, "start": 0}
+            return {"exact": 0, **unused, "parts": 1, "step": 1 / scale, "shift": shift}
     ratio = {"stride": stride, "start": start, "parts": parts}
     return {"exact": 1, **ratio, "step": stride / parts, "shift": shift}
 
@@ -79,11 +84,17 @@ def spacing_of(table: Table) -> float:
 
 def _longest_run(scaling: Scaling, adjoint: bool) -> int:
     """Return a bound on the taps in any row. It has one to spare where rounding could add one."""
+    most = scaling.results if adjoint else scaling.pixels
+    if adjoint and not scaling.step:
+        return int(most)
     extent = scaling.behind + scaling.ahead
-    if not adjoint:
-        return int(min(math.ceil(extent) + (scaling.width != scaling.parts), scaling.pixels))
-    users = math.ceil(extent / scaling.step) + 1 if scaling.step else scaling.results
-    return int(min(users, scaling.results))
+    if scaling.exact and scaling.width.is_integer():
+        taps = -(-round(extent * scaling.parts) // (scaling.stride if adjoint else scaling.parts))
+    elif adjoint:
+        taps = math.ceil(extent / scaling.step) + 1
+    else:
+        taps = math.ceil(extent) + (scaling.width != scaling.parts)
+    return int(min(taps, most))
 
 
 def table_bytes(rows: int, pitch: int) -> int:

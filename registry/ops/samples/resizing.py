@@ -20,6 +20,7 @@ def resize(rng: Generator) -> Iterator[Arguments]:
         ((1, 3, 300), {"output_size": 2, "antialias": True}),
         ((1, 1, 2, 2), {"output_size": (1, 150), "coordinates": "asymmetric"}),
         ((1, 2, 70), {"output_size": 3, "mode": "nearest"}),
+        ((1, 1, 19), {"scale": 0.3, "antialias": True}),
         ((1, 2, 3, 4), {"scale": 1}),
         ((0, 2, 3, 4), {"output_size": 2}),
         ((1, 2, 3, 4), {"scale": (0.2, 1)}),
@@ -33,7 +34,7 @@ def resize(rng: Generator) -> Iterator[Arguments]:
 def adaptive_average_pool(rng: Generator) -> Iterator[Arguments]:
     """Bins that overlap, that tile, that are the whole plane, and that outnumber the pixels."""
     cases = [
-        ((2, 3, 7, 10), (3, 4)),
+        ((2, 3, 7, 19), (3, 4)),
         ((2, 9, 7, 7), 1),
         ((1, 2, 4, 3, 5), (2, 5, 1)),
         ((1, 2, 90, 3), (2, 3)),
