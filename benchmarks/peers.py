@@ -42,12 +42,17 @@ def _openvino_core() -> Any:
 
 
 def _openvino(model: bytes, inputs: Sequence[Any]) -> Call:
+    return openvino_model(_openvino_core().read_model(model), inputs)
+
+
+def openvino_model(model: Any, inputs: Sequence[Any]) -> Call:
+    """Return a call of one of OpenVINO's own models."""
     core = _openvino_core()
     settings = {"INFERENCE_PRECISION_HINT": "f32", "PERFORMANCE_HINT": "LATENCY"}
     # Left to itself, it takes one thread for each physical core.
     settings |= {"INFERENCE_NUM_THREADS": str(opdeck.get_num_threads())}
     settings |= {"ENABLE_HYPER_THREADING": "YES", "ENABLE_CPU_PINNING": "NO"}
-    request = core.compile_model(core.read_model(model), "CPU", settings).create_infer_request()
+    request = core.compile_model(model, "CPU", settings).create_infer_request()
     feed = list(inputs)
     return lambda: request.infer(feed, share_inputs=True, share_outputs=True).to_tuple()
 
