@@ -16,11 +16,13 @@ from gemm.packing cimport pack_panels
 from gemm.strided cimport Left
 from runtime.abi cimport AnyArray, Array, Call, Integers
 from sampling.band cimport Band, add_to_band, band_bytes, clear_band, store_band
-from sampling.deform_columns cimport Sampler, chunk_pixels, lines_to_rows, locate_section
+from sampling.deform_columns cimport (
+    Sampler, chunk_pixels, likely_pixels, lines_to_rows, locate_section,
+)
 from sampling.deform_layer cimport (
     CHUNK, LINES, PITCH, SECTION, TILE, Block, Filters, Layer, Piece, Span, Tile,
-    affordable_threads, block_of, deformable_layer, fewest_tiles, interleave_chunks, piece_of,
-    place_of, span_of, tile_of, window_steps,
+    affordable_threads, block_of, chunk_with, deformable_layer, fewest_tiles, interleave_chunks,
+    piece_of, place_of, span_of, tile_of, window_steps,
 )
 from sampling.deform_product cimport Upcoming, multiply_by_panels
 from sampling.deform_weight_gradient cimport deformable_weight_gradient
@@ -58,7 +60,7 @@ cdef struct Scratch:
 
 
 cdef inline void find_dcolumns(
-    const Job* job, Tile tile, const Block* block, Scratch* scratch
+    const Job* job, Tile tile, const Block* block, Upcoming upcoming, Scratch* scratch
 ) noexcept nogil:
     cdef const Layer* layer = &job.layer
     cdef Py_ssize_t total = layer.filters.outputs, each = layer.filters.group_outputs
@@ -79,7 +81,7 @@ cdef inline void find_dcolumns(
             multiply_by_panels(
                 Left(layer.packed + piece.matrix + output * lines.count, 1, lines.count),
                 scratch.panels, &scratch.dcolumns[lines.first * PITCH], PITCH,
-                lines.count, tile.windows.count, depth, output > 0, Upcoming(0, 0),
+                lines.count, tile.windows.count, depth, output > 0, upcoming,
             )
 
 
@@ -87,11 +89,15 @@ cdef void pull_back_block(
     const Job* job, Tile tile, const Block* block, const Band* band, Terms terms, Scratch* scratch
 ) noexcept nogil:
     """Add a located block's gradient to `band`, and fill in `terms`. Either may be NULL."""
+    cdef const Layer* layer = &job.layer
     cdef const real* rows = scratch.sampler.rows
     cdef const Taps* points
     cdef real* lines
     cdef Py_ssize_t tap
-    find_dcolumns(job, tile, block, scratch)
+    cdef Upcoming upcoming = Upcoming(0, 0)
+    if terms.data:
+        upcoming = likely_pixels(layer, tile, chunk_with(&layer.filters, block.chunk.first))
+    find_dcolumns(job, tile, block, upcoming, scratch)
     for tap in range(block.section.count):
         points = &scratch.sampler.points[tap]
         lines_to_rows(scratch.dcolumns, tile, block, tap, &scratch.sampler)
@@ -99,7 +105,7 @@ cdef void pull_back_block(
             add_to_band(band[0], points, rows, CHUNK)
         if terms.data:
             dot_with_pixels(
-                points, chunk_pixels(&job.layer, tile.image, block), rows, CHUNK,
+                points, chunk_pixels(layer, tile.image, block), rows, CHUNK,
                 &scratch.products, False,
             )
             lines = terms.data + tap * TERMS * terms.pitch

@@ -1,6 +1,7 @@
 # Sampling a block of a deformable convolution's columns.
 
 from sampling.deform_layer cimport CHUNK, SECTION, TILE, Block, Layer, Tile
+from sampling.deform_product cimport Upcoming
 from sampling.interpolate cimport Pixels
 from sampling.taps cimport Taps
 from simd.vector cimport real
@@ -26,6 +27,9 @@ cdef inline Pixels chunk_pixels(
 cdef extern void locate_section(
     const Layer* layer, Tile tile, const Block* block, bint with_slopes, Sampler* sampler
 ) noexcept nogil
+
+# Guess which pixels of a chunk a tile will read; or none, unless they make one short run.
+cdef extern Upcoming likely_pixels(const Layer* layer, Tile tile, Py_ssize_t chunk) noexcept nogil
 
 # Fill a block's columns at the located points, with zeros to the end of the last vector. Lines are
 # PITCH apart; or, `in_panels`, each piece is the GEMM's panels, from its first line times TILE on.

@@ -2,14 +2,20 @@
 
 from libc.string cimport memset
 
+from common.windows cimport Axis, extent
 from gemm.operands cimport NR
 from sampling.deform_layer cimport (
-    CHUNK, PITCH, TILE, Block, Layer, Piece, Tile, piece_of, place_of, window_steps,
+    CHUNK, PITCH, TILE, Block, Layer, Piece, Span, Tile, block_of, piece_of, place_of, window_steps,
 )
+from sampling.deform_product cimport Upcoming
 from sampling.interpolate cimport Pixels, interpolate
 from sampling.taps cimport ZEROS, Lattice, Taps, bilinear, locate, scale_weights
 from simd.storage cimport stored, to_real
 from simd.vector cimport LANES, load_reals, real, splat, store_reals, transpose, vec, whole_vectors
+
+cdef enum:
+    USUAL_OFFSET = 5  # rows. Pixels this near to a tile are prefetched,
+    MOST_PREFETCHED = 256 << 10  # unless they would take over half of the L2 cache.
 
 
 cdef inline void add_offsets(
@@ -82,6 +88,28 @@ cdef void locate_section(
         if layer.mask:
             apply_mask(layer, tile, channel, points)
         points += 1
+
+
+cdef inline double first_tap(const Layer* layer, Py_ssize_t window) noexcept nogil:
+    """Return the number of the pixel where a window starts, which may be far outside the map."""
+    cdef const Axis* axes = &layer.axes[0]
+    cdef double row = window // axes[1].count * axes[0].stride - axes[0].before
+    return row * axes[1].size + (window % axes[1].count * axes[1].stride - axes[1].before)
+
+
+cdef Upcoming likely_pixels(const Layer* layer, Tile tile, Py_ssize_t chunk) noexcept nogil:
+    cdef Span channels = block_of(&layer.filters, chunk, 0).chunk
+    cdef double width = layer.axes[1].size, pixel_bytes = channels.count * sizeof(stored)
+    cdef double low = max(first_tap(layer, tile.windows.first) - USUAL_OFFSET * width, 0.0)
+    cdef double high = first_tap(layer, tile.windows.first + tile.windows.count - 1)
+    high = min(high + (extent(&layer.axes[0]) - 1 + USUAL_OFFSET) * width, <double>layer.pixels)
+    if layer.channels_last or not 0 < (high - low) * pixel_bytes <= MOST_PREFETCHED:
+        return Upcoming(0, 0)
+    cdef Py_ssize_t start = (tile.image * layer.filters.channels + channels.first) * layer.pixels
+    return Upcoming(
+        <size_t>(layer.x + start) + <size_t>(low * pixel_bytes),
+        <Py_ssize_t>((high - low) * pixel_bytes),
+    )
 
 
 cdef struct Lines:  # Where each channel of a chunk has its lines.

@@ -2,11 +2,10 @@
 
 from common.pack cimport Steps, unpack
 from common.parallel cimport run_tasks, should_stop
-from common.windows cimport Axis, extent
 from gemm.operands cimport MR, NR
 from gemm.strided cimport Left
 from runtime.abi cimport AnyArray, Array, Call, Integers
-from sampling.deform_columns cimport Sampler, locate_section, sample_columns
+from sampling.deform_columns cimport Sampler, likely_pixels, locate_section, sample_columns
 from sampling.deform_layer cimport (
     LINES, PITCH, TILE, Block, Filters, Layer, Piece, Span, Tile, affordable_threads, block_of,
     chunk_with, deformable_layer, fewest_tiles, interleave_chunks, piece_of, place_of, span_of,
@@ -20,8 +19,6 @@ cdef enum:
     MOST_OUTPUTS = 512  # in one item, which bounds its sums
     FEWEST_OUTPUTS = 8 * MR  # that are worth sampling a tile again for
     FEWEST_WINDOWS = 64  # that are worth reading the filters again for
-    USUAL_OFFSET = 5  # rows. Pixels this near to a tile are prefetched,
-    MOST_PREFETCHED = 256 << 10  # unless they would take over half of the L2 cache.
 
 
 cdef struct Job:
@@ -45,29 +42,6 @@ cdef inline void start_sums(const Job* job, Tile tile, Span outputs, real* sums)
         bias = to_real(job.bias[outputs.first + output]) if job.bias else 0
         for window from 0 <= window < tile.windows.count by LANES:
             store_reals(sums + output * PITCH + window, splat(bias))
-
-
-cdef inline double first_tap(const Layer* layer, Py_ssize_t window) noexcept nogil:
-    """Return the number of the pixel where a window starts, which may be far outside the map."""
-    cdef const Axis* axes = &layer.axes[0]
-    cdef double row = window // axes[1].count * axes[0].stride - axes[0].before
-    return row * axes[1].size + (window % axes[1].count * axes[1].stride - axes[1].before)
-
-
-cdef inline Upcoming likely_pixels(const Layer* layer, Tile tile, Py_ssize_t chunk) noexcept nogil:
-    """Guess which pixels of a chunk a tile will read. Give up unless they make one short run."""
-    cdef Span channels = block_of(&layer.filters, chunk, 0).chunk
-    cdef double width = layer.axes[1].size, pixel_bytes = channels.count * sizeof(stored)
-    cdef double low = max(first_tap(layer, tile.windows.first) - USUAL_OFFSET * width, 0.0)
-    cdef double high = first_tap(layer, tile.windows.first + tile.windows.count - 1)
-    high = min(high + (extent(&layer.axes[0]) - 1 + USUAL_OFFSET) * width, <double>layer.pixels)
-    if layer.channels_last or not 0 < (high - low) * pixel_bytes <= MOST_PREFETCHED:
-        return Upcoming(0, 0)
-    cdef Py_ssize_t start = (tile.image * layer.filters.channels + channels.first) * layer.pixels
-    return Upcoming(
-        <size_t>(layer.x + start) + <size_t>(low * pixel_bytes),
-        <Py_ssize_t>((high - low) * pixel_bytes),
-    )
 
 
 cdef inline void add_block(
