@@ -59,7 +59,7 @@ cdef struct Products:  # For each tap, the dot product of its pixel with its poi
 cdef inline Lattice bilinear(Py_ssize_t height, Py_ssize_t width, int padding) noexcept nogil:
     cdef Lattice lattice
     lattice.rank, lattice.filter, lattice.padding = 2, LINEAR, padding
-    lattice.sizes[0], lattice.sizes[1] = height, width
+    lattice.sizes[0], lattice.sizes[1], lattice.sizes[2] = height, width, 1
     return lattice
 
 
