@@ -1,5 +1,5 @@
 // The columns of a deformable convolution, and their gradients. A point is one tap of one window,
-// for the channels of one offset group. `P` is the type in which an offset is split.
+// for the channels of one offset group.
 
 #include "common/floats.cuh"
 #include "sampling/scatter.cuh"
@@ -27,7 +27,6 @@ template <typename R, typename I> struct MovedTap {
     I first, step;     // Its channels in the columns.
     I in_mask, in_offsets[2];
 
-    template <typename P>
     __device__ static MovedTap at(const void* offsets, const DeformedColumns& job, I point) {
         const I taps = I(job.taps.value), groups = I(job.groups.value), channels = I(job.channels);
         MovedTap moved;
@@ -57,11 +56,11 @@ template <typename R, typename I> struct MovedTap {
 #pragma unroll
         for (int axis = 0; axis < 2; axis++) {
             const DeformedAxis& along = job.axes[axis];
-            const I origin = places[axis] * I(along.stride) - I(along.before) +
-                             in_kernel[axis] * I(along.dilation);
-            const P offset = load_as<P>(offsets, job.offset_type, moved.in_offsets[axis]);
+            const I place = places[axis] * I(along.stride) - I(along.before) +
+                            in_kernel[axis] * I(along.dilation);
+            const double offset = load_as_double(offsets, job.offset_type, moved.in_offsets[axis]);
             moved.stencil.sizes[axis] = I(along.size);
-            moved.stencil.axes[axis] = linear_taps<R>(offset, I(along.size), origin);
+            moved.stencil.axes[axis] = linear_taps<R>(place + offset, I(along.size));
         }
         return moved;
     }
@@ -72,13 +71,13 @@ template <typename R, typename I> struct MovedTap {
 };
 
 // A team owns the channels of one point. `mask` may be null.
-template <typename T, typename I, typename P, bool Packed, typename R = real_t<T>>
+template <typename T, typename I, bool Packed, typename R = real_t<T>>
 __global__ void __launch_bounds__(BLOCK, 1)
     deformed_im2col(const T* x, const void* offsets, const T* mask, R* columns, DeformedColumns job,
                     Teams teams) {
     for (index_t thread : grid_range(teams.threads())) {
         const Member<I> member(teams, thread);
-        const auto tap = MovedTap<R, I>::template at<P>(offsets, job, member.point);
+        const auto tap = MovedTap<R, I>::at(offsets, job, member.point);
         const auto corners =
             tap.stencil.corners(tap.map_first, I(job.pixel_step), tap.modulation(mask));
         const Samples<R, I> samples = {columns, tap.first, tap.step};
@@ -87,13 +86,13 @@ __global__ void __launch_bounds__(BLOCK, 1)
 }
 
 // A team owns the gradients of one point's offsets and mask, either of which may be null.
-template <typename T, typename I, typename P, bool Packed, typename R = real_t<T>>
+template <typename T, typename I, bool Packed, typename R = real_t<T>>
 __global__ void __launch_bounds__(BLOCK, 1)
     offset_gradients(const T* x, const void* offsets, const T* mask, const R* dcolumns,
                      void* doffsets, T* dmask, DeformedColumns job, Teams teams) {
     for (index_t thread : grid_range(teams.threads())) {
         const Member<I> member(teams, thread);
-        const auto tap = MovedTap<R, I>::template at<P>(offsets, job, member.point);
+        const auto tap = MovedTap<R, I>::at(offsets, job, member.point);
         const auto corners = tap.stencil.corners(tap.map_first, I(job.pixel_step));
         const Samples<const R, I> gradients = {dcolumns, tap.first, tap.step};
         R dots[4] = {};
@@ -111,12 +110,12 @@ __global__ void __launch_bounds__(BLOCK, 1)
 }
 
 // See `line_up_points`.
-template <typename R, typename I, typename T, typename P>
+template <typename R, typename I, typename T>
 __global__ void __launch_bounds__(BLOCK, 1)
     line_up_taps(const void* offsets, const T* mask, DeformedColumns job, I* keys, I* counts,
                  const I* order, I* starts, I* picks, R* weights, Listing listing) {
     line_up_points(keys, counts, order, starts, picks, weights, listing, [&](I i) {
-        const auto tap = MovedTap<R, I>::template at<P>(offsets, job, i);
+        const auto tap = MovedTap<R, I>::at(offsets, job, i);
         return Point<R, I, 2, 2>{tap.stencil, tap.map, tap.first, tap.modulation(mask)};
     });
 }

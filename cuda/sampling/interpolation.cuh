@@ -15,16 +15,16 @@ template <typename R, typename I, int Taps> struct AxisTaps {
 };
 
 // A position as a pixel, the way from there, and the way on to the next. Both are rounded to R only
-// once, so a small one stays accurate. An `origin` is added to the pixel, where it cannot round.
+// once, so a small one stays accurate.
 template <typename R, typename I> struct Split {
     static constexpr int MARGIN = 4;  // From further off the map, no tap reaches it.
     I pixel;
     R fraction, rest;
 
-    template <typename P> __device__ static Split of(P position, I size, I origin = 0) {
-        const P whole = floor(position), fraction = position - whole;
-        const bool is_near = fabs(whole) <= P(size + MARGIN + larger(origin, -origin));
-        return {is_near ? I(whole) + origin : -MARGIN, R(fraction), R(1 - fraction)};
+    template <typename P> __device__ static Split of(P position, I size) {
+        const P whole = floor(position);
+        const bool is_near = fabs(whole) <= P(size + MARGIN);
+        return {is_near ? I(whole) : -MARGIN, R(position - whole), R(whole + 1 - position)};
     }
 };
 
@@ -36,8 +36,8 @@ __device__ inline AxisTaps<R, I, 1> nearest_taps(P position, I size) {
 }
 
 template <typename R, typename I, typename P>
-__device__ inline AxisTaps<R, I, 2> linear_taps(P position, I size, I origin = 0) {
-    const auto [pixel, t, u] = Split<R, I>::of(position, size, origin);
+__device__ inline AxisTaps<R, I, 2> linear_taps(P position, I size) {
+    const auto [pixel, t, u] = Split<R, I>::of(position, size);
     const R slope = isnan(t) ? t : 1;
     return {{pixel, pixel + 1}, {u, t}, {-slope, slope}};
 }

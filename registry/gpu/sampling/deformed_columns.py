@@ -3,10 +3,7 @@
 import math
 from typing import Any
 
-import numpy as np
-
 from ...core.arrays import Array
-from ...core.dtypes import arithmetic_dtype
 from ...lowering.common.declarations import SOURCES, Struct
 from ...lowering.sampling.deform_conv import Layer
 from ...ops.common.layout import split_shape
@@ -50,9 +47,6 @@ class DeformedColumns:
         counts = split_shape(layer.offset.shape, layer.channels_last)[2]
         pixels, self._groups = math.prod(self._sizes), layer.offset_groups
         self._points = self.width * self._groups * layer.taps
-        self._position = np.promote_types(
-            *map(arithmetic_dtype, (layer.x.dtype, layer.offset.dtype))
-        )
         # A step that is never taken may be too large for the kernel's integers.
         axes = [
             _AXIS(size=size, stride=stride * (n > 1), before=before, dilation=dilation * (k > 1))
@@ -67,7 +61,7 @@ class DeformedColumns:
             )
         ]
         padded = [size + sum(ends) for size, ends in zip(self._sizes, layer.padding, strict=True)]
-        self._largest = max(self._offset.size, 2 * max(padded))
+        self._largest = max(self._offset.size, *padded)
         self._job = _COLUMNS(
             interleaved=interleaved,
             offset_type=float_number(layer.offset.dtype),
@@ -102,7 +96,7 @@ class DeformedColumns:
 
         def line_up(*arguments: Any, template: tuple[Any, ...], blocks: int) -> None:
             arguments = (self._offset, self._mask, job, *arguments)
-            template = (*template, stored, self._position)
+            template = (*template, stored)
             _module.launch("line_up_taps", *arguments, template=template, blocks=blocks)
 
         scatter = Scatter(
@@ -119,6 +113,6 @@ class DeformedColumns:
         _module.launch(
             kernel,
             *(x, self._offset, self._mask, columns, *gradients, self._job, teams),
-            template=(x.dtype, index, self._position, packed),
+            template=(x.dtype, index, packed),
             blocks=blocks,
         )
