@@ -3,12 +3,10 @@
 // order, so nothing is scattered.
 
 #include "terms.cuh"
+#include "tiles.cuh"
 
 // In the first blocks, a warp owns one side of a box, and fills its table. For a maximum there are
 // more, which each own a chunk of a box's result and note its winners.
-//
-// `bounds` is null or starts as zeros. It gets, for each image, how far its first box is from the
-// end of the boxes, and how far its last is from their start.
 template <typename T, typename I, bool Maximum, bool AllKept>
 __global__ void __launch_bounds__(BLOCK, IS_LEAN<T, Maximum && AllKept> ? LEAN_BLOCKS - 1 : 1)
     roi_prepare(index_t first_block, const T* x0, const T* x1, const T* x2, const T* x3,
@@ -28,75 +26,17 @@ __global__ void __launch_bounds__(BLOCK, IS_LEAN<T, Maximum && AllKept> ? LEAN_B
     const index_t number = side - axis * regions.boxes;
     const Box box(regions, boxes, batch_indices, number);
     const auto steps = Steps<I>::of(regions, regions.bins[0], regions.bins[1]);
-    tables.fill(I(side), box, box.side(regions, axis), axis, axis ? steps.column : steps.row);
-    if (bounds && box.image >= 0 && threadIdx.x % WARP == 0)
-        atomicMax(bounds + 2 * box.image + axis, I(axis ? number + 1 : regions.boxes - number));
+    tables.fill(I(side), box.image, box.level, box.side(regions, axis), axis,
+                axis ? steps.column : steps.row);
+    if (axis == 0 && threadIdx.x % WARP == 0)
+        note_box(bounds, box.image, I(number), I(regions.boxes));
 }
-
-constexpr int PIXEL_CHANNELS = 16;
-constexpr int TILE_COLUMNS = 8;     // A 32-byte sector of floats.
-constexpr int ROUND = WARP * WARP;  // Boxes that a block looks through at a time.
-
-struct Tiles {     // Of one level
-    index_t stop;  // of its blocks
-    Denominator down, across;
-};
-
-// A block's threads are a group of lanes for each of a tile's pixels. Both counts are powers of
-// two.
-struct Tiling {
-    Denominator group_lanes, tile_pixels, groups;
-    Lanes<PIXEL_CHANNELS> lanes;
-    Tiles levels[MOST_LEVELS];
-};
-
-// One line's terms, from its side's table.
-template <typename R, typename I> struct KeptTerms {
-    const Term<R, I>* terms;
-    I count;
-
-    __device__ Term<R, I> operator[](I k) const { return terms[k]; }
-};
-
-// One line's terms, for a side whose table has no room for them.
-template <typename R, typename I, bool Maximum> struct ComputedTerms {
-    const Side* side;
-    int axis, line;
-    I step;
-    Readers<Maximum> readers;
-    index_t count;
-
-    __device__ ComputedTerms(const Side* side, int axis, int line, I step)
-        : side(side),
-          axis(axis),
-          line(line),
-          step(step),
-          readers(Readers<Maximum>::of(*side, line)),
-          count(readers.count(*side)) {}
-
-    __device__ Term<R, I> operator[](index_t k) const {
-        return readers.template term<R, I>(*side, axis, line, step, k);
-    }
-};
-
-// A thread's sums that are seldom needed, kept out of its registers.
-template <typename R> struct SharedSums {
-    __device__ SharedSums() {
-#pragma unroll
-        for (int n = 0; n < PIXEL_CHANNELS; n++) (*this)[n] = 0;
-    }
-
-    __device__ R& operator[](int n) const {
-        __shared__ R sums[PIXEL_CHANNELS][BLOCK];
-        return sums[n][threadIdx.x];
-    }
-};
 
 // What a thread of `roi_backward` owns: one pixel, in several channels.
 template <typename T, typename I, bool Maximum> struct Pixel {
     using R = real_t<T>;
     const Lanes<PIXEL_CHANNELS>& lanes;
-    CompensatedSums<R, PIXEL_CHANNELS, 64, SharedSums<R>> sums;
+    PixelSums<R> sums;
 
     // `dy` and `winners` point at a box's first bin, in the thread's first channel.
     template <typename Terms>
@@ -124,28 +64,6 @@ template <typename T, typename I, bool Maximum> struct Pixel {
         }
     }
 };
-
-// Called by the whole block. It visits, in order, the boxes in a range for which `touches` holds.
-template <typename I, typename Test, typename Visit>
-__device__ inline void each_box(I first, I stop, Test touches, Visit visit) {
-    __shared__ unsigned found[ROUND / WARP];  // a bit for each box
-    for (; first < stop; first += ROUND) {
-        __syncthreads();
-#pragma unroll
-        for (int done = 0; done < ROUND; done += BLOCK) {
-            const I box = first + done + threadIdx.x;
-            const unsigned bits = __ballot_sync(ALL_LANES, box < stop && touches(box));
-            if (threadIdx.x % WARP == 0) found[(done + threadIdx.x) / WARP] = bits;
-        }
-        __syncthreads();
-        unsigned words = __ballot_sync(ALL_LANES, found[threadIdx.x % WARP] != 0);
-        for (; words; words &= words - 1) {
-            const int word = __ffs(words) - 1;
-            for (unsigned bits = found[word]; bits; bits &= bits - 1)
-                visit(first + (word * WARP + __ffs(bits) - 1));
-        }
-    }
-}
 
 // The blocks that a multiprocessor holds. A maximum of 16-bit data needs a few more registers.
 template <typename T, bool Maximum, bool AllKept>
@@ -205,8 +123,7 @@ __global__ void __launch_bounds__(BLOCK, TILE_BLOCKS<T, Maximum, AllKept>)
                           tags);
         }
     };
-    each_box<I>(bounds ? boxes - bounds[2 * image] : 0, bounds ? bounds[2 * image + 1] : boxes,
-                touches, add);
+    each_box_of(image, bounds, boxes, touches, add);
 
     const index_t height = regions.levels[level].height, width = regions.levels[level].width;
     if (row >= height || column >= width || !has_channels) return;

@@ -79,7 +79,8 @@ template <typename R, typename I> __device__ inline R lerp(R low, R high, const 
     return fma(high, tap.up, low * tap.down);
 }
 
-// The reducers. Each is given a bin's samples in row-major order, and then writes its results.
+// The reducers. Each is given a bin's samples in row-major order, with their tags, and then writes
+// its results. It starts with the first sample's tag.
 
 template <typename T> struct Means {
     using R = real_t<T>;
@@ -88,8 +89,8 @@ template <typename T> struct Means {
     template <typename I> __device__ static R blend(R low, R high, const Tap<R, I>& tap) {
         return lerp(low, high, tap);
     }
-    __device__ void start(int, int) {}
-    __device__ void add(const R (&values)[BIN_CHANNELS], int, int) {
+    template <typename I> __device__ void start(I) {}
+    template <typename I> __device__ void add(const R (&values)[BIN_CHANNELS], I) {
 #pragma unroll
         for (int n = 0; n < BIN_CHANNELS; n++) sums.recent[n] += values[n];
         sums.count_term();
@@ -108,11 +109,11 @@ template <typename T> struct Maxima {
     template <typename I> __device__ static R blend(R low, R high, const Tap<R, I>& tap) {
         return low == high ? low : lerp(low, high, tap);
     }
-    __device__ void start(int, int) {
+    template <typename I> __device__ void start(I) {
 #pragma unroll
         for (int n = 0; n < BIN_CHANNELS; n++) best[n] = -infinity<R>();
     }
-    __device__ void add(const R (&values)[BIN_CHANNELS], int, int) {
+    template <typename I> __device__ void add(const R (&values)[BIN_CHANNELS], I) {
 #pragma unroll
         for (int n = 0; n < BIN_CHANNELS; n++)
             if (beats(values[n], best[n])) best[n] = values[n];
@@ -123,7 +124,7 @@ template <typename T> struct Maxima {
 };
 
 // A sample's tag tells it from the others of its bin. The last bits of its number on each axis
-// fill half of an I, which `_LARGEST_SHORT_SIDE` in gpu/roi.py makes wide enough.
+// fill half of an I, which `_LARGEST_SHORT_SIDE` in gpu/roi/upright.py makes wide enough.
 template <typename I> __device__ inline I tag_of(int axis, int sample) {
     constexpr int BITS = 4 * sizeof(I) - 1;
     return (I(sample) & ((I(1) << BITS) - 1)) << axis * BITS;
@@ -133,14 +134,12 @@ template <typename T, typename I> struct Winners : Maxima<T> {
     using R = real_t<T>;
     I winners[BIN_CHANNELS];
 
-    __device__ void start(int row, int column) {
-        Maxima<T>::start(row, column);
+    __device__ void start(I tag) {
+        Maxima<T>::start(tag);
 #pragma unroll
-        for (int n = 0; n < BIN_CHANNELS; n++)
-            winners[n] = tag_of<I>(0, row) | tag_of<I>(1, column);
+        for (int n = 0; n < BIN_CHANNELS; n++) winners[n] = tag;
     }
-    __device__ void add(const R (&values)[BIN_CHANNELS], int row, int column) {
-        const I tag = tag_of<I>(0, row) | tag_of<I>(1, column);
+    __device__ void add(const R (&values)[BIN_CHANNELS], I tag) {
 #pragma unroll
         for (int n = 0; n < BIN_CHANNELS; n++)
             if (beats(values[n], this->best[n])) this->best[n] = values[n], winners[n] = tag;
@@ -173,7 +172,7 @@ template <typename T, typename I> struct BoxTable {
     __device__ R reduce(Reducer& reducer, const Planes<T>& planes, I i, I j) const {
         const Span rows = sides[0].template samples<Kept>(i);
         const Span columns = sides[1].template samples<Kept>(j);
-        reducer.start(rows.first, columns.first);
+        reducer.start(tag_of<I>(0, rows.first) | tag_of<I>(1, columns.first));
         if (rows.count == 0 || columns.count == 0) return 0;
         R values[BIN_CHANNELS];
         if (!sides[0].side.interpolates) {
@@ -184,7 +183,7 @@ template <typename T, typename I> struct BoxTable {
 #pragma unroll
                     for (int n = 0; n < BIN_CHANNELS; n++)
                         values[n] = planes(n, r * sides[0].step, c * sides[1].step);
-                    reducer.add(values, r, c);
+                    reducer.add(values, tag_of<I>(0, r) | tag_of<I>(1, c));
                 }
             }
             return R(rows.count) * R(columns.count);
@@ -203,7 +202,7 @@ template <typename T, typename I> struct BoxTable {
                     };
                     values[n] = Reducer::blend(along(row.low), along(row.high), row);
                 }
-                reducer.add(values, r, c);
+                reducer.add(values, tag_of<I>(0, r) | tag_of<I>(1, c));
             }
         }
         return R(sides[0].side.cells) * R(sides[1].side.cells);

@@ -11,7 +11,7 @@ constexpr float LEAST_WEIGHT = 0x1p-126f;  // One that rounded to 0 would lose a
 
 struct Level {
     index_t height, width;
-    double scale;
+    double scales[2];               // down, across
     double least_area, area_limit;  // of the boxes that it serves
 };
 
@@ -63,6 +63,25 @@ struct Side {
     int cells;  // align's samples per bin, on the map or off it
     bool interpolates;
     index_t first, stop;  // align's samples that are on the map
+
+    // From its scaled ends, on an axis of `whole` pixels. The options are as in `Regions`.
+    __device__ static Side of(double start, double end, bool interpolates, index_t adjusted,
+                              index_t bins, index_t ratio, index_t whole) {
+        double length = larger(end - start, 1.0);
+        if (!interpolates) {
+            start = round(start);
+            length = larger(round(end) - start + adjusted, 1.0);
+        } else if (adjusted) {
+            start -= 0.5;
+            length = (end - 0.5) - start;
+        }
+        const double width = length / bins;
+        const int cells = ratio ? int(ratio) : int(larger(ceil(width), 0.0));
+        const int size = int(smaller<index_t>(whole, 2 * LARGEST_COORDINATE));
+        Side side = {start, length, width, bins, size, cells, interpolates};
+        side.find_samples_on_map();
+        return side;
+    }
 
     __device__ double position(index_t sample) const {
         index_t bin = sample;
@@ -130,7 +149,7 @@ struct Box {
         }
 #pragma unroll
         for (int i = 0; i < 4; i++) {
-            ends[i] *= regions.levels[larger(level, 0)].scale;
+            ends[i] *= regions.levels[larger(level, 0)].scales[i % 2];
             if (level < 0 || !(fabs(ends[i]) <= LARGEST_COORDINATE)) image = -1;
         }
     }
@@ -139,22 +158,8 @@ struct Box {
     __device__ Side side(const Regions& regions, int axis) const {
         const index_t bins = regions.bins[axis], ratio = regions.ratios[axis];
         if (image < 0) return {0, 0, 0, bins};
-        double start = axis ? ends[1] : ends[0];
-        const double end = axis ? ends[3] : ends[2];
-        double length = larger(end - start, 1.0);
-        if (!regions.interpolates) {
-            start = round(start);
-            length = larger(round(end) - start + regions.adjusted, 1.0);
-        } else if (regions.adjusted) {
-            start -= 0.5;
-            length = (end - 0.5) - start;
-        }
         const index_t whole = axis ? regions.levels[level].width : regions.levels[level].height;
-        const double width = length / bins;
-        const int cells = ratio ? int(ratio) : int(larger(ceil(width), 0.0));
-        const int size = int(smaller<index_t>(whole, 2 * LARGEST_COORDINATE));
-        Side side = {start, length, width, bins, size, cells, regions.interpolates != 0};
-        side.find_samples_on_map();
-        return side;
+        return Side::of(axis ? ends[1] : ends[0], axis ? ends[3] : ends[2], regions.interpolates,
+                        regions.adjusted, bins, ratio, whole);
     }
 };

@@ -70,8 +70,8 @@ struct Room {  // In each side's table
     index_t lines, terms;
 };
 
-// The terms of every side of every box, as compressed sparse rows. All the boxes' sides down come
-// first, and then their sides across.
+// The terms of every side of every box, as compressed sparse rows. All the boxes' sides along the
+// first axis come first, and then those along the next.
 template <typename R, typename I, bool Maximum> struct TermTables {
     Reach* reaches;
     Side* sides;
@@ -91,7 +91,8 @@ template <typename R, typename I, bool Maximum> struct TermTables {
     __device__ bool keeps(I number) const { return *starts_of(number) >= 0; }
 
     // Called by a whole warp, in which a lane takes a line at a time.
-    __device__ void fill(I number, const Box& box, const Side& side, int axis, I step) const {
+    __device__ void fill(I number, index_t image, int level, const Side& side, int axis,
+                         I step) const {
         const int lane = threadIdx.x % WARP;
         const Span lines = side.reach();
         bool kept = lines.count <= room.lines;
@@ -112,6 +113,35 @@ template <typename R, typename I, bool Maximum> struct TermTables {
         }
         if (lane) return;
         starts_of(number)[0] = kept ? I(first) : -1, sides[number] = side;
-        reaches[number] = {lines, int(box.image), box.level};
+        reaches[number] = {lines, int(image), level};
+    }
+};
+
+// One line's terms, from its side's table.
+template <typename R, typename I> struct KeptTerms {
+    const Term<R, I>* terms;
+    I count;
+
+    __device__ Term<R, I> operator[](I k) const { return terms[k]; }
+};
+
+// One line's terms, for a side whose table has no room for them.
+template <typename R, typename I, bool Maximum> struct ComputedTerms {
+    const Side* side;
+    int axis, line;
+    I step;
+    Readers<Maximum> readers;
+    index_t count;
+
+    __device__ ComputedTerms(const Side* side, int axis, int line, I step)
+        : side(side),
+          axis(axis),
+          line(line),
+          step(step),
+          readers(Readers<Maximum>::of(*side, line)),
+          count(readers.count(*side)) {}
+
+    __device__ Term<R, I> operator[](index_t k) const {
+        return readers.template term<R, I>(*side, axis, line, step, k);
     }
 };

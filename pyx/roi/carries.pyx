@@ -9,9 +9,9 @@ Most tiles never get that far, and cost only the counting.
 
 from libc.string cimport memset
 
-from roi.boxes cimport Span, bins_per_pixel
+from roi.boxes cimport Span
 from roi.carries cimport MOST_TERMS, TILE_WIDTH
-from roi.job cimport Box, Job, Tile, Walk, in_ring, in_strip
+from roi.job cimport Job, Tile, Walk, in_ring, in_strip
 from simd.vector cimport (
     LANES, ceil_divide, choose, is_nan, load_reals_some, real, splat, store_reals_some, vec
 )
@@ -39,17 +39,16 @@ cdef void carry(const Walk* walk, Tile* tile, Span reals) noexcept nogil:
     tile[0] = Tile(0, True)
 
 
-cdef void make_room(const Job* job, Walk* walk, const Box* box) noexcept nogil:
-    """Count the terms that the traced batch will add, and carry the tiles that would overfill."""
-    cdef int terms = <int>(
-        bins_per_pixel(&job.grids[0], &box.sides[0], walk.taps[0].bins)
-        * bins_per_pixel(&job.grids[1], &box.sides[1], walk.taps[1].bins)
-    )
+cdef void make_room(
+    const Job* job, Walk* walk, Span rows, Span columns, Py_ssize_t terms
+) noexcept nogil:
+    """Count the most terms that a batch will add to a pixel, and carry the tiles that would
+    overfill."""
     cdef const Span* needed = job.needed + walk.image * job.grids[0].size
-    cdef Py_ssize_t first = walk.taps[1].pixels.start // TILE_WIDTH, row, number
-    cdef Py_ssize_t stop = ceil_divide(walk.taps[1].pixels.stop, TILE_WIDTH)
+    cdef Py_ssize_t first = columns.start // TILE_WIDTH, row, number
+    cdef Py_ssize_t stop = ceil_divide(columns.stop, TILE_WIDTH)
     cdef Tile* tiles
-    cdef Span rows = in_strip(walk, walk.taps[0].pixels)
+    rows = in_strip(walk, rows)
     for row in range(rows.start, rows.stop):
         tiles = walk.tiles + row % job.ring_rows * job.tiles
         for number in range(first, stop if needed[row].stop else 0):

@@ -37,6 +37,7 @@ cdef struct Box:
 
 cdef struct Job:
     Call* call
+    void (*visit_box)(const Job*, Walk*, const Box*) noexcept nogil  # once its rows are in the rings
     const stored* x  # NULL where it is not read
     stored* dx  # NULL in the forward pass
     stored* y  # written in the forward pass; the backward pass reads dy here
@@ -46,11 +47,16 @@ cdef struct Job:
     Py_ssize_t channels
     Grid[2] grids
     real fill
+    double array_bytes
 
     Box* boxes  # by image, then by place
     Py_ssize_t box_count
     Py_ssize_t* first_box  # of each image, and then box_count
     Span* needed  # for each row of each image, the columns that any box reads
+
+    Py_ssize_t least_block  # channels, below which the rings are not shrunk to fit the cache
+    bint rows_of_pixels  # Whether `row_length` must be a multiple of `pitch`.
+    double tap_room  # bytes of a task's `tap_scratch`
 
     Py_ssize_t task_channels  # in a block
     Py_ssize_t block  # those in whole vectors: reals from one bin's slot to the next
@@ -116,13 +122,14 @@ cdef inline double taps_size(const Grid* grid) noexcept nogil:
     return most_taps(grid, bins) * sizeof(Tap) + (bins + 1.0) * sizeof(Py_ssize_t)
 
 
-cdef inline char* place_taps(const Job* job, Taps* taps, char* scratch) noexcept nogil:
-    cdef int axis
-    for axis in range(2):
-        taps[axis].starts = <Py_ssize_t*>scratch
-        taps[axis].taps = <Tap*>(taps[axis].starts + most_bins(&job.grids[axis]) + 1)
-        scratch += <size_t>taps_size(&job.grids[axis])
-    return scratch
+cdef inline char* place_side(const Grid* grid, Taps* taps, char* scratch) noexcept nogil:
+    taps.starts = <Py_ssize_t*>scratch
+    taps.taps = <Tap*>(taps.starts + most_bins(grid) + 1)
+    return scratch + <size_t>taps_size(grid)
+
+
+cdef inline void place_taps(const Job* job, Taps* taps, char* scratch) noexcept nogil:
+    place_side(&job.grids[1], &taps[1], place_side(&job.grids[0], &taps[0], scratch))
 
 
 cdef inline Span in_strip(const Walk* walk, Span rows) noexcept nogil:

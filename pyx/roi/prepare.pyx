@@ -9,10 +9,10 @@ from libc.math cimport fabs
 from libc.stdlib cimport qsort
 from libc.string cimport memset
 
-from common.indices cimport index_at
+from common.indices cimport Indices, index_at
 from common.parallel cimport allocate, refuse, should_stop
 from roi.boxes cimport Span, Tap, Taps, cover, side_of, trace
-from roi.job cimport BIN_BATCH, Box, Job, place_taps, taps_size
+from roi.job cimport BIN_BATCH, Box, Job, place_taps
 
 cdef enum:
     # With no ring to keep to, boxes go from left to right along bands of this height, so that
@@ -26,8 +26,6 @@ cdef void prepare_box(Job* job, Box* box, Taps* taps) noexcept nogil:
     cdef Py_ssize_t first, bins, count
     cdef Tap* tap
     cdef int axis
-    box.reach = box.breadth = Span(0, 0)
-    box.tap_count, box.taps = 0, NULL
     for axis in reversed(range(2)):
         bins = job.grids[axis].bins
         for first from 0 <= first < bins by BIN_BATCH:
@@ -45,7 +43,6 @@ cdef void prepare_box(Job* job, Box* box, Taps* taps) noexcept nogil:
                     cover(&box.reach, tap.low, tap.high + 1)
                     cover(&needed[tap.low], box.breadth.start, box.breadth.stop)
                     cover(&needed[tap.high], box.breadth.start, box.breadth.stop)
-    job.ring_rows = max(job.ring_rows, box.reach.stop - box.reach.start)
 
 
 cdef inline Py_ssize_t place_of(const Job* job, const Box* box) noexcept nogil:
@@ -64,40 +61,61 @@ cdef int walking_order(const void* first, const void* second) noexcept nogil:
     return (difference > 0) - (difference < 0)
 
 
-cdef bint prepare_boxes(Job* job, GivenBoxes given) noexcept nogil:
-    """Fill in the job's boxes, in walking order. Returns False if the call has stopped."""
-    cdef Py_ssize_t rows = job.images * job.grids[0].size, number, axis
-    cdef char* memory = <char*>allocate(
-        job.call,
+cdef bint list_boxes(Job* job, Indices images, const Py_ssize_t* chosen) noexcept nogil:
+    cdef Py_ssize_t rows = job.images * job.grids[0].size
+    cdef double size = (
         <double>job.box_count * sizeof(Box) + (job.images + 1.0) * sizeof(Py_ssize_t)
-        + <double>rows * sizeof(Span) + taps_size(&job.grids[0]) + taps_size(&job.grids[1]),
+        + <double>rows * sizeof(Span)
     )
-    if memory == NULL:
+    job.boxes = <Box*>allocate(job.call, size)
+    if job.boxes == NULL:
+        return False
+    memset(job.boxes, 0, <size_t>size)
+    job.first_box = <Py_ssize_t*>(job.boxes + job.box_count)
+    job.needed = <Span*>(job.first_box + job.images + 1)
+    cdef Box* box
+    for box in job.boxes[:job.box_count]:
+        box.number = chosen[box - job.boxes] if chosen else box - job.boxes
+        box.image = index_at(images, box.number) if images.data else 0
+        # The op has checked the boxes, but another thread can have changed them since.
+        if not 0 <= box.image < job.images:
+            refuse(job.call, "a box was changed during the call")
+            return False
+    return True
+
+
+cdef void order_boxes(Job* job) noexcept nogil:
+    cdef Box* box
+    cdef Py_ssize_t image
+    job.ring_rows = 1
+    for box in job.boxes[:job.box_count]:
+        job.ring_rows = max(job.ring_rows, box.reach.stop - box.reach.start)
+        box.place = place_of(job, box)
+        job.first_box[box.image + 1] += 1
+    for image in range(job.images):
+        job.first_box[image + 1] += job.first_box[image]
+    qsort(job.boxes, job.box_count, sizeof(Box), walking_order)
+
+
+cdef bint prepare_boxes(Job* job, GivenBoxes given) noexcept nogil:
+    cdef char* scratch = <char*>allocate(job.call, job.tap_room)
+    if not (scratch and list_boxes(job, given.images, given.chosen)):
         return False
     cdef Taps[2] taps
     cdef double[4] ends  # top, left, bottom, right
     cdef Box* box
-    job.boxes = <Box*>place_taps(job, taps, memory)
-    job.first_box = <Py_ssize_t*>(job.boxes + job.box_count)
-    job.needed = <Span*>(job.first_box + job.images + 1)
-    memset(job.first_box, 0, (job.images + 1) * sizeof(Py_ssize_t) + rows * sizeof(Span))
-    job.ring_rows = 1
+    cdef int axis
+    place_taps(job, taps, scratch)
     for box in job.boxes[:job.box_count]:
-        box.number = given.chosen[box - job.boxes] if given.chosen else box - job.boxes
-        box.image = index_at(given.images, box.number) if given.images.data else 0
-        # The op has checked both, but another thread can have changed them since.
         for axis in range(4):
-            ends[axis] = given.corners[4 * box.number + (axis ^ given.x_first)] * given.scale
-            if not (fabs(ends[axis]) <= 1 << 24 and 0 <= box.image < job.images):
+            ends[axis] = given.corners[4 * box.number + (axis ^ given.x_first)]
+            ends[axis] *= given.scales[axis % 2]
+            if not fabs(ends[axis]) <= 1 << 24:
                 refuse(job.call, "a box was changed during the call")
         if should_stop(job.call):
             return False
         for axis in range(2):
             box.sides[axis] = side_of(&job.grids[axis], ends[axis], ends[axis + 2])
         prepare_box(job, box, taps)
-        box.place = place_of(job, box)
-        job.first_box[box.image + 1] += 1
-    for number in range(job.images):
-        job.first_box[number + 1] += job.first_box[number]
-    qsort(job.boxes, job.box_count, sizeof(Box), walking_order)
+    order_boxes(job)
     return True

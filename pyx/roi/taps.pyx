@@ -3,13 +3,34 @@
 # dtypes: arithmetic
 
 from common.parallel cimport allocate, run_tasks
-from roi.boxes cimport Span, Tap, Taps, cover, trace
+from roi.boxes cimport Grid, Side, Span, Tap, Taps, cover, trace
 from roi.job cimport Box, Job, batch_size
 from runtime.abi cimport CACHE_LINE
 from simd.vector cimport prefetch
 
 cdef enum:
     MOST_KEPT_BYTES = 8 << 20
+
+
+cdef inline void put_nearer_first(Tap* tap) noexcept nogil:
+    """`blend` starts from `low`, whose whole size would otherwise be in a light pixel's error."""
+    if tap.high_weight > tap.low_weight:
+        tap[0] = Tap(tap.high, tap.low, tap.high_weight, tap.low_weight)
+
+
+cdef void aim_along(
+    const Grid* grid, const Side* side, Span bins, Py_ssize_t step, Taps* out
+) noexcept nogil:
+    """Trace some bins of a side that lies along a row of the ring, with pixels `step` apart."""
+    cdef Py_ssize_t count = trace(grid, side, bins, out)
+    cdef Span pixels = Span(0, 0)
+    cdef Tap* tap
+    for tap in out.taps[:count]:
+        cover(&pixels, tap.low, tap.high + 1)
+        tap.low *= step
+        tap.high *= step
+        put_nearer_first(tap)
+    out.pixels = pixels
 
 
 cdef void aim_taps(
@@ -19,24 +40,21 @@ cdef void aim_taps(
 
     A sample's `low` is then the nearer of its pixels. Rows outside the strip go to the spare one.
     """
+    if axis == 1:
+        aim_along(&job.grids[1], &box.sides[1], bins, job.pitch, out)
+        return
     cdef Py_ssize_t top = max(box.reach.start, strip.start)
     cdef Py_ssize_t lap = top - top % job.ring_rows, next_lap = lap + job.ring_rows
-    cdef Py_ssize_t count = trace(&job.grids[axis], &box.sides[axis], bins, out)
+    cdef Py_ssize_t count = trace(&job.grids[0], &box.sides[0], bins, out)
     cdef Span pixels = Span(0, 0)
     cdef Tap* tap
     for tap in out.taps[:count]:
         cover(&pixels, tap.low, tap.high + 1)
-        if axis == 0:
-            if not strip.start <= tap.low < strip.stop:
-                tap.low = tap.high = strip.stop
-            tap.low = (tap.low - (lap if tap.low < next_lap else next_lap)) * job.row_length
-            tap.high = (tap.high - (lap if tap.high < next_lap else next_lap)) * job.row_length
-        else:
-            tap.low *= job.pitch
-            tap.high *= job.pitch
-        # `blend` starts from `low`, whose whole size would otherwise be in a light pixel's error.
-        if tap.high_weight > tap.low_weight:
-            tap[0] = Tap(tap.high, tap.low, tap.high_weight, tap.low_weight)
+        if not strip.start <= tap.low < strip.stop:
+            tap.low = tap.high = strip.stop
+        tap.low = (tap.low - (lap if tap.low < next_lap else next_lap)) * job.row_length
+        tap.high = (tap.high - (lap if tap.high < next_lap else next_lap)) * job.row_length
+        put_nearer_first(tap)
     out.pixels = pixels
 
 

@@ -1,7 +1,7 @@
 """The CPU's primitives for the region ops."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,7 +26,7 @@ def _run(x: Array, y: Array, dx: Array, regions: Regions) -> None:
         y=y,
         dx=dx,
         boxes=regions.boxes.astype(np.float64),
-        scale=regions.scale,
+        scales=regions.scales,
         x_first=regions.x_first,
         batch_indices=regions.batch_indices,
         chosen=chosen,
@@ -39,6 +39,36 @@ def _run(x: Array, y: Array, dx: Array, regions: Regions) -> None:
         fresh=fresh,
         threads=threads_for(4 * y.size + (0 if dx is None else dx.size)),
     )
+
+
+def _run_on_volumes(x: Array, y: Array, dx: Array, regions: Regions) -> None:
+    """Like `_run`."""
+    corners = regions.boxes.astype(np.float64).reshape(-1, 2, 3)
+    kernels[y.dtype].roi_align_volumes(
+        x=x,
+        y=y,
+        dx=dx,
+        boxes=np.multiply(corners[..., :: -1 if regions.x_first else 1], regions.scales, order="C"),
+        batch_indices=regions.batch_indices,
+        ratios=regions.ratios,
+        aligned=regions.adjusted,
+        maximum=regions.fill is not None,
+        fill=0.0 if regions.fill is None else regions.fill,
+        channels_last=regions.channels_last,
+        threads=threads_for(8 * y.size + (0 if dx is None else dx.size)),
+    )
+
+
+def _rotated(regions: Regions, work: int) -> dict[str, Any]:
+    """Return the arguments that both passes of rotated align take."""
+    return {
+        "boxes": regions.boxes.astype(np.float64),
+        "scale": regions.scales[0],
+        "batch_indices": regions.batch_indices,
+        "ratios": regions.ratios,
+        "channels_last": regions.channels_last,
+        "threads": threads_for(work),
+    }
 
 
 class _Roi(Roi):
@@ -55,6 +85,19 @@ class _Roi(Roi):
     ) -> None:
         for x, dx, regions in zip(maps, gradients, levels, strict=True):
             _run(None if regions.fill is None else x, dy, dx, regions)
+
+    def align_volumes(self, x: Array, y: Array, regions: Regions) -> None:
+        _run_on_volumes(x, y, None, regions)
+
+    def align_volumes_backward(self, dy: Array, x: Array, dx: Array, regions: Regions) -> None:
+        _run_on_volumes(None if regions.fill is None else x, dy, dx, regions)
+
+    def align_rotated(self, x: Array, y: Array, regions: Regions) -> None:
+        kernels[y.dtype].roi_align_rotated(x=x, y=y, **_rotated(regions, 4 * y.size))
+
+    def align_rotated_backward(self, dy: Array, dx: Array, regions: Regions) -> None:
+        arguments = _rotated(regions, 4 * dy.size + dx.size)
+        kernels[dy.dtype].roi_align_rotated_backward(dy=dy, dx=dx, **arguments)
 
     def assign_levels(self, boxes: Array, area_limits: list[float]) -> list[_Level]:
         corners = boxes.astype(np.float64).reshape(-1, 4).T

@@ -21,7 +21,7 @@ from ..core.dtypes import is_float
 from ..core.errors import DispatchError
 from ..core.names import BACKWARD, qualify
 from ..lowering.common.declarations import SOURCES, Enum, Struct
-from ..ops.common.boxes import LARGEST_COORDINATE
+from ..ops.common.boxes import LARGEST_COORDINATE, Scales, column_scales
 from ..ops.common.layout import split_shape
 from .common.launching import backend, blocks_for, float_number, is_wide
 from .module import CudaModule
@@ -53,8 +53,9 @@ def _boxes(boxes: Array, batch_indices: Array, images: int, scale: float) -> lis
     return [bounded, Rule("BELOW", batch_indices, images)]
 
 
-def _regions(x: Array, boxes: Array, batch_indices: Array, spatial_scale: float) -> list[Rule]:
-    return _boxes(boxes, batch_indices, len(x), spatial_scale)
+def _regions(x: Array, boxes: Array, batch_indices: Array, spatial_scale: Scales) -> list[Rule]:
+    """One bound serves every column, so a huge angle is a false alarm, which the host clears."""
+    return _boxes(boxes, batch_indices, len(x), max(column_scales(spatial_scale, "xyxy")))
 
 
 def _pyramid(
@@ -114,6 +115,7 @@ _BOTH_PASSES: dict[str, Callable[..., list[Rule]]] = {
         Rule("BELOW_IN_KEPT_ROWS", samples, len(weight), ignore_index)
     ],
     "nms": lambda boxes: [Rule("BOUNDED", boxes, sys.float_info.max)],
+    "roi_align_rotated": _regions,
     "roi_average_align": _regions,
     "roi_average_pool": _regions,
     "roi_max_align": _regions,

@@ -27,10 +27,10 @@ class Regions(NamedTuple):
     """Boxes, and how to pool them from one map.
 
     Attributes:
-        boxes: `(K, 4)`, of any floating-point dtype.
+        boxes: `(K, 4)`, `(K, 6)` in a volume or `(K, 5)` if rotated, of any floating-point dtype.
         batch_indices: Each box's image, or None if there is only one.
         level: What `assign_levels` gave for this map, or None if it serves every box.
-        scale: Multiplies the boxes.
+        scales: Multiply the boxes, along each of the map's axes.
         x_first: Whether a box is "xyxy".
         ratios: Align's samples per bin on each axis, 0 for adaptive. None for pool.
         adjusted: Align's `aligned`, or pool's `inclusive`.
@@ -41,9 +41,9 @@ class Regions(NamedTuple):
     boxes: Array
     batch_indices: Array
     level: Any
-    scale: float
+    scales: tuple[float, ...]
     x_first: bool
-    ratios: tuple[int, int] | None
+    ratios: tuple[int, ...] | None
     adjusted: bool
     fill: float | None
     channels_last: bool
@@ -54,7 +54,7 @@ class Roi(Lowering):
 
     @abstractmethod
     def pool(self, maps: Sequence[Array], y: Array, levels: Sequence[Regions]) -> None:
-        """Fill `y`. `levels` has each map's regions, which differ only in `level` and `scale`."""
+        """Fill `y`. `levels` has each map's regions, which differ only in `level` and `scales`."""
 
     @abstractmethod
     def pool_backward(
@@ -65,6 +65,22 @@ class Roi(Lowering):
         levels: Sequence[Regions],
     ) -> None:
         """Fill each map's gradient. `dy` is not empty, and only a maximum may read the maps."""
+
+    @abstractmethod
+    def align_volumes(self, x: Array, y: Array, regions: Regions) -> None:
+        """Fill `y`, which is not empty."""
+
+    @abstractmethod
+    def align_volumes_backward(self, dy: Array, x: Array, dx: Array, regions: Regions) -> None:
+        """Fill `dx`. Neither it nor `dy` is empty, and only a maximum may read `x`."""
+
+    @abstractmethod
+    def align_rotated(self, x: Array, y: Array, regions: Regions) -> None:
+        """Fill `y`. Neither array is empty."""
+
+    @abstractmethod
+    def align_rotated_backward(self, dy: Array, dx: Array, regions: Regions) -> None:
+        """Fill `dx`. Neither array is empty."""
 
     @abstractmethod
     def assign_levels(self, boxes: Array, area_limits: list[float]) -> Sequence[Any]:
@@ -86,15 +102,39 @@ class Roi(Lowering):
             return _regions(boxes, images, None, scale, interpolates, fill, options)
 
         def forward(x: Array, boxes: Array, images: Array, *, out: Array, **options: Any) -> None:
-            if out.size:
+            if out.size and x.ndim == 5:
+                self.align_volumes(x, out, describe(boxes, images, options))
+            elif out.size:
                 self.pool([x], out, [describe(boxes, images, options)])
 
         def backward(
             dy: Array, x: Array, boxes: Array, images: Array, *, out: Array, **options: Any
         ) -> None:
-            self._fill_gradients(dy, [x], [out], {0: describe(boxes, images, options)})
+            regions = describe(boxes, images, options)
+            if x.ndim == 5 and dy.size and out.size:
+                self.align_volumes_backward(dy, x, out, regions)
+            else:
+                self._fill_gradients(dy, [x], [out], {0: regions})
 
         return forward, backward
+
+    @serves("roi_align_rotated")
+    def _rotated(
+        self, x: Array, boxes: Array, images: Array, *, out: Array, **options: Any
+    ) -> None:
+        if x.size and out.size:
+            self.align_rotated(x, out, _rotated_regions(boxes, images, options))
+        else:
+            out.fill(0)
+
+    @serves("roi_align_rotated_backward")
+    def _rotated_backward(
+        self, dy: Array, x: Array, boxes: Array, images: Array, *, out: Array, **options: Any
+    ) -> None:
+        if dy.size and out.size:
+            self.align_rotated_backward(dy, out, _rotated_regions(boxes, images, options))
+        else:
+            out.fill(0)
 
     @serves("multiscale_roi_align")
     def _pyramid(
@@ -140,18 +180,24 @@ def _regions(
     boxes: Array,
     images: Array,
     level: Any,
-    scale: float,
+    scale: float | tuple[float, ...],
     interpolates: bool,
     fill: float | None,
     options: Arguments,
 ) -> Regions:
     if interpolates:
-        down, across = options["sampling_ratio"]
-        ratios, adjusted = (down or 0, across or 0), options["aligned"]
+        ratios = tuple([ratio or 0 for ratio in options["sampling_ratio"]])
+        adjusted = options["aligned"]
     else:
         ratios, adjusted = None, options["inclusive"]
     x_first, channels_last = options["box_format"] == "xyxy", options["channels_last"]
-    return Regions(boxes, images, level, scale, x_first, ratios, adjusted, fill, channels_last)
+    scales = scale if isinstance(scale, tuple) else (scale,) * len(options["output_size"])
+    return Regions(boxes, images, level, scales, x_first, ratios, adjusted, fill, channels_last)
+
+
+def _rotated_regions(boxes: Array, images: Array, options: Arguments) -> Regions:
+    implied = options | {"aligned": True, "box_format": "xyxy"}
+    return _regions(boxes, images, None, options["spatial_scale"], True, None, implied)
 
 
 def _area_limits(scales: list[float], options: Arguments) -> list[float]:

@@ -43,6 +43,7 @@ from .products import linear, matmul
 from .resizing import adaptive_average_pool, resize
 from .roi.pyramid import multiscale_roi_align
 from .roi.regions import roi_average_align, roi_average_pool, roi_max_align, roi_max_pool
+from .roi.rotated import roi_align_rotated
 from .sampled_loss.logistic import hierarchical_softmax, negative_sampling
 from .sampling.deform_conv import deform_conv
 from .sampling.deformable_attention import deformable_attention
@@ -120,6 +121,7 @@ __all__ = [
     "relu",
     "resize",
     "rms_norm",
+    "roi_align_rotated",
     "roi_average_align",
     "roi_average_pool",
     "roi_max_align",

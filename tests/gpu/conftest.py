@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import opdeck
-from opdeck.gpu import roi
 from opdeck.gpu.common import launching
 from opdeck.gpu.module import stand_in
+from opdeck.gpu.roi import upright
 from opdeck.testing.emulator import compiler
 from opdeck.testing.emulator.launcher import Launcher
 
@@ -15,7 +15,7 @@ from opdeck.testing.emulator.launcher import Launcher
 def widest_types(monkeypatch):
     """Make small calls use the instantiations that are meant for huge arrays."""
     monkeypatch.setattr(launching, "_LARGEST_NARROW", -1)
-    monkeypatch.setattr(roi, "_LARGEST_SHORT_SIDE", -1)
+    monkeypatch.setattr(upright, "_LARGEST_SHORT_SIDE", -1)
 
 
 @pytest.fixture

@@ -52,8 +52,8 @@ class TestEmulated:
         x, boxes = rng.standard_normal((1, 2, 9, 30)), [[1.2, 0.3, 28, 8.5], [3, 2.2, 4.1, 3]]
         dy, backward = rng.standard_normal((2, 2, 2, 3)), emulated(f"{name}_backward")
         expected = backward(dy, x, boxes, output_size=(2, 3))
-        monkeypatch.setattr("opdeck.gpu.roi._TABLE_BYTES", 2000)  # Only the small box's fit.
-        monkeypatch.setattr("opdeck.gpu.roi.MOST_BLOCKS", 1)
+        monkeypatch.setattr("opdeck.gpu.roi.work._TABLE_BYTES", 2000)  # Only the small box's fit.
+        monkeypatch.setattr("opdeck.gpu.roi.work.MOST_BLOCKS", 1)
         np.testing.assert_array_equal(backward(dy, x, boxes, output_size=(2, 3)), expected)
 
     def test_each_image_finds_its_boxes_among_many(self, rng):

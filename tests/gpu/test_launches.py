@@ -72,6 +72,7 @@ LAUNCHES = {
     "resize": (2, 4),
     "resize_backward": (2, 4),
     "rms_norm_backward": (3, 3),
+    "roi_align_rotated_backward": (6, 6),
     "roi_average_align_backward": (2, 2),
     "roi_average_pool_backward": (2, 2),
     "roi_max_align_backward": (2, 2),

@@ -86,7 +86,7 @@ def launched(dtype, wide):
         # The host reads a size from this scratch, which no kernel fills here.
         patch.setattr("opdeck.gpu.sampled_loss.scratch", lambda _, *form: np.zeros(*form))
         patch.setattr("opdeck.gpu.common.launching._LARGEST_NARROW", -1 if wide else 2**30)
-        patch.setattr("opdeck.gpu.roi._LARGEST_SHORT_SIDE", -1 if wide else 2**10)
+        patch.setattr("opdeck.gpu.roi.upright._LARGEST_SHORT_SIDE", -1 if wide else 2**10)
         for op in (registry.get(name, backend="cuda-emulated") for name in names):
             for sample in samples_for(op._definition):
                 op(**in_dtype(op._definition, sample, dtype))

@@ -19,6 +19,7 @@ from .checks import (
     element,
     flag,
     integer,
+    is_sequence,
     per_axis,
     positive,
     quick_range,
@@ -28,6 +29,9 @@ from .checks import (
 
 Ratios: TypeAlias = int | Sequence[int | None] | None
 """Samples per bin on each axis, where None means as many as the bin has pixels."""
+
+Scales: TypeAlias = float | Sequence[float]
+"""One factor for a box's coordinates, or one for each spatial axis, in the array's order."""
 
 # These two bound the work that one box can ask for.
 LARGEST_COORDINATE = 2**24
@@ -41,24 +45,35 @@ def _ratio(name: str, value: Any) -> int | None:
 
 
 _READERS: dict[str, Reader] = {
-    "output_size": lambda name, value: sizes(name, value, 2),
-    "sampling_ratio": lambda name, value: per_axis(name, value, 2, _ratio),
     "spatial_scale": positive,
     "fill": real,
     "box_format": lambda name, value: choice(name, value, "xyxy", "yxyx"),
 }
 
 
-def region_options(given: Arguments) -> Arguments:
+def region_options(given: Arguments, rank: int = 2, scales_per_axis: bool = False) -> Arguments:
     """Normalise whichever options of the region ops are given. Those with no reader are flags."""
-    return {name: _READERS.get(name, flag)(name, value) for name, value in given.items()}
+
+    def read(name: str, value: Any) -> Any:
+        if name == "output_size":
+            return sizes(name, value, rank)
+        if name == "sampling_ratio":
+            return per_axis(name, value, rank, _ratio)
+        if name == "spatial_scale" and scales_per_axis and is_sequence(value):
+            return per_axis(name, value, rank, positive)
+        return _READERS.get(name, flag)(name, value)
+
+    return {name: read(name, value) for name, value in given.items()}
 
 
-def check_box_shapes(boxes: Spec, batch_indices: Spec | None, images: int, name: str = "x") -> None:
-    """Refuse boxes that are not `(K, 4)`, or an empty list, with an image of `name` each."""
-    if boxes.shape[1:] != (4,) and boxes.shape != (0,):
-        hint = "; pass the first column as batch_indices" if boxes.shape[1:] == (5,) else ""
-        raise ValueError(f"boxes has shape {boxes.shape}, but must be (K, 4){hint}")
+def check_box_shapes(
+    boxes: Spec, batch_indices: Spec | None, images: int, name: str = "x", columns: int = 4
+) -> None:
+    """Refuse boxes that are not `(K, columns)`, or an empty list, with an image of `name` each."""
+    if boxes.shape[1:] != (columns,) and boxes.shape != (0,):
+        has_images = boxes.shape[1:] == (columns + 1,)
+        hint = "; pass the first column as batch_indices" if has_images else ""
+        raise ValueError(f"boxes has shape {boxes.shape}, but must be (K, {columns}){hint}")
     count = boxes.shape[0]
     if batch_indices is None:
         if images != 1 and count:
@@ -71,16 +86,27 @@ def check_box_shapes(boxes: Spec, batch_indices: Spec | None, images: int, name:
         )
 
 
+def column_scales(spatial_scale: Scales, box_format: str) -> tuple[float, ...]:
+    """Return what multiplies the columns of boxes: one factor for all, or one for each."""
+    if not isinstance(spatial_scale, Sequence):
+        return (spatial_scale,)
+    return 2 * tuple(spatial_scale[::-1] if box_format == "xyxy" else spatial_scale)
+
+
 def check_box_values(
-    boxes: Array, batch_indices: Array, images: int, scale: float, name: str = "x"
+    boxes: Array, batch_indices: Array, images: int, scales: Sequence[float], name: str = "x"
 ) -> None:
-    """Refuse a box that is not finite, is too far out, or names no image."""
+    """Refuse a box that is not finite, is too far out, or names no image.
+
+    `scales` multiply the columns. One of 0 lets its column hold any finite value.
+    """
     strays = any_outside(batch_indices, images)
     ends = quick_range(boxes)
-    if ends and max(-ends[0], ends[1]) * scale <= LARGEST_COORDINATE and not strays:
+    if ends and max(-ends[0], ends[1]) * max(scales) <= LARGEST_COORDINATE and not strays:
         return
-    with np.errstate(over="ignore"):
-        faults = ~(abs(boxes.astype(np.float64)) * scale <= LARGEST_COORDINATE)
+    with np.errstate(over="ignore", invalid="ignore"):
+        factors = np.asarray(scales if boxes.size else 1.0, like=boxes)
+        faults = ~(abs(boxes.astype(np.float64)) * factors <= LARGEST_COORDINATE)
     if faults.any():
         raise ValueError(
             f"{element('boxes', boxes, faults)}, but must be finite, and at most 2**24 in size "
@@ -91,13 +117,14 @@ def check_box_values(
 
 
 def each_box(
-    boxes: Array, batch_indices: Array, spatial_scale: float, box_format: str
-) -> Iterator[tuple[int, tuple[float, float], tuple[float, float]]]:
-    """Yield each box's image, and its scaled (start, end) on the rows and on the columns."""
-    for number, box in enumerate(boxes.astype(np.float64) * spatial_scale):
-        first, second = (box[0], box[2]), (box[1], box[3])
-        rows, columns = (second, first) if box_format == "xyxy" else (first, second)
-        yield 0 if batch_indices is None else int(batch_indices[number]), rows, columns
+    boxes: Array, batch_indices: Array, spatial_scale: Scales, box_format: str
+) -> Iterator[tuple[int, list[tuple[float, float]]]]:
+    """Yield each box's image, and its scaled (start, end) on each of the array's spatial axes."""
+    for number, box in enumerate(boxes.astype(np.float64)):
+        starts, ends = (box * column_scales(spatial_scale, box_format)).reshape(2, -1)
+        sides = list(zip(starts, ends, strict=True))
+        image = 0 if batch_indices is None else int(batch_indices[number])
+        yield image, sides[::-1] if box_format == "xyxy" else sides
 
 
 @dataclass(frozen=True)

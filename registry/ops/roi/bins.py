@@ -4,8 +4,10 @@ Align interpolates samples, and pool reads whole pixels, which are samples that 
 interpolating. So the references differ only in their bins and in how they reduce one.
 """
 
+import functools
 import itertools
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -23,6 +25,9 @@ from ..common.layout import from_layout, to_layout
 Divide: TypeAlias = Callable[[tuple[float, float], int, int, Arguments], list[Bin]]
 """Takes the ends of a box's side, its axis, the map's size there and the op's options."""
 
+Sides: TypeAlias = Sequence[Bin]
+"""One bin, along each of the map's axes."""
+
 
 def interpolated(ends: tuple[float, float], axis: int, size: int, options: Arguments) -> list[Bin]:
     """Divide a side as the align ops do."""
@@ -37,39 +42,56 @@ def whole_pixels(ends: tuple[float, float], axis: int, size: int, options: Argum
 
 def each_bin(
     divide: Divide, x: Array, boxes: Array, batch_indices: Array, options: Arguments
-) -> Iterator[tuple[tuple[Any, ...], int, Bin, Bin]]:
-    """Yield each bin that has samples: its place in the result, its image, its rows and columns."""
+) -> Iterator[tuple[tuple[Any, ...], int, Sides]]:
+    """Yield each bin that has samples: its place in the result, its image, and its sides."""
     scaled = each_box(boxes, batch_indices, options["spatial_scale"], options["box_format"])
-    for box, (image, *ends) in enumerate(scaled):
-        sides = (enumerate(divide(ends[axis], axis, x.shape[2 + axis], options)) for axis in (0, 1))
-        for (i, rows), (j, columns) in itertools.product(*sides):
-            if len(rows.positions) and len(columns.positions):
-                yield (box, slice(None), i, j), image, rows, columns
+    for box, (image, ends) in enumerate(scaled):
+        axes = [divide(ends[axis], axis, size, options) for axis, size in enumerate(x.shape[2:])]
+        for numbered in itertools.product(*map(enumerate, axes)):
+            place, sides = zip(*numbered, strict=True)
+            if _sample_count(sides):
+                yield (box, slice(None), *place), image, sides
 
 
-def _corners(rows: Bin, columns: Bin) -> tuple[Any, ...]:
-    """Index an image for each sample's four pixels, as `(C, 2, rows, 2, columns)`."""
-    return np.s_[:, rows.neighbours[0][:, :, None, None], columns.neighbours[0]]
+def _sample_count(sides: Sides) -> int:
+    return math.prod(len(side.positions) for side in sides)
 
 
-def _blend(low: Array, high: Array, weights: Array) -> Array:
+def _divisor(sides: Sides) -> float:
+    return float(math.prod(side.divisor for side in sides))
+
+
+def _spread(table: Array, later_axes: int) -> Array:
+    """Shape one axis's table to broadcast against two dimensions for each later axis."""
+    return table.reshape(table.shape + (1, 1) * later_axes)
+
+
+def _corners(sides: Sides) -> tuple[Any, ...]:
+    """Index an image for the pixels around each sample, as `(C, 2, rows, 2, columns)` in 2-D."""
+    pixels = [_spread(side.neighbours[0], later) for later, side in enumerate(reversed(sides))]
+    return slice(None), *reversed(pixels)
+
+
+def blend(low: Array, high: Array, weights: Array) -> Array:
+    """Interpolate along one axis."""
     # Equal values pass through exactly: samples of a flat area tie, and no inf meets a weight of 0.
     return np.where(low == high, low, weights[0] * low + weights[1] * high)
 
 
-def interpolate(image: Array, rows: Bin, columns: Bin) -> Array:
+def interpolate(image: Array, sides: Sides) -> Array:
     """Return a bin's samples as `(C, samples)`, in row-major order."""
-    pixels = image[_corners(rows, columns)]
-    lines = _blend(pixels[..., 0, :], pixels[..., 1, :], columns.neighbours[1])
-    samples = _blend(lines[:, 0], lines[:, 1], rows.neighbours[1][..., None])
-    return samples.reshape(len(image), len(rows.positions) * len(columns.positions))
+    values = image[_corners(sides)]
+    for done, side in enumerate(reversed(sides)):
+        low, high = np.moveaxis(values, -2 - done, 0)
+        values = blend(low, high, side.neighbours[1].reshape(2, -1, *[1] * done))
+    return values.reshape(len(image), _sample_count(sides))
 
 
-def distribute(d_image: Array, rows: Bin, columns: Bin, d_samples: Array) -> None:
+def distribute(d_image: Array, sides: Sides, d_samples: Array) -> None:
     """Add the gradients of a bin's samples to their pixels: the adjoint of `interpolate`."""
-    weights = np.multiply.outer(rows.neighbours[1], columns.neighbours[1])
-    d_grid = d_samples.reshape(len(d_image), 1, len(rows.positions), 1, len(columns.positions))
-    np.add.at(d_image, _corners(rows, columns), np.where(weights, weights * d_grid, 0))
+    weights = functools.reduce(np.multiply.outer, [side.neighbours[1] for side in sides])
+    d_grid = d_samples.reshape(len(d_image), *(n for s in sides for n in (1, len(s.positions))))
+    np.add.at(d_image, _corners(sides), np.where(weights, weights * d_grid, 0))
 
 
 def maxima(
@@ -78,8 +100,8 @@ def maxima(
     """Return each bin's largest sample, or `fill` if it has none."""
     x = from_layout(x, options["channels_last"])
     y = np.full((len(boxes), x.shape[1], *options["output_size"]), fill)
-    for place, image, rows, columns in each_bin(divide, x, boxes, batch_indices, options):
-        y[place] = interpolate(x[image], rows, columns).max(axis=1)
+    for place, image, sides in each_bin(divide, x, boxes, batch_indices, options):
+        y[place] = interpolate(x[image], sides).max(axis=1)
     return to_layout(y, options["channels_last"])
 
 
@@ -89,11 +111,11 @@ def maxima_backward(
     """Return the gradient of `maxima`."""
     dy, x = from_layout(dy, options["channels_last"]), from_layout(x, options["channels_last"])
     dx = np.zeros(x.shape)
-    for place, image, rows, columns in each_bin(divide, x, boxes, batch_indices, options):
-        values = interpolate(x[image], rows, columns)
+    for place, image, sides in each_bin(divide, x, boxes, batch_indices, options):
+        values = interpolate(x[image], sides)
         d_samples = np.zeros(values.shape)
         d_samples[np.arange(len(values)), values.argmax(axis=1)] = dy[place]
-        distribute(dx[image], rows, columns, d_samples)
+        distribute(dx[image], sides, d_samples)
     return to_layout(dx, options["channels_last"])
 
 
@@ -101,9 +123,9 @@ def means(divide: Divide, x: Array, boxes: Array, batch_indices: Array, **option
     """Return the mean of each bin's samples, or 0 if it has none."""
     x = from_layout(x, options["channels_last"])
     y = np.zeros((len(boxes), x.shape[1], *options["output_size"]))
-    for place, image, rows, columns in each_bin(divide, x, boxes, batch_indices, options):
-        total = interpolate(x[image], rows, columns).sum(axis=1)
-        y[place] = total / (rows.divisor * columns.divisor)
+    for place, image, sides in each_bin(divide, x, boxes, batch_indices, options):
+        total = interpolate(x[image], sides).sum(axis=1)
+        y[place] = total / _divisor(sides)
     return to_layout(y, options["channels_last"])
 
 
@@ -113,8 +135,8 @@ def means_backward(
     """Return the gradient of `means`."""
     dy, x = from_layout(dy, options["channels_last"]), from_layout(x, options["channels_last"])
     dx = np.zeros(x.shape)
-    for place, image, rows, columns in each_bin(divide, x, boxes, batch_indices, options):
-        d_samples = np.zeros((x.shape[1], len(rows.positions) * len(columns.positions)))
-        d_samples[:] = dy[place][:, None] / float(rows.divisor * columns.divisor)
-        distribute(dx[image], rows, columns, d_samples)
+    for place, image, sides in each_bin(divide, x, boxes, batch_indices, options):
+        d_samples = np.zeros((x.shape[1], _sample_count(sides)))
+        d_samples[:] = dy[place][:, None] / _divisor(sides)
+        distribute(dx[image], sides, d_samples)
     return to_layout(dx, options["channels_last"])

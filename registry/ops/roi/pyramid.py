@@ -65,7 +65,7 @@ def _check_pyramid(
 def _check_pyramid_values(
     levels: list[Array], boxes: Array, batch_indices: Array, spatial_scales: Sequence[float]
 ) -> None:
-    check_box_values(boxes, batch_indices, len(levels[0]), spatial_scales[0], "levels[0]")
+    check_box_values(boxes, batch_indices, len(levels[0]), spatial_scales[:1], "levels[0]")
 
 
 def _per_box(levels: list[Spec], boxes: Spec, output_size: Any, channels_last: bool) -> Spec:

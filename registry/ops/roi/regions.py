@@ -11,11 +11,13 @@ from ...core.definition import Arguments
 from ...core.op import op
 from ..common.boxes import (
     Ratios,
+    Scales,
     check_box_shapes,
     check_box_values,
+    column_scales,
     region_options,
 )
-from ..common.checks import Sizes
+from ..common.checks import Sizes, flag
 from ..common.layout import join_shape, split_shape
 from ..samples import roi as samples
 from ..scales import roi as scales
@@ -26,20 +28,41 @@ BoxFormat: TypeAlias = Literal["xyxy", "yxyx"]
 # Checks and shapes
 
 
-def _check(x: Spec, boxes: Spec, batch_indices: Spec | None, **given: Any) -> Arguments:
+def check_image(
+    x: Spec, boxes: Spec, batch_indices: Spec | None, columns: int, given: Arguments
+) -> Arguments:
+    """Check an op that takes no volume, and whose boxes have so many columns."""
     options = region_options(given)
     if x.ndim != 4:
         form = "(N, H, W, C)" if options["channels_last"] else "(N, C, H, W)"
         raise ValueError(f"x has shape {x.shape}, but must be {form}")
-    check_box_shapes(boxes, batch_indices, x.shape[0])
+    check_box_shapes(boxes, batch_indices, x.shape[0], columns=columns)
     return options
 
 
-def _check_values(x: Array, boxes: Array, batch_indices: Array, spatial_scale: float) -> None:
-    check_box_values(boxes, batch_indices, len(x), spatial_scale)
+def _check(x: Spec, boxes: Spec, batch_indices: Spec | None, **given: Any) -> Arguments:
+    return check_image(x, boxes, batch_indices, 4, given)
 
 
-def _per_box(x: Spec, boxes: Spec, output_size: tuple[int, int], channels_last: bool) -> Spec:
+def _check_align(x: Spec, boxes: Spec, batch_indices: Spec | None, **given: Any) -> Arguments:
+    rank = 3 if x.ndim == 5 else 2
+    if x.ndim != 2 + rank:
+        last = flag("channels_last", given["channels_last"])
+        forms = "(N, H, W, C) or (N, D, H, W, C)" if last else "(N, C, H, W) or (N, C, D, H, W)"
+        raise ValueError(f"x has shape {x.shape}, but must be {forms}")
+    options = region_options(given, rank, scales_per_axis=True)
+    check_box_shapes(boxes, batch_indices, x.shape[0], columns=2 * rank)
+    return options
+
+
+def _check_values(
+    x: Array, boxes: Array, batch_indices: Array, spatial_scale: Scales, box_format: str
+) -> None:
+    check_box_values(boxes, batch_indices, len(x), column_scales(spatial_scale, box_format))
+
+
+def per_box(x: Spec, boxes: Spec, output_size: tuple[int, ...], channels_last: bool) -> Spec:
+    """Describe a result with a row of bins for each box."""
     _, channels, _ = split_shape(x.shape, channels_last)
     return Spec(join_shape(boxes.shape[0], channels, output_size, channels_last), x.dtype)
 
@@ -47,11 +70,16 @@ def _per_box(x: Spec, boxes: Spec, output_size: tuple[int, int], channels_last: 
 _DECLARATION: Arguments = {
     "check": _check,
     "check_values": _check_values,
-    "outputs": _per_box,
+    "outputs": per_box,
     "roles": {"boxes": "float", "batch_indices": "index"},
     "layout": "x",
     "per_sample": "x",
     "per_region": ("batch_indices", "boxes"),
+}
+_ALIGN_DECLARATION = _DECLARATION | {"check": _check_align}
+_VOLUMES = {
+    "a volume": lambda x: x.ndim == 5,
+    "a spatial_scale for each axis": lambda spatial_scale: isinstance(spatial_scale, tuple),
 }
 # A large bin adds up thousands of terms, and so does a pixel's gradient where many bins meet.
 SUM_TOLERANCE = 256
@@ -60,11 +88,12 @@ SUM_TOLERANCE = 256
 
 
 @op(
-    **_DECLARATION,
+    **_ALIGN_DECLARATION,
     error_scale=scales.max_align,
     samples=functools.partial(samples.align, fill=-np.inf),
     workload=functools.partial(samples.box_head, sampling_ratio=2),
 )
+@added(api=3, cases=_VOLUMES, samples=samples.volumes)
 @added(api=2, samples=samples.large_aligned_regions)
 def roi_max_align(
     x: Array,
@@ -72,7 +101,7 @@ def roi_max_align(
     batch_indices: Array = None,
     *,
     output_size: Sizes,
-    spatial_scale: float = 1.0,
+    spatial_scale: Scales = 1.0,
     sampling_ratio: Ratios = None,
     aligned: bool = False,
     fill: float = 0.0,
@@ -85,17 +114,19 @@ def roi_max_align(
     ones wins, as does the first NaN, and the gradient goes to the winner's pixels.
 
     Args:
-        x: The feature map, `(N, C, H, W)`.
-        boxes: `(K, 4)`: two opposite corners of each box.
+        x: The feature map, `(N, C, H, W)`, or a volume, `(N, C, D, H, W)`.
+        boxes: `(K, 4)`, or `(K, 6)` in a volume: two opposite corners of each box.
         batch_indices: `(K,)`: each box's image. May be left out when `N` is 1.
-        output_size: The number of bins down and across.
-        spatial_scale: Multiplies the boxes, to bring them from the image's scale to the map's.
-        sampling_ratio: Samples per bin down and across, up to 1024. None, also within a pair,
+        output_size: The number of bins along each axis.
+        spatial_scale: Multiplies the boxes, to bring them from the image's scale to the map's. It
+            may have a value for each axis, in the array's order.
+        sampling_ratio: Samples per bin along each axis, up to 1024. None, also within a tuple,
             means `ceil(side / output_size)`.
         aligned: Put pixel centres at halves. Otherwise they are at whole numbers, and a box's
             sides are raised to at least 1.
         fill: The result for a bin with no sample on the map.
-        box_format: The order of a box's coordinates.
+        box_format: The order of a box's coordinates. In a volume, a corner is x, y, z for "xyxy",
+            with x along `W`, and z, y, x for "yxyx".
         channels_last: Whether the channel axis is the last one.
 
     Returns:
@@ -118,12 +149,13 @@ def roi_max_align_backward(
 
 
 @op(
-    **_DECLARATION,
+    **_ALIGN_DECLARATION,
     tolerance=SUM_TOLERANCE,
     error_scale="absolute",
     samples=samples.align,
     workload=functools.partial(samples.box_head, sampling_ratio=2),
 )
+@added(api=3, cases=_VOLUMES, samples=samples.volumes)
 @added(api=2, samples=samples.large_aligned_regions)
 def roi_average_align(
     x: Array,
@@ -131,7 +163,7 @@ def roi_average_align(
     batch_indices: Array = None,
     *,
     output_size: Sizes,
-    spatial_scale: float = 1.0,
+    spatial_scale: Scales = 1.0,
     sampling_ratio: Ratios = None,
     aligned: bool = False,
     box_format: BoxFormat = "xyxy",
@@ -140,21 +172,23 @@ def roi_average_align(
     """Divide each box into bins, and average the interpolated samples of each.
 
     A bin is sampled at the centres of equal cells. A sample below -1 or above the map's size is
-    outside, and counts as 0. Any other is clamped into the map and interpolated bilinearly, without
+    outside, and counts as 0. Any other is clamped into the map and interpolated linearly, without
     touching a pixel whose weight is 0. With `aligned`, a side of 0 or less has no adaptive samples,
     and a fixed ratio samples it as it is. Positions are worked out in float64.
 
     Args:
-        x: The feature map, `(N, C, H, W)`.
-        boxes: `(K, 4)`: two opposite corners of each box.
+        x: The feature map, `(N, C, H, W)`, or a volume, `(N, C, D, H, W)`.
+        boxes: `(K, 4)`, or `(K, 6)` in a volume: two opposite corners of each box.
         batch_indices: `(K,)`: each box's image. May be left out when `N` is 1.
-        output_size: The number of bins down and across.
-        spatial_scale: Multiplies the boxes, to bring them from the image's scale to the map's.
-        sampling_ratio: Samples per bin down and across, up to 1024. None, also within a pair,
+        output_size: The number of bins along each axis.
+        spatial_scale: Multiplies the boxes, to bring them from the image's scale to the map's. It
+            may have a value for each axis, in the array's order.
+        sampling_ratio: Samples per bin along each axis, up to 1024. None, also within a tuple,
             means `ceil(side / output_size)`.
         aligned: Put pixel centres at halves. Otherwise they are at whole numbers, and a box's
             sides are raised to at least 1.
-        box_format: The order of a box's coordinates.
+        box_format: The order of a box's coordinates. In a volume, a corner is x, y, z for "xyxy",
+            with x along `W`, and z, y, x for "yxyx".
         channels_last: Whether the channel axis is the last one.
 
     Returns:

@@ -72,6 +72,104 @@ def pool(rng: Generator, **extra: Any) -> Iterator[Arguments]:
     return in_both_layouts(_regions(rng, {"inclusive": True, **extra}))
 
 
+# For a volume of 5 slices, 6 rows and 11 columns.
+_AWKWARD_VOLUMES = np.array(
+    [
+        [-4.2, -3.1, -1.6, 4.7, 3.3, 2.2],  # over the first corner
+        [7.6, 2.4, 1.3, 13.3, 8.9, 7.1],  # over the last one
+        [1.0, 1.0, 9.0, 4.0, 4.0, 12.0],  # outside
+        [1.0, 0.0, 0.0, 7.0, 4.0, 4.0],  # with samples on whole pixels
+        [8.9, 4.2, 3.7, 3.4, 1.7, 0.4],  # inside out
+        [-3e6, -1e6, -2e6, 2e6, 4e6, 1e6],  # huge
+    ]
+)
+
+
+def random_volumes(
+    rng: Generator, count: int, sides: tuple[float, float], shape: tuple[int, ...]
+) -> Array:
+    """Return xyxy boxes in a (depth, height, width) volume, each side of log-uniform length."""
+    limits = np.array(shape[::-1])
+    extents = np.minimum(np.exp(rng.uniform(*np.log(sides), (count, 3))), limits)
+    corners = rng.random((count, 3)) * (limits - extents)
+    return np.concatenate([corners, corners + extents], axis=1).astype(np.float32)
+
+
+def volumes(rng: Generator) -> Iterator[Arguments]:
+    """Boxes of every kind in volumes, and scales that differ between the axes."""
+
+    def case(shape: tuple[int, ...], count: int, **options: Any) -> Arguments:
+        boxes = random_volumes(rng, count, (1.5, 8), shape[2:])
+        images = rng.integers(0, shape[0], count)
+        return {"x": rng.standard_normal(shape), "boxes": boxes, "batch_indices": images} | options
+
+    awkward = case((1, 3, 5, 6, 11), 0, boxes=_AWKWARD_VOLUMES, batch_indices=None)
+    awkward["output_size"] = (2, 1, 3)
+    yield from in_both_layouts([case((2, 19, 5, 3, 9), 3, output_size=2, sampling_ratio=2)])
+    yield awkward | {"x": with_extremes(awkward["x"], rng)}
+    yield awkward | {"sampling_ratio": (3, None, 2), "aligned": True}
+    scaled = {"spatial_scale": (0.5, 1.25, 0.75), "box_format": "yxyx", "channels_last": True}
+    yield case((2, 3, 4, 2, 112), 2, output_size=(1, 2, 1), **scaled)
+    yield case((1, 2, 2, 2, 3), 1, output_size=(2, 1, 259), sampling_ratio=1)
+    yield case((1, 2, 2, 3, 70), 0, boxes=np.array([[0.4, 0, 0, 69, 3, 2]]), batch_indices=None) | {
+        "output_size": 1
+    }
+    yield case((2, 3, 0, 4, 5), 2, output_size=2)
+    yield case((2, 3, 2, 4, 5), 0, output_size=2)
+    x, boxes = rng.standard_normal((1, 3, 5, 9)), random_boxes(rng, 2, (2, 6), (10, 6))
+    yield {"x": x, "boxes": boxes, "output_size": 2, "spatial_scale": (0.5, 1.5)}
+
+
+def random_rotated_boxes(
+    rng: Generator, count: int, sides: tuple[float, float], image: tuple[int, int]
+) -> Array:
+    """Return `random_boxes` as cx, cy, w, h and degrees, each turned by any angle."""
+    starts, ends = np.split(random_boxes(rng, count, sides, image), 2, axis=1)
+    degrees = rng.uniform(-180, 180, count).astype(np.float32)
+    return np.column_stack([(starts + ends) / 2, ends - starts, degrees])
+
+
+# For a map of 9 rows and 21 columns.
+_AWKWARD_ROTATED_BOXES = np.array(
+    [
+        [1.2, 0.7, 9.3, 5.1, 33.0],  # over the top left corner
+        [19.6, 8.4, 7.3, 12.9, -117.0],  # over the bottom right one
+        [40.0, 25.0, 10.0, 5.0, 45.0],  # outside
+        [8.5, 4.5, 6.0, 12.0, 90.0],  # with samples on whole pixels
+        [5.3, 4.1, 0.0, 0.0, 10.0],  # a point
+        [11.9, 4.2, -6.4, 3.7, 1e30],  # inside out, and turned very often
+        [-3e5, 1e5, 1e7, 8e6, 200.0],  # huge
+    ]
+)
+
+
+def rotated(rng: Generator) -> Iterator[Arguments]:
+    """Rotated boxes of every kind, with fixed and adaptive sampling."""
+
+    def case(shape: tuple[int, ...], count: int, **options: Any) -> Arguments:
+        boxes = random_rotated_boxes(rng, count, (1.5, 12), (max(shape[2], 2), shape[3]))
+        images = rng.integers(0, shape[0], count)
+        return {"x": rng.standard_normal(shape), "boxes": boxes, "batch_indices": images} | options
+
+    awkward = case((1, 3, 9, 21), 0, boxes=_AWKWARD_ROTATED_BOXES, batch_indices=None)
+    awkward["output_size"] = (2, 3)
+    yield case((2, 19, 7, 11), 4, output_size=(3, 2), sampling_ratio=2)
+    yield case((2, 7, 11, 19), 3, output_size=2, spatial_scale=0.6, channels_last=True)
+    yield case((2, 3, 4, 112), 2, output_size=2, sampling_ratio=(1, 2), channels_last=True)
+    yield awkward | {"x": with_extremes(awkward["x"], rng)}
+    yield awkward | {"sampling_ratio": (3, None)}
+    yield awkward | {"sampling_ratio": (9, 11)}
+    yield case((1, 2, 3, 4), 1, output_size=(1, 259))
+    yield case((2, 3, 0, 5), 2, output_size=2)
+    yield case((2, 3, 4, 5), 0, output_size=2)
+
+
+def rotated_box_head(rng: Generator) -> Arguments:
+    """`box_head`, with the boxes turned."""
+    boxes = random_rotated_boxes(rng, 100, (64, 448), (800, 1088))
+    return box_head(rng, sampling_ratio=2) | {"boxes": boxes}
+
+
 def box_head(rng: Generator, **options: Any) -> Arguments:
     """A small detector's pooling of its proposals."""
     x = rng.standard_normal((1, 256, 50, 68))

@@ -8,7 +8,6 @@ import numpy as np
 
 from ...core.arrays import Array
 from ...core.definition import Arguments
-from ..common.boxes import Bin
 from ..common.layout import from_layout, to_layout
 from ..roi import bins
 from ..roi.levels import each_level
@@ -19,16 +18,15 @@ _NEAR_TIE = 2**-21
 
 def _contests(
     x: Array, boxes: Array, batch_indices: Array, options: Arguments
-) -> Iterator[tuple[tuple[Any, ...], int, Bin, Bin, Array, Array, Array]]:
+) -> Iterator[tuple[tuple[Any, ...], int, bins.Sides, Array, Array, Array]]:
     """Yield each bin, with its samples' values, their scales, and which of them could win."""
     x = from_layout(x, options["channels_last"])
     sizes = np.abs(x)
-    for place, image, *sides in bins.each_bin(bins.interpolated, x, boxes, batch_indices, options):
-        rows, columns = sides
-        values, scales = (bins.interpolate(a[image], rows, columns) for a in (x, sizes))
+    for place, image, sides in bins.each_bin(bins.interpolated, x, boxes, batch_indices, options):
+        values, scales = (bins.interpolate(a[image], sides) for a in (x, sizes))
         doubt = np.where(np.isfinite(scales), _NEAR_TIE * scales, 0)
         contenders = values + doubt >= (values - doubt).max(axis=1, keepdims=True)
-        yield place, image, rows, columns, values, scales, contenders
+        yield place, image, sides, values, scales, contenders
 
 
 def max_align(x: Array, boxes: Array, batch_indices: Array, out: Array, **options: Any) -> Array:
@@ -45,13 +43,11 @@ def max_align_backward(
     """The winners' shares of `dy`. Where rounding decides the winner, any result is right."""
     last = options["channels_last"]
     dy, dx = from_layout(np.abs(dy), last), np.zeros_like(from_layout(x, last))
-    for place, image, rows, columns, values, _, rivals in _contests(
-        x, boxes, batch_indices, options
-    ):
+    for place, image, sides, values, _, rivals in _contests(x, boxes, batch_indices, options):
         shares = np.zeros(values.shape)
         shares[np.arange(len(values)), values.argmax(axis=1)] = dy[place]
         undecided = (rivals & (values < values.max(axis=1, keepdims=True))).any(1, keepdims=True)
-        bins.distribute(dx[image], rows, columns, np.where(rivals & undecided, np.inf, shares))
+        bins.distribute(dx[image], sides, np.where(rivals & undecided, np.inf, shares))
     return to_layout(dx, last)
 
 

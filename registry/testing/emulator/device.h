@@ -33,7 +33,7 @@ struct alignas(16) int4 { int x, y, z, w; };
 UNARY(fabs) UNARY(floor) UNARY(ceil) UNARY(round) UNARY(rint) UNARY(trunc) UNARY(sqrt) UNARY(cbrt)
 UNARY(exp) UNARY(exp2) UNARY(expm1) UNARY(log) UNARY(log2) UNARY(log1p) UNARY(tanh) UNARY(sin)
 UNARY(cos) UNARY(atan) UNARY(erf) UNARY(erfc)
-BINARY(fmin) BINARY(fmax) BINARY(pow) BINARY(atan2) BINARY(copysign)
+BINARY(fmin) BINARY(fmax) BINARY(pow) BINARY(atan2) BINARY(copysign) BINARY(fmod)
 #undef UNARY
 #undef BINARY
 inline float fmaf(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
