@@ -124,11 +124,13 @@ cdef void add_to_band(
 
 
 cdef void store_band(Band band, stored* target, Steps steps) noexcept nogil:
+    """In the tile, each pixel overwrites the spare lanes of the one before."""
     cdef real[TILE_REALS + LANES] tile
     cdef Py_ssize_t step = sums_pitch(band.channels), start, channel, pixels, width, pixel, c, run
     cdef double* sums
+    cdef stored* place
     for channel from 0 <= channel < band.channels by TILE_CHANNELS:
-        width = min(step - channel, <Py_ssize_t>TILE_CHANNELS)
+        width = min(band.channels - channel, <Py_ssize_t>TILE_CHANNELS)
         run = TILE_REALS // width // LANES * LANES
         for start from 0 <= start < band.pixels by run:
             pixels = min(band.pixels - start, run)
@@ -136,7 +138,8 @@ cdef void store_band(Band band, stored* target, Steps steps) noexcept nogil:
                 sums = sum_at(band.sums, (start + pixel) * step + channel)
                 for c from 0 <= c < width by DOUBLES:
                     take_sum(<doubles*>sum_at(sums, c), &tile[pixel * width + c])
-            unpack(
-                tile, width, min(band.channels - channel, width), pixels,
-                target + (band.first + start) * steps.pixel + channel * steps.channel, steps,
-            )
+            place = target + (band.first + start) * steps.pixel + channel * steps.channel
+            if steps.pixel == width and (steps.channel == 1 or width == 1):  # one dense run
+                unpack(tile, 0, pixels * width, 1, place, Steps(1, 0))
+            else:
+                unpack(tile, width, width, pixels, place, steps)

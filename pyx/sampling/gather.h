@@ -6,6 +6,7 @@
 #ifndef OPDECK_SAMPLING_GATHER_H
 #define OPDECK_SAMPLING_GATHER_H
 
+#include "sampling/lanes.h"
 #include "simd/storage.h"
 
 #define PIXEL_OR_FIRST(i, s) plane[at[i] & ~(at[i] >> 31)]
@@ -15,17 +16,16 @@ PRIMITIVE vec gather(const stored *plane, const int32_t *at) {
     return choose(inside, widen((packed){EACH_LANE(PIXEL_OR_FIRST, 0)}), splat(0));
 }
 
-PRIMITIVE int are_neighbours(const int32_t *left, const int32_t *right) {
-    ivec first = load_indices(left), apart = (first + 1) ^ load_indices(right);
-    ivec faults = (apart != 0) | (first < 0);
-    return !any_lane(is_nan((vec)faults));
+PRIMITIVE int are_apart(const int32_t *first, const int32_t *last, int32_t distance) {
+    ivec start = load_indices(first);
+    ivec faults = (load_indices(last) - start != distance) | (start < 0);
+    return !any_lane(is_nan((vec)faults)); /* A lane of ones is a NaN. */
 }
 
 #if defined(OPDECK_FLOAT32)
 /* Each pair is one load. Of every four lanes, two go to each half, since one shuffle within 128
  * bits then puts them all in their places. */
 #define PAIR(i, half) *(const loose_double *)(plane + at[(i) / 2 * 4 + (i) % 2 + 2 * (half)])
-#define UNZIPPED(i, side) ((i) / 4 * 4 + (i) % 2 * 2 + (side) + ((i) & 2 ? LANES : 0))
 #if LANES == 16
 #define EACH_PAIR(half) EIGHT(PAIR, 0, half)
 #elif LANES == 8

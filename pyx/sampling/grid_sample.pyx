@@ -3,18 +3,18 @@
 from libc.math cimport copysign, fabs, rint
 
 from common.pack cimport Steps, pack, steps_of, unpack
-from common.parallel cimport run_tasks, touch_pages
-from runtime.abi cimport AnyArray, Array, Call
+from common.parallel cimport allocate, run_tasks, touch_pages
+from runtime.abi cimport CACHE_LINE, AnyArray, Array, Call
 from sampling.coordinates cimport coordinate_at, of_floats, set_coordinate
 from sampling.interpolate cimport Pixels, dot_with_pixels, interpolate
 from sampling.planes cimport Planes, dot_with_planes, interpolate_planes
-from sampling.scatter cimport Destination, Scatter, scatter_gradients
+from sampling.scatter cimport Destination, Scatter, Span, scatter_by_spans, span_of
 from sampling.taps cimport (
     BLOCK, MIRROR_AT_CENTRES, MIRROR_AT_EDGES, MOST_AXES, Lattice, Products, Taps,
     differentiate, locate,
 )
 from simd.storage cimport STORES_REALS, stored
-from simd.vector cimport LANES, ceil_divide, real
+from simd.vector cimport LANES, ceil_divide, prefetch, real
 
 cdef enum:
     PLANES = 16  # channels that go through an image's points together, to stay in the L2 cache
@@ -26,6 +26,7 @@ cdef struct Job:
     AnyArray grid, dgrid
     stored* y  # or its gradient
     stored* dx
+    Span* spans  # for the scatter, which the pass for `dgrid` notes on its way; or NULL
     Lattice lattice
     double[MOST_AXES] scales, shifts  # from a coordinate to a position, outermost axis first
     Py_ssize_t images, channels
@@ -82,6 +83,10 @@ cdef inline stored* results_of(const Job* job, Block block, Py_ssize_t channel) 
 # From the grid to taps
 
 
+cdef inline bint is_mirrored(const Job* job) noexcept nogil:
+    return job.lattice.padding >= MIRROR_AT_EDGES
+
+
 cdef inline double within_period(double coordinate) noexcept nogil:
     """Return the like coordinate from -2 to 2 on a mirrored map, with no rounding."""
     return coordinate - 4 * rint(coordinate / 4)
@@ -96,33 +101,47 @@ cdef inline int slope_of_folding(double coordinate) noexcept nogil:
     return 1 - 2 * (fabs(within_period(coordinate)) > 1)
 
 
-cdef inline void split_axes(
-    const Job* job, AnyArray grid, Block block, Taps* taps, int rank
+cdef inline double position_at(
+    AnyArray grid, Py_ssize_t index, bint mirrored, double scale, double shift
 ) noexcept nogil:
-    cdef Py_ssize_t i, first = first_coordinate(job, block)
-    cdef int axis
+    cdef double coordinate = coordinate_at(grid, index)
+    return (folded(coordinate) if mirrored else coordinate) * scale + shift
+
+
+cdef inline void find_positions(
+    const Job* job, AnyArray grid, Block block, Taps* taps, int rank, bint mirrored
+) noexcept nogil:
+    """The axes are written out, so that the compiler vectorises the loop."""
+    cdef Py_ssize_t i, at, first = first_coordinate(job, block)
+    cdef double[MOST_AXES] scales = job.scales, shifts = job.shifts
     for i in range(block.points):
-        for axis in range(rank):
-            taps.positions[rank - 1 - axis][i] = coordinate_at(grid, first + i * rank + axis)
+        at = first + i * rank + rank - 1
+        taps.positions[0][i] = position_at(grid, at, mirrored, scales[0], shifts[0])
+        taps.positions[1][i] = position_at(grid, at - 1, mirrored, scales[1], shifts[1])
+        if rank == 3:
+            taps.positions[2][i] = position_at(grid, at - 2, mirrored, scales[2], shifts[2])
+
+
+cdef inline void find_positions_of_floats(
+    const Job* job, Block block, Taps* taps, int rank
+) noexcept nogil:
+    if is_mirrored(job):
+        find_positions(job, of_floats(job.grid), block, taps, rank, True)
+    else:
+        find_positions(job, of_floats(job.grid), block, taps, rank, False)
 
 
 cdef void locate_points(const Job* job, Block block, Taps* taps, bint with_slopes) noexcept nogil:
-    cdef Py_ssize_t i
-    cdef int axis
-    cdef double scale, shift
+    cdef Py_ssize_t i, size = BLOCK * job.lattice.rank * job.grid.item_size
+    cdef size_t start = <size_t>job.grid.data + first_coordinate(job, block) * job.grid.item_size
     if job.grid.item_size != sizeof(float):
-        split_axes(job, job.grid, block, taps, job.lattice.rank)
+        find_positions(job, job.grid, block, taps, job.lattice.rank, is_mirrored(job))
     elif job.lattice.rank == 2:
-        split_axes(job, of_floats(job.grid), block, taps, 2)
+        find_positions_of_floats(job, block, taps, 2)
     else:
-        split_axes(job, of_floats(job.grid), block, taps, 3)
-    for axis in range(job.lattice.rank):
-        scale, shift = job.scales[axis], job.shifts[axis]
-        if job.lattice.padding >= MIRROR_AT_EDGES:
-            for i in range(block.points):
-                taps.positions[axis][i] = folded(taps.positions[axis][i])
-        for i in range(block.points):
-            taps.positions[axis][i] = taps.positions[axis][i] * scale + shift
+        find_positions_of_floats(job, block, taps, 3)
+    for i from size <= i < 2 * size by CACHE_LINE:
+        prefetch(start + i)
     for i in range(BLOCK):
         taps.rows[i] = i
     locate(taps, &job.lattice, block.points, with_slopes)
@@ -230,11 +249,13 @@ cdef inline void find_products(
 cdef inline void join_axes(
     const Job* job, AnyArray dgrid, Block block, const real* gradients, int rank
 ) noexcept nogil:
-    cdef Py_ssize_t i, first = first_coordinate(job, block)
-    cdef int axis
+    cdef Py_ssize_t i, at, first = first_coordinate(job, block)
     for i in range(block.points):
-        for axis in range(rank):
-            set_coordinate(dgrid, first + i * rank + axis, gradients[(rank - 1 - axis) * BLOCK + i])
+        at = first + i * rank + rank - 1
+        set_coordinate(dgrid, at, gradients[i])
+        set_coordinate(dgrid, at - 1, gradients[BLOCK + i])
+        if rank == 3:
+            set_coordinate(dgrid, at - 2, gradients[2 * BLOCK + i])
 
 
 cdef void grid_gradient_task(
@@ -252,6 +273,8 @@ cdef void grid_gradient_task(
     for number in range(first, last):
         block = block_of(job, number)
         locate_points(job, block, &taps, True)
+        if job.spans:
+            job.spans[number] = span_of(&taps)
         find_products(job, block, &taps, &products)
         for axis in range(rank):
             along, scale = &gradients[axis * BLOCK], job.scales[axis]
@@ -259,12 +282,14 @@ cdef void grid_gradient_task(
             for i in range(block.points):
                 along[i] *= scale
             own = first_coordinate(job, block) + rank - 1 - axis
-            for i in range(block.points if job.lattice.padding >= MIRROR_AT_EDGES else 0):
+            for i in range(block.points if is_mirrored(job) else 0):
                 along[i] *= slope_of_folding(coordinate_at(job.grid, own + i * rank))
-        if job.dgrid.item_size == sizeof(float) and rank == 2:
+        if job.dgrid.item_size != sizeof(float):
+            join_axes(job, job.dgrid, block, gradients, rank)
+        elif rank == 2:
             join_axes(job, of_floats(job.dgrid), block, gradients, 2)
         else:
-            join_axes(job, job.dgrid, block, gradients, rank)
+            join_axes(job, of_floats(job.dgrid), block, gradients, 3)
 
 
 # The map's gradient
@@ -309,9 +334,11 @@ cdef public void grid_sample_backward(
         blocks=job.images * job.blocks, steps=steps_of(job.channels, job.pixels, channels_last),
         destination=destination, locate_block=locate_block, fetch_rows=fetch_rows,
     )
-    job.dx, job.dgrid = <stored*>dx.data, dgrid
+    job.dx, job.dgrid, job.spans = <stored*>dx.data, dgrid, NULL
+    if dx.data and dgrid.data:
+        job.spans = <Span*>allocate(call, <double>scatter.blocks * sizeof(Span))
     if dgrid.data:
         run_tasks(call, grid_gradient_task, &job, scatter.blocks, threads, 0)
     if dx.data:
         touch_pages(call, dx, threads)
-        scatter_gradients(call, &scatter, threads)
+        scatter_by_spans(call, &scatter, job.spans, threads)

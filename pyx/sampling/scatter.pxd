@@ -4,9 +4,11 @@
 # questions about them. Any thread may ask, and more than once. An op that cannot fetch its rows at
 # will, because they come from a product, keeps bands of its own: see band.pxd.
 
+from libc.stdint cimport INT32_MAX, int32_t, uint32_t
+
 from common.pack cimport Steps
 from runtime.abi cimport Call
-from sampling.taps cimport Taps
+from sampling.taps cimport OUTSIDE, Taps
 from simd.storage cimport stored
 from simd.vector cimport real
 
@@ -37,4 +39,25 @@ cdef struct Scatter:
     ) noexcept nogil
 
 
-cdef extern void scatter_gradients(Call* call, const Scatter* scatter, int threads) noexcept nogil
+cdef struct Span:  # The lowest and highest pixels that a block reaches. Empty if low > high.
+    int32_t low, high
+
+
+cdef inline Span span_of(const Taps* taps) noexcept nogil:
+    cdef uint32_t low = INT32_MAX  # Without a sign, OUTSIDE is above every pixel.
+    cdef int32_t high = OUTSIDE
+    cdef Py_ssize_t tap, i
+    for tap in range(taps.count):
+        for i in range(taps.points):
+            low, high = min(low, <uint32_t>taps.pixels[tap][i]), max(high, taps.pixels[tap][i])
+    return Span(low, high)
+
+
+# For an op that has noted each block's span in a pass of its own. `spans` may also be NULL.
+cdef extern void scatter_by_spans(
+    Call* call, const Scatter* scatter, Span* spans, int threads
+) noexcept nogil
+
+
+cdef inline void scatter_gradients(Call* call, const Scatter* scatter, int threads) noexcept nogil:
+    scatter_by_spans(call, scatter, NULL, threads)

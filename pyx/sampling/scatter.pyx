@@ -5,12 +5,10 @@ and goes through the blocks whose spans meet it. Smooth grids so get bands that 
 and scattered points get a few large ones, since each band has to locate them all again.
 """
 
-from libc.stdint cimport INT32_MAX, int32_t, uint32_t
-
 from common.parallel cimport SCRATCH_BYTES, allocate, run_tasks, should_stop
 from runtime.abi cimport Call
 from sampling.band cimport Band, add_to_band, band_bytes, clear_band, store_band, sums_pitch
-from sampling.taps cimport BLOCK, OUTSIDE, Taps
+from sampling.taps cimport BLOCK, Taps
 from simd.storage cimport stored
 from simd.vector cimport LANES, ceil_divide, real
 
@@ -21,14 +19,10 @@ cdef enum:
     BLOCKS_BETWEEN_STOPS = 1024
 
 
-cdef struct Span:  # The lowest and highest pixels that a block reaches. Empty if low > high.
-    int32_t low, high
-
-
 cdef struct Job:
     Call* call
     const Scatter* scatter
-    Span* spans  # NULL where a band is a whole map
+    Span* spans  # may be NULL where a band is a whole map
     Py_ssize_t groups, bands, band_pixels
 
 
@@ -37,16 +31,10 @@ cdef void span_task(
 ) noexcept nogil:
     cdef const Job* job = <const Job*>shared
     cdef Taps* taps = <Taps*>scratch
-    cdef Py_ssize_t block, tap, i
-    cdef uint32_t low  # Without a sign, OUTSIDE is above every pixel.
-    cdef int32_t high
+    cdef Py_ssize_t block
     for block in range(first, last):
         job.scatter.locate_block(job.scatter.job, block, taps)
-        low, high = INT32_MAX, OUTSIDE
-        for tap in range(taps.count):
-            for i in range(taps.points):
-                low, high = min(low, <uint32_t>taps.pixels[tap][i]), max(high, taps.pixels[tap][i])
-        job.spans[block] = Span(low, high)
+        job.spans[block] = span_of(taps)
 
 
 cdef inline bint meets(Span span, Band band) noexcept nogil:
@@ -94,8 +82,10 @@ cdef double pixels_worth_a_band(const Job* job, Py_ssize_t channels) noexcept no
     return spanned * BLOCK * (LOCATING_COST + channels / 4.0) * 2 / (work * channels)
 
 
-cdef void scatter_gradients(Call* call, const Scatter* scatter, int threads) noexcept nogil:
-    cdef Job job = Job(call, scatter, NULL, ceil_divide(scatter.channels, GROUP), 1, 0)
+cdef void scatter_by_spans(
+    Call* call, const Scatter* scatter, Span* spans, int threads
+) noexcept nogil:
+    cdef Job job = Job(call, scatter, spans, ceil_divide(scatter.channels, GROUP), 1, 0)
     cdef Py_ssize_t channels = min(scatter.channels, <Py_ssize_t>GROUP)
     cdef Py_ssize_t slices = scatter.maps * job.groups
     cdef double pixel_bytes = band_bytes(0, channels), pixels = scatter.pixels
@@ -107,8 +97,9 @@ cdef void scatter_gradients(Call* call, const Scatter* scatter, int threads) noe
     )
     cdef double wanted = max(BAND_BYTES / pixel_bytes, pixels / MOST_BANDS)
     if min(wanted, largest) < pixels and scatter.blocks:
-        job.spans = <Span*>allocate(call, <double>scatter.blocks * sizeof(Span))
-        run_tasks(call, span_task, &job, scatter.blocks, threads, sizeof(Taps))
+        if not spans:
+            job.spans = <Span*>allocate(call, <double>scatter.blocks * sizeof(Span))
+            run_tasks(call, span_task, &job, scatter.blocks, threads, sizeof(Taps))
         if should_stop(call):
             return
         wanted = max(wanted, pixels_worth_a_band(&job, sums_pitch(channels)))

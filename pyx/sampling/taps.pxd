@@ -6,7 +6,7 @@
 
 from libc.stdint cimport int32_t
 
-from simd.vector cimport real
+from simd.vector cimport real, vec
 
 cdef enum:
     BLOCK = 128  # points, whose bilinear taps take an eighth of the L1 cache
@@ -29,7 +29,7 @@ cdef enum:  # What lies beyond the map. Only the cubic filter tells the last thr
     MIRROR_AT_CENTRES
 
 
-cdef struct Lattice:  # A map's pixels, which number less than 2^31 - 8, and how to read them.
+cdef struct Lattice:  # A map's pixels, which number less than 2^31 - 15, and how to read them.
     int rank  # 2 or 3
     int[MOST_AXES] sizes  # outermost first
     int filter
@@ -48,12 +48,14 @@ cdef struct Taps:
     real[MOST_AXES][WIDEST][BLOCK] axis_weights
     real[MOST_AXES][WIDEST][BLOCK] axis_slopes
     Py_ssize_t points
-    Py_ssize_t width  # of the map
-    int count, rank, filter  # `count` is of each point's taps.
+    int count  # of each point's taps
+    Lattice lattice
+    vec alignment  # Unused, but for keeping every vector above within a cache line.
 
 
 cdef struct Products:  # For each tap, the dot product of its pixel with its point's row.
     real[MOST_TAPS][BLOCK] of
+    vec alignment
 
 
 cdef inline Lattice bilinear(Py_ssize_t height, Py_ssize_t width, int padding) noexcept nogil:
@@ -61,6 +63,18 @@ cdef inline Lattice bilinear(Py_ssize_t height, Py_ssize_t width, int padding) n
     lattice.rank, lattice.filter, lattice.padding = 2, LINEAR, padding
     lattice.sizes[0], lattice.sizes[1], lattice.sizes[2] = height, width, 1
     return lattice
+
+
+cdef inline int tap_along(const Taps* taps, int tap, int axis) noexcept nogil:
+    """Taps are numbered in C order. A filter of 1, 2 or 4 taps takes 0, 1 or 2 of the bits."""
+    cdef int width = taps.lattice.filter
+    return tap >> (width >> 1) * (taps.lattice.rank - 1 - axis) & width - 1
+
+
+cdef inline Py_ssize_t prefetch_distance(const Taps* taps) noexcept nogil:
+    """Return how many pixels on from a point's last tap a smooth grid will soon read. Processors do
+    not foresee that, as its rows cut across the map's."""
+    return 2 * <Py_ssize_t>taps.lattice.sizes[taps.lattice.rank - 1]
 
 
 cdef inline void scale_weights(Taps* taps, const real* factors) noexcept nogil:

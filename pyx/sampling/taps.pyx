@@ -1,10 +1,16 @@
-"""Points' taps, with points in the lanes: each loop here is one that the compiler vectorises."""
+"""Points' taps, with points in the lanes. The compiler vectorises the plain loops."""
 # dtypes: arithmetic
 
 from libc.math cimport floor, rint
-from libc.stdint cimport int32_t
+from libc.stdint cimport INT32_MAX, int32_t
 
-from simd.vector cimport LANES, load_reals, multiply_add, real, splat, store_reals, vec
+from sampling.lanes cimport (
+    clamp_doubles, floor_doubles, lanes_from, reals_from, splat_double, unsigned_lane, uvec
+)
+from simd.vector cimport (
+    LANES, PIECES, both, choose_lane, doubles, ivec, load_indices, load_reals, mask,
+    multiply_add, real, splat, splat_lane, store_indices_some, store_reals, vec, within,
+)
 
 cdef enum:
     STRIDE = 16  # Loops run on to a multiple of this many points, and so need no remainder.
@@ -43,22 +49,67 @@ cdef inline void nearest_axis(Taps* taps, int axis, int size, double margin) noe
         taps.axis_slopes[axis][0][i] = fault
 
 
-cdef inline void linear_axis(Taps* taps, int axis, int size, double margin) noexcept nogil:
-    cdef Py_ssize_t i
-    cdef double position, cell, last = size - 1 + margin
-    cdef real fault
-    cdef int32_t lost
-    for i in range(padded(taps.points)):
-        fault = poison(taps.positions[axis][i])
-        position = clamp(taps.positions[axis][i], -margin, last)
-        cell, lost = floor(position), -<int32_t>(fault != 0)
-        taps.axis_indices[axis][0][i] = on_axis(<int32_t>cell, size) | lost
-        taps.axis_indices[axis][1][i] = on_axis(<int32_t>cell + 1, size) | lost
-        taps.axis_weights[axis][0][i] = <real>(cell + 1 - position) + fault
-        taps.axis_weights[axis][1][i] = <real>(position - cell) + fault
+cdef struct LinearAxis:  # The two taps of a vector of points.
+    uvec cell  # Far off the map, sums of these wrap round.
+    uvec[2] outside  # OUTSIDE or 0
+    vec[2] weights
+
+
+cdef inline LinearAxis linear_axis(const double* positions, int size, bint clamps) noexcept nogil:
+    """A position that is not finite ends as NaN weights, in a cell far off the map."""
+    cdef doubles[PIECES] cells, before, after
+    cdef doubles position
+    cdef uvec index
+    cdef LinearAxis axis
+    cdef unsigned_lane last = size - 1, sign_bit = 8 * sizeof(unsigned_lane) - 1
+    cdef int piece, side
+    for piece in range(PIECES):
+        position = (<const doubles*>positions)[piece]
+        if clamps:
+            position = clamp_doubles(position, 0, size - 1) + (position - position)
+        cells[piece] = floor_doubles(position)
+        before[piece] = position - cells[piece]
+        after[piece] = splat_double(1) - before[piece]
+    axis.cell = <uvec>lanes_from(cells)
+    axis.weights[0], axis.weights[1] = reals_from(after), reals_from(before)
+    for side in range(2):
+        index = axis.cell + <unsigned_lane>side
+        axis.outside[side] = -((index | (last - index)) >> sign_bit)
+    return axis
+
+
+cdef inline void linear_taps(Taps* taps, int rank, bint with_slopes) noexcept nogil:
+    """The usual filter has all its steps in one loop, with nothing stored between them."""
+    cdef Lattice own = taps.lattice
+    cdef bint clamps = own.padding != ZEROS
+    cdef int axis, tap, side
+    cdef Py_ssize_t i, points = padded(taps.points)
+    cdef LinearAxis[MOST_AXES] axes
+    cdef uvec corner, outside
+    cdef unsigned_lane offset
+    cdef vec weight
+    for i from 0 <= i < points by LANES:
+        for axis in range(rank):
+            axes[axis] = linear_axis(&taps.positions[axis][i], own.sizes[axis], clamps)
+            for side in range(2 if with_slopes else 0):
+                store_reals(&taps.axis_weights[axis][side][i], axes[axis].weights[side])
+        corner = axes[0].cell
+        for axis in range(1, rank):
+            corner = corner * <unsigned_lane>own.sizes[axis] + axes[axis].cell
+        for tap in range(1 << rank):
+            offset = side = tap >> rank - 1
+            weight, outside = axes[0].weights[side], axes[0].outside[side]
+            for axis in range(1, rank):
+                side = tap >> rank - 1 - axis & 1
+                offset = offset * own.sizes[axis] + side
+                weight = weight * axes[axis].weights[side]
+                outside = outside | axes[axis].outside[side]
+            store_reals(&taps.weights[tap][i], weight)
+            store_indices_some(&taps.pixels[tap][i], <ivec>((corner + offset) | outside), LANES)
 
 
 cdef inline void linear_slopes(Taps* taps, int axis, int size, double margin) noexcept nogil:
+    """A position that has been clamped does not move."""
     cdef Py_ssize_t i
     cdef double position, moves, last = size - 1 + margin
     for i in range(padded(taps.points)):
@@ -104,36 +155,25 @@ cdef inline void cubic_axis(Taps* taps, int axis, int size, int padding) noexcep
             taps.axis_indices[axis][tap][i] = index | -<int32_t>(fault != fault)
 
 
-cdef inline void combine_axes(Taps* taps, const Lattice* lattice, int rank) noexcept nogil:
+cdef inline void combine_axes(Taps* taps) noexcept nogil:
     """A tap's weight is the product of its axes', and it is outside if it is on any axis."""
-    cdef Py_ssize_t i, tap
-    cdef int axis
-    cdef int[MOST_AXES] along
-    cdef unsigned[MOST_AXES] sizes
-    cdef const int32_t* indices[MOST_AXES]
-    cdef int32_t index, signs
-    cdef unsigned pixel
+    cdef Py_ssize_t i
+    cdef int tap, axis, along
+    cdef ivec size, index, pixel
     cdef vec weight
+    cdef mask inside
     for tap in range(taps.count):
-        for axis in range(rank):
-            along[axis], sizes[axis] = tap_along(taps, tap, axis), lattice.sizes[axis]
-            indices[axis] = taps.axis_indices[axis][along[axis]]
-        for i in range(padded(taps.points)):
-            pixel, signs = 0, 0
-            for axis in range(rank):
-                index = indices[axis][i]
-                pixel, signs = pixel * sizes[axis] + <unsigned>index, signs | index
-            taps.pixels[tap][i] = <int32_t>pixel | signs >> 31
-        for i from 0 <= i < padded(taps.points) by LANES:
-            weight = load_reals(&taps.axis_weights[0][along[0]][i])
-            for axis in range(1, rank):
-                weight = weight * load_reals(&taps.axis_weights[axis][along[axis]][i])
-            store_reals(&taps.weights[tap][i], weight)
-
-
-cdef inline int tap_along(const Taps* taps, int tap, int axis) noexcept nogil:
-    """Taps are numbered in C order. A filter of 1, 2 or 4 taps takes 0, 1 or 2 of the bits."""
-    return tap >> (taps.filter >> 1) * (taps.rank - 1 - axis) & taps.filter - 1
+        for axis in range(taps.lattice.rank):
+            along, size = tap_along(taps, tap, axis), splat_lane(taps.lattice.sizes[axis])
+            for i from 0 <= i < padded(taps.points) by LANES:
+                pixel = load_indices(&taps.pixels[tap][i]) if axis else splat_lane(0)
+                weight = load_reals(&taps.weights[tap][i]) if axis else splat(1)
+                index = load_indices(&taps.axis_indices[axis][along][i])
+                inside = both(within(index, size), within(pixel, splat_lane(INT32_MAX)))
+                pixel = choose_lane(inside, pixel * size + index, splat_lane(OUTSIDE))
+                store_indices_some(&taps.pixels[tap][i], pixel, LANES)
+                weight = weight * load_reals(&taps.axis_weights[axis][along][i])
+                store_reals(&taps.weights[tap][i], weight)
 
 
 cdef void locate(
@@ -141,8 +181,7 @@ cdef void locate(
 ) noexcept nogil:
     cdef int axis, size
     cdef double margin = MARGIN if lattice.padding == ZEROS else 0
-    taps.points, taps.rank, taps.filter, taps.count = points, lattice.rank, lattice.filter, 1
-    taps.width = lattice.sizes[lattice.rank - 1]
+    taps.points, taps.lattice, taps.count = points, lattice[0], 1
     for axis in range(lattice.rank):
         size = lattice.sizes[axis]
         taps.count *= lattice.filter
@@ -150,14 +189,14 @@ cdef void locate(
             nearest_axis(taps, axis, size, margin)
         elif lattice.filter == CUBIC:
             cubic_axis(taps, axis, size, lattice.padding)
-        else:
-            linear_axis(taps, axis, size, margin)
-            if with_slopes:
-                linear_slopes(taps, axis, size, margin)
-    if lattice.rank == 2:
-        combine_axes(taps, lattice, 2)
+        elif with_slopes:
+            linear_slopes(taps, axis, size, margin)
+    if lattice.filter == LINEAR and lattice.rank == 2:
+        linear_taps(taps, 2, with_slopes)
+    elif lattice.filter == LINEAR:
+        linear_taps(taps, 3, with_slopes)
     else:
-        combine_axes(taps, lattice, 3)
+        combine_axes(taps)
 
 
 cdef void differentiate(
@@ -168,7 +207,7 @@ cdef void differentiate(
     cdef const real* factors[MOST_AXES]
     cdef vec factor, total
     for tap in range(taps.count):
-        for other in range(taps.rank):
+        for other in range(taps.lattice.rank):
             along = tap_along(taps, tap, other)
             if other == axis:
                 factors[other] = taps.axis_slopes[other][along]
@@ -176,7 +215,7 @@ cdef void differentiate(
                 factors[other] = taps.axis_weights[other][along]
         for i from 0 <= i < taps.points by LANES:
             factor = load_reals(factors[0] + i) * load_reals(factors[1] + i)
-            if taps.rank == 3:
+            if taps.lattice.rank == 3:
                 factor = factor * load_reals(factors[2] + i)
             total = load_reals(gradients + i) if tap else splat(0)
             total = multiply_add(factor, load_reals(&products.of[tap][i]), total)
