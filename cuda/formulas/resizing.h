@@ -122,19 +122,20 @@ FORMULA long long first_result_after(const Scaling *axis, long long pixel, int s
     return result;
 }
 
+/* Columns of the whole matrix, as a run of the table. */
+FORMULA Span as_run(const Table *table, Span columns) {
+    columns.start -= table->source_start, columns.stop -= table->source_start;
+    const Span run = clip_span(columns, 0, table->source_size);
+    return clip_span(run, run.start, run.start + table->pitch);
+}
+
 /* The run of a table's row, which counts from `first_row`. Neither end falls as the row rises. */
 FORMULA Span run_of(const Table *table, long long row) {
     const long long at = table->first_row + row;
-    Span run;
-    if (table->adjoint) {
-        run.start = first_result_after(&table->scaling, at, 0);
-        run.stop = first_result_after(&table->scaling, at, 1);
-    } else {
-        run = taps_of(&table->scaling, at);
-    }
-    run.start -= table->source_start, run.stop -= table->source_start;
-    run = clip_span(run, 0, table->source_size);
-    return clip_span(run, run.start, run.start + table->pitch);
+    if (!table->adjoint) return as_run(table, taps_of(&table->scaling, at));
+    const Span users = {first_result_after(&table->scaling, at, 0),
+                        first_result_after(&table->scaling, at, 1)};
+    return as_run(table, users);
 }
 
 /* Keys's cubic is in factors, which keep its digits near its roots. */

@@ -19,6 +19,7 @@ cdef extern from "formulas/resizing.h" nogil:
 
     Span clip_span(Span span, long long start, long long stop)
     Span onto_array(const Scaling* axis, Span support)
+    Span as_run(const Table* table, Span columns)
     Span run_of(const Table* table, long long row)
     Footprint footprint_of(const Scaling* axis, long long result)
     double weight_of(const Scaling* axis, const Footprint* footprint, long long pixel)

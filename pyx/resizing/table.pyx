@@ -6,9 +6,9 @@ from libc.stdint cimport int64_t
 
 from common.parallel cimport run_tasks, should_stop
 from resizing.geometry cimport (
-    Footprint, Span, Table, clip_span, footprint_of, onto_array, run_of, weight_of
+    Footprint, Span, Table, as_run, clip_span, footprint_of, onto_array, run_of, weight_of
 )
-from runtime.abi cimport Call
+from runtime.abi cimport Call, Task
 from simd.vector cimport real
 
 cdef enum:
@@ -22,50 +22,55 @@ cdef struct Job:
     real* weights
 
 
-cdef void fill_row(const Job* job, Py_ssize_t row) noexcept nogil:
-    cdef const Table* table = job.table
-    cdef Footprint footprint = footprint_of(&table.scaling, table.first_row + row)
-    cdef Span run = job.runs[row]
-    cdef Py_ssize_t tap
-    for tap in range(run.stop - run.start):
-        if (tap + 1) % BETWEEN_CHECKS == 0 and should_stop(job.call):
-            return
-        job.weights[row * table.pitch + tap] = weight_of(
-            &table.scaling, &footprint, table.source_start + run.start + tap
-        )
-
-
-cdef void fill_transposed_rows(const Job* job, Py_ssize_t first, Py_ssize_t last) noexcept nogil:
-    """Go by columns, which are results, so that each one's footprint is found once."""
-    cdef const Table* table = job.table
-    cdef Footprint footprint
-    cdef Span pixels
-    cdef Py_ssize_t column, pixel, row
-    for column in range(job.runs[first].start, job.runs[last - 1].stop):
-        if (column + 1) % BETWEEN_CHECKS == 0 and should_stop(job.call):
-            return
-        footprint = footprint_of(&table.scaling, table.source_start + column)
-        pixels = onto_array(&table.scaling, footprint.support)
-        pixels = clip_span(pixels, table.first_row + first, table.first_row + last)
-        for pixel in range(pixels.start, pixels.stop):
-            row = pixel - table.first_row
-            if job.runs[row].start <= column < job.runs[row].stop:
-                job.weights[row * table.pitch + column - job.runs[row].start] = weight_of(
-                    &table.scaling, &footprint, pixel
-                )
-
-
 cdef void rows_task(
     const void* shared, Py_ssize_t first, Py_ssize_t last, char* scratch
 ) noexcept nogil:
     cdef const Job* job = <const Job*>shared
-    cdef Py_ssize_t row
+    cdef Table table = job.table[0]
+    cdef Footprint footprint
+    cdef Span run
+    cdef Py_ssize_t row, tap
     for row in range(first, last):
-        job.runs[row] = run_of(job.table, row)
-        if not job.table.adjoint:
-            fill_row(job, row)
-    if job.table.adjoint and first < last:
-        fill_transposed_rows(job, first, last)
+        footprint = footprint_of(&table.scaling, table.first_row + row)
+        job.runs[row] = run = as_run(&table, onto_array(&table.scaling, footprint.support))
+        for tap in range(run.stop - run.start):
+            if (tap + 1) % BETWEEN_CHECKS == 0 and should_stop(job.call):
+                return
+            job.weights[row * table.pitch + tap] = weight_of(
+                &table.scaling, &footprint, table.source_start + run.start + tap
+            )
+
+
+cdef void transposed_rows_task(
+    const void* shared, Py_ssize_t first, Py_ssize_t last, char* scratch
+) noexcept nogil:
+    """Go by columns, which are results, so that each one's footprint is found once. A row's run
+    starts at the first column whose taps stop after the row, and grows with each that has it."""
+    cdef const Job* job = <const Job*>shared
+    cdef Table table = job.table[0]
+    cdef Py_ssize_t start = run_of(&table, first).start, stop = run_of(&table, last - 1).stop
+    cdef Py_ssize_t unstarted = first, column, row, tap
+    cdef Footprint footprint
+    cdef Span rows
+    for column in range(start, stop):
+        if (column + 1) % BETWEEN_CHECKS == 0 and should_stop(job.call):
+            return
+        footprint = footprint_of(&table.scaling, table.source_start + column)
+        rows = onto_array(&table.scaling, footprint.support)
+        rows = Span(rows.start - table.first_row, rows.stop - table.first_row)
+        rows = clip_span(rows, first, last)
+        while unstarted < rows.stop:
+            job.runs[unstarted] = Span(column, column)
+            unstarted += 1
+        for row in range(rows.start, rows.stop):
+            tap = column - job.runs[row].start
+            if tap < table.pitch:
+                job.runs[row].stop = column + 1
+                job.weights[row * table.pitch + tap] = weight_of(
+                    &table.scaling, &footprint, table.first_row + row
+                )
+    for row in range(unstarted, last):
+        job.runs[row] = Span(stop, stop)
 
 
 cdef public void fill_resizing_table(
@@ -76,4 +81,5 @@ cdef public void fill_resizing_table(
     int threads,
 ) noexcept nogil:
     cdef Job job = Job(call, &table, <Span*>runs, weights)
-    run_tasks(call, rows_task, &job, table.rows, threads, 0)
+    cdef Task task = transposed_rows_task if table.adjoint else rows_task
+    run_tasks(call, task, &job, table.rows, threads, 0)

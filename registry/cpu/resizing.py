@@ -2,6 +2,8 @@
 
 import functools
 import itertools
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +14,8 @@ from ..lowering.resizing import Resampling, Resizing
 from .builds import backend, kernels
 from .threads import threads_for
 
-_SMALL_TABLE, _LARGE_TABLE = 128 << 10, 8 << 20  # Bytes. An image's are small.
+_SMALL_TABLES = 256 << 10  # Bytes, for all the axes. Those of images are small.
+_LARGE_TABLE = 8 << 20
 _WORK_PER_WEIGHT = 32  # In elements moved, as `threads_for` counts.
 
 
@@ -25,16 +28,7 @@ def _build(table: Table, dtype: DType) -> tuple[Array, Array]:
     return runs, weights
 
 
-_small_table = functools.lru_cache(maxsize=64)(_build)
-_large_table = functools.lru_cache(maxsize=2)(_build)
-
-
-def _filled(table: Table, dtype: DType) -> tuple[Array, Array]:
-    size = table_bytes(table.rows, table.pitch)
-    find = (
-        _small_table if size <= _SMALL_TABLE else _large_table if size <= _LARGE_TABLE else _build
-    )
-    return find(table, dtype)
+_kept_table = functools.lru_cache(maxsize=3)(_build)
 
 
 def _suits_dot_products(table: Table) -> bool:
@@ -43,18 +37,33 @@ def _suits_dot_products(table: Table) -> bool:
     return bool(table.pitch > (64 if rows >= 8 else 7) or spacing_of(table) > table.pitch + 8)
 
 
+def _calls(plan: Resampling, dtype: DType, small: bool) -> Iterator[tuple[Any, ...]]:
+    """Yield the kernel's geometry and tables for each section. The latest large tables are kept."""
+    firsts = [sections[0] for sections in plan.sections]
+    dots = plan.source[-1] == 1 and _suits_dot_products(firsts[-1])
+    for tables in itertools.product(*plan.sections):
+        runs, weights = [], []
+        for table in tables:
+            keep = not small and table_bytes(table.rows, table.pitch) <= _LARGE_TABLE
+            own_runs, own_weights = (_kept_table if keep else _build)(table, dtype)
+            runs.append(own_runs)
+            weights.append(own_weights)
+        corner = tuple(t.first_row - f.first_row for t, f in zip(tables, firsts, strict=True))
+        yield plan.source, plan.target, corner, runs, weights, plan.order, dots
+
+
+@functools.lru_cache(maxsize=64)
+def _kept_calls(plan: Resampling, dtype: DType) -> list[tuple[Any, ...]]:
+    """Return them all if their tables are small, and otherwise none."""
+    size = sum(table_bytes(t.rows, t.pitch) for sections in plan.sections for t in sections)
+    return list(_calls(plan, dtype, True)) if size <= _SMALL_TABLES else []
+
+
 class _Resizing(Resizing):
     def resample(self, source: Array, target: Array, plan: Resampling) -> None:
-        dtype, firsts = source.dtype, [sections[0] for sections in plan.sections]
-        dots = plan.source[-1] == 1 and _suits_dot_products(firsts[-1])
-        threads = threads_for(source.size + target.size)
-        for tables in itertools.product(*plan.sections):
-            runs, weights = map(list, zip(*[_filled(t, dtype) for t in tables], strict=True))
-            corner = tuple([t.first_row - f.first_row for t, f in zip(tables, firsts, strict=True)])
-            shapes = plan.source, plan.target
-            kernels[dtype].resample(
-                source, target, *shapes, corner, runs, weights, plan.order, dots, threads
-            )
+        dtype, threads = source.dtype, threads_for(source.size + target.size)
+        for arguments in _kept_calls(plan, dtype) or _calls(plan, dtype, False):
+            kernels[dtype].resample(source, target, *arguments, threads)
 
 
 primitives = _Resizing()
