@@ -18,7 +18,8 @@ from runtime.abi cimport Array, Arrays, Call, Integers
 from simd.vector cimport LANES, ceil_divide, real, whole_vectors
 
 cdef enum:
-    TRANSPOSED_REALS = (SOURCE_COLUMNS + TARGET_COLUMNS) * GROUP * LANES
+    # Scratch for any one pass. The transposed one needs the most.
+    PASS_REALS = (SOURCE_COLUMNS + TARGET_COLUMNS) * GROUP * LANES
     LONG_PASS = 1 << 26  # Multiply-adds, from which a pass looks for Ctrl-C.
 
 
@@ -81,7 +82,7 @@ cdef void fill_tile(const Job* job, Py_ssize_t tile, real* scratch) noexcept nog
             first, sizes[axis] = taps[axis].origin, extent_of(taps[axis])
         source.start = moved(source.start, first * source.steps[axis])
 
-    cdef real* unused = scratch + TRANSPOSED_REALS
+    cdef real* unused = scratch + PASS_REALS
     cdef Pass work
     for number in range(job.passes):
         axis = job.order[number]
@@ -90,7 +91,7 @@ cdef void fill_tile(const Job* job, Py_ssize_t tile, real* scratch) noexcept nog
             made = dense_view(Buffer(unused, False), sizes)
             unused += whole_vectors(job.between[number])
         describe_lines(&work, &source, &made, sizes, axis)
-        if work.width:  # No result may use any pixel of the tile.
+        if work.width:  # It is 0 where the tile's runs on a later axis are all empty.
             run_pass(job, &work, axis, scratch)
         source = made
 
@@ -144,7 +145,7 @@ cdef public void resample(
     for axis in range(AXES):
         tiles *= ceil_divide(job.sizes[axis], job.tile[axis])
     cdef double scratch = sizeof(real) * <double>(
-        TRANSPOSED_REALS + whole_vectors(job.between[0]) + whole_vectors(job.between[1])
+        PASS_REALS + whole_vectors(job.between[0]) + whole_vectors(job.between[1])
     )
     cdef double allowed = max(<double>(source.size + target.size) * source.item_size, SCRATCH_BYTES)
     threads = <int>max(min(<double>threads, allowed / (2 * scratch)), 1.0)

@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from .builds import backend, kernels
 from .threads import threads_for
 
 _SMALL_TABLES = 256 << 10  # Bytes, for all the axes. Those of images are small.
-_LARGE_TABLE = 8 << 20
+_LARGEST_KEPT = 8 << 20
 _WORK_PER_WEIGHT = 32  # In elements moved, as `threads_for` counts.
 
 
@@ -31,39 +31,46 @@ def _build(table: Table, dtype: DType) -> tuple[Array, Array]:
 _kept_table = functools.lru_cache(maxsize=3)(_build)
 
 
+def _large_table(table: Table, dtype: DType) -> tuple[Array, Array]:
+    keep = table_bytes(table.rows, table.pitch) <= _LARGEST_KEPT
+    return (_kept_table if keep else _build)(table, dtype)
+
+
 def _suits_dot_products(table: Table) -> bool:
     """Tell whether runs are long, few or far apart. That decides bits, so windows have no say."""
     rows = table.scaling.pixels if table.adjoint else table.scaling.results
     return bool(table.pitch > (64 if rows >= 8 else 7) or spacing_of(table) > table.pitch + 8)
 
 
-def _calls(plan: Resampling, dtype: DType, small: bool) -> Iterator[tuple[Any, ...]]:
-    """Yield the kernel's geometry and tables for each section. The latest large tables are kept."""
+def _arguments(
+    plan: Resampling, tables: Sequence[Table], dtype: DType, find: Callable[[Table, DType], Any]
+) -> tuple[Any, ...]:
+    """Return what the kernel needs, besides the arrays, to fill the rows of these tables."""
     firsts = [sections[0] for sections in plan.sections]
+    corner = tuple(t.first_row - f.first_row for t, f in zip(tables, firsts, strict=True))
+    runs, weights = map(list, zip(*(find(table, dtype) for table in tables), strict=True))
     dots = plan.source[-1] == 1 and _suits_dot_products(firsts[-1])
-    for tables in itertools.product(*plan.sections):
-        runs, weights = [], []
-        for table in tables:
-            keep = not small and table_bytes(table.rows, table.pitch) <= _LARGE_TABLE
-            own_runs, own_weights = (_kept_table if keep else _build)(table, dtype)
-            runs.append(own_runs)
-            weights.append(own_weights)
-        corner = tuple(t.first_row - f.first_row for t, f in zip(tables, firsts, strict=True))
-        yield plan.source, plan.target, corner, runs, weights, plan.order, dots
+    return plan.source, plan.target, corner, runs, weights, plan.order, dots
 
 
 @functools.lru_cache(maxsize=64)
-def _kept_calls(plan: Resampling, dtype: DType) -> list[tuple[Any, ...]]:
-    """Return them all if their tables are small, and otherwise none."""
-    size = sum(table_bytes(t.rows, t.pitch) for sections in plan.sections for t in sections)
-    return list(_calls(plan, dtype, True)) if size <= _SMALL_TABLES else []
+def _small_arguments(plan: Resampling, dtype: DType) -> tuple[Any, ...] | None:
+    """Return the arguments of a whole map, unless its tables are too large to keep many of."""
+    tables = [table for sections in plan.sections for table in sections]
+    size = sum(table_bytes(table.rows, table.pitch) for table in tables)
+    is_small = size <= _SMALL_TABLES and len(tables) == len(plan.sections)
+    return _arguments(plan, tables, dtype, _build) if is_small else None
 
 
 class _Resizing(Resizing):
     def resample(self, source: Array, target: Array, plan: Resampling) -> None:
         dtype, threads = source.dtype, threads_for(source.size + target.size)
-        for arguments in _kept_calls(plan, dtype) or _calls(plan, dtype, False):
-            kernels[dtype].resample(source, target, *arguments, threads)
+        kernel = kernels[dtype].resample
+        if arguments := _small_arguments(plan, dtype):
+            kernel(source, target, *arguments, threads)
+            return
+        for tables in itertools.product(*plan.sections):
+            kernel(source, target, *_arguments(plan, tables, dtype, _large_table), threads)
 
 
 primitives = _Resizing()

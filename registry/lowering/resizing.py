@@ -18,6 +18,7 @@ from .common.scalings import Scaling, Table
 
 Shape: TypeAlias = tuple[int, ...]
 
+_LARGEST_JOINED_BIN = 4096  # Pixels. Its weights should stay in the first-level cache.
 _filtering = operator.itemgetter("mode", "coordinates", "antialias", "cubic_a")
 
 
@@ -98,7 +99,8 @@ def _averaging(x: Shape, y: Shape, last: bool, adjoint: bool) -> Resampling:
     sizes: list[tuple[int, int]] = []
     for n, m in zip(_spatial(x, last), _spatial(y, last), strict=True):
         # Neighbouring axes that have one bin each are one axis with one bin.
-        sizes.append((sizes.pop()[0] * n if sizes and sizes[-1][1] == m == 1 else n, m))
+        joins = sizes and sizes[-1][1] == m == 1 and sizes[-1][0] * n <= _LARGEST_JOINED_BIN
+        sizes.append((sizes.pop()[0] * n if joins else n, m))
     return _between_whole([scalings.bins(n, m) for n, m in sizes], x, last, adjoint)
 
 
