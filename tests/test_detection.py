@@ -2,9 +2,11 @@
 
 import numpy as np
 import pytest
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 
+import opdeck
 from opdeck import registry
+from opdeck.cpu.threads import forcing
 from opdeck.ops.samples.roi import random_boxes
 
 from .conftest import assert_refused
@@ -171,6 +173,116 @@ def test_more_boxes_than_the_gpu_settles_at_once(kernels, rng, monkeypatch):
         assert 40 < len(kernels.nms(boxes, rng.random(1300), groups, iou_threshold=0.3)) < 1200
 
 
+def test_max_output_counts_the_kept_boxes_of_all_groups(ops):
+    boxes, scores, groups = squares(5, 5, 5, 5), [4, 3, 2, 1], [0, 0, 1, 2]
+    for most, kept in [(0, []), (2, [0, 2]), (9, [0, 2, 3])]:
+        assert ops.nms(boxes, scores, groups, iou_threshold=0.5, max_output=most).tolist() == kept
+
+
+def test_max_output_looks_past_a_crowd_of_duplicates(ops):
+    boxes = squares(5) * 150 + squares(50, 500)
+    assert ops.nms(boxes, np.ones(152), iou_threshold=0.5, max_output=2).tolist() == [0, 150]
+
+
+def test_volumes_and_rotated_boxes_are_suppressed_by_their_own_overlap(ops):
+    volumes = [[0, 0, 0, 2, 2, 4], [0, 0, 1, 2, 2, 4], [0, 0, 3, 2, 2, 7]]
+    assert ops.nms(volumes, [3, 2, 1], iou_threshold=0.5).tolist() == [0, 2]
+    bars = [[0, 0, 9, 1, 45], [0, 0, 9, 1, -45], [0, 0, 1, 8, 135]]
+    assert ops.nms(bars, [3, 2, 1], iou_threshold=0.5, box_format="cxcywhr").tolist() == [0, 1]
+
+
+@pytest.mark.parametrize("columns", [4, 5, 6])
+def test_the_tree_finds_rivals_of_every_size_on_any_threads(build, rng, columns):
+    axes, count = 2 + (columns == 6), 300
+    points = rng.uniform(0, 30, (count, axes)) + 1e9 * rng.integers(-1, 2, (count, 1))
+    sides = np.exp(rng.uniform(1, 4, (count, 1))) * rng.uniform(1, 2, (count, axes))
+    boxes = np.c_[points, sides, rng.uniform(0, 180, count)]
+    boxes = boxes if columns == 5 else np.c_[points, points + sides]
+    options = {"iou_threshold": 0.25, "box_format": "cxcywhr" if columns == 5 else "xyxy"}
+    overlaps = opdeck.ops.box_iou(boxes, boxes, box_format=options["box_format"])
+    kept = []
+    for box in range(count):
+        kept += [box] * bool((overlaps[box, kept] <= 0.25).all())
+    with forcing(3):
+        assert opdeck.ops.nms(boxes, -np.arange(count), **options).tolist() == kept
+
+
+MANY = 400_000  # Trying every pair of so many takes minutes.
+
+
+def twins(layout):
+    """Return boxes and groups in which box 2k + 1 is the only one that is much like box 2k."""
+    pairs, groups = np.arange(MANY) // 2, None
+    x, y, width = pairs % 500 * 5.0, pairs // 500 * 5.0, 4
+    if layout == "far-apart clusters":
+        x += 1e12 * (pairs % 7) + 1e7 * (pairs % 11)
+    elif layout == "long lines":
+        x, y, width = pairs % 997 * 1e3, pairs * 5.0, 1e7
+    elif layout == "groups":
+        x, y, groups = 0 * x, 0 * y, pairs * 2**33
+    boxes = np.stack([x, y, x + width, y + 4 + np.arange(MANY) % 2 / 2], axis=1)
+    if layout == "some huge":
+        boxes[:20] = np.repeat(3.0 ** np.arange(5, 15), 2)[:, None] * [-1, -1, 1, 1]
+    return boxes, groups
+
+
+@pytest.mark.parametrize("layout", ["some huge", "far-apart clusters", "long lines", "groups"])
+def test_many_boxes_are_not_compared_pair_by_pair(layout):
+    boxes, groups = twins(layout)
+    scores = np.resize([1, 0.5], MANY)
+    kept = opdeck.ops.nms(boxes, scores, groups, iou_threshold=0.5)
+    assert_array_equal(kept, np.arange(0, MANY, 2))
+    kept, _ = opdeck.ops.soft_nms(boxes, scores, groups, method="linear", score_threshold=0.2)
+    assert_array_equal(kept, np.arange(0, MANY, 2))
+
+
+def test_a_long_chain_and_a_heap_of_copies_are_not_compared_pair_by_pair():
+    scores = np.arange(MANY)
+    chain = opdeck.ops.nms(scores[:, None] * [1, 0, 1, 0] + [0, 0, 4, 1], scores, iou_threshold=0.5)
+    assert_array_equal(chain, scores[::-2])
+    heap = np.tile([0, 0, 1, 1], (MANY, 1))
+    assert opdeck.ops.nms(heap, scores, iou_threshold=0.5).tolist() == [MANY - 1]
+    assert len(opdeck.ops.nms(heap, scores, iou_threshold=1)) == MANY
+    assert len(opdeck.ops.nms(0 * heap, scores, iou_threshold=0)) == MANY
+
+
+def test_soft_nms_decays_by_each_kept_box_and_ranks_again(ops):
+    boxes, scores = [[0, 0, 4, 1], [0, 0, 2, 1], [0, 0, 1, 1], [9, 9, 10, 10]], [1, 0.9, 0.8, 0.6]
+    kept, decayed = ops.soft_nms(boxes, scores)
+    assert kept.tolist() == [0, 2, 3, 1]
+    assert_allclose(decayed, [1, 0.8 * np.exp(-1 / 8), 0.6, 0.9 * np.exp(-1)], rtol=1e-14)
+    kept, decayed = ops.soft_nms(boxes, scores, method="linear", iou_threshold=0.25)
+    assert (kept.tolist(), decayed.tolist()) == ([0, 2, 3, 1], [1, 0.8, 0.6, 0.9 / 4])
+
+
+def test_soft_nms_drops_only_scores_below_the_threshold(ops):
+    boxes = [[0, 0, 4, 1], [0, 0, 2, 1], [2, 0, 4, 1], [9, 9, 10, 10]]
+    options = {"method": "linear", "score_threshold": 0.25}
+    assert ops.soft_nms(boxes, [1, 0.5, 0.49, 0.24], **options)[0].tolist() == [0, 1]
+    assert ops.soft_nms(boxes, [1, 0.5, 0.49, 0.24], [0, 0, 1, 0], **options)[0].tolist() == [
+        0,
+        2,
+        1,
+    ]
+    assert ops.soft_nms(boxes, [1, 0.5, 0.49, 0.24], max_output=1)[0].tolist() == [0]
+    assert [len(part) for part in ops.soft_nms(boxes, [0, 0, 0, 0])] == [0, 0]
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"method": "hard"}, "method is 'hard'"),
+        ({"sigma": 0}, "sigma is 0.0, but must be positive"),
+        ({"score_threshold": np.nan}, "score_threshold is nan"),
+        ({"boxes": [[0, np.nan, 1, 1]]}, r"boxes\[0, 1\] is nan, but must be finite"),
+    ],
+)
+def test_bad_options_of_soft_nms_are_refused(ops, changes, message):
+    assert_refused(
+        ops.soft_nms, {"boxes": squares(1), "scores": [1]} | changes, ValueError, message
+    )
+
+
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
@@ -180,6 +292,9 @@ def test_more_boxes_than_the_gpu_settles_at_once(kernels, rng, monkeypatch):
         ({"groups": [[0, 1]]}, r"groups has shape \(1, 2\)"),
         ({"iou_threshold": 50}, "iou_threshold is 50.0, but must be from 0 to 1"),
         ({"iou_threshold": np.nan}, "iou_threshold is nan"),
+        ({"max_output": -1}, "max_output is -1, but must be at least 0"),
+        ({"box_format": "yxyx"}, "box_format is 'yxyx'"),
+        ({"box_format": "cxcywhr"}, r"boxes has shape \(2, 4\), but must be \(K, 5\)"),
     ],
 )
 def test_bad_detections_are_refused(ops, changes, message):

@@ -169,7 +169,9 @@ ENDLESS = {
     "average align": """ops.roi_average_align(
         ones(1, 1, 2000, 2000), np.tile([0, 0, 2000, 2000], (10**5, 1)), output_size=1)""",
     "nms": """ops.nms(
-        np.arange(3 * 10**6)[:, None] + [0.0, 0, 1, 1], ones(3 * 10**6), iou_threshold=0.5)""",
+        np.linspace([0, 0, 1e6, 1, 0], [0, 0, 1e6, 1, 180], 10**5), ones(10**5),
+        iou_threshold=0.99, box_format="cxcywhr")""",
+    "soft_nms": "ops.soft_nms(np.tile([0, 0, 1, 1], (10**6, 1)), ones(10**6), sigma=1e9)",
     "ctc_loss": "ops.ctc_loss(ones(2 * 10**6, 1, 2), np.ones((1, 3 * 10**5), int))",
     "lrn": "ops.local_response_norm(ones(1, 4 * 10**6, 1), size=4 * 10**6)",
 }

@@ -4,7 +4,7 @@ from . import building, calls, scaling, threads
 
 COSTS = {
     "calls": (calls.tiny_call, calls.new_shapes, calls.start_up),
-    "scaling": (scaling.scratch, scaling.time),
+    "scaling": (scaling.scratch, scaling.time, scaling.scattered_boxes),
     "threads": (threads.busy_cores, threads.taking_turns, threads.interruption),
     "building": (building.build,),
 }

@@ -5,10 +5,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
+
 from opdeck import ops
+from opdeck.ops.samples.roi import random_boxes
 
 from .. import pooling, roi
-from ..device import random
+from ..device import place, random
 from ..families import FAMILIES
 from ..harness import MEGABYTE, Call, Cost, as_arrays, time_interleaved
 
@@ -40,3 +43,21 @@ def time() -> Iterator[Cost]:
     for what, call, size in [("box head's boxes", align, 1000), ("SegNet's batch", pool, 2)]:
         times = time_interleaved({"once": call(size), "tenfold": call(10 * size)})
         yield Cost(f"Time for ten times the {what}", times["tenfold"] / times["once"], "x")
+
+
+def scattered_boxes() -> Iterator[Cost]:
+    """Time `nms` on ever larger slides, with a box of 16 to 64 pixels for each 40 by 40."""
+
+    def suppress(count: int, huge: int) -> Call:
+        rng, side = np.random.default_rng(0), round(40 * count**0.5)
+        boxes = random_boxes(rng, count, (16, 64), (side, side))
+        boxes[:huge] = random_boxes(rng, huge, (side / 4, side), (side, side))
+        scores = rng.random(count, np.float32)
+        return partial(ops.nms, place(boxes), place(scores), iou_threshold=0.5)
+
+    for huge, boxes in [(0, "scattered boxes"), (10, "scattered boxes, ten of them huge")]:
+        times = {n: time_interleaved({"nms": suppress(10**n, huge)})["nms"] for n in (4, 5, 6)}
+        for n in (5, 6):
+            what = f"`nms` on 10^{n} {boxes}, over its time on 10^{n - 1}"
+            yield Cost(what, times[n] / times[n - 1], "x")
+        yield Cost(f"`nms` on 10^6 {boxes}", 1e3 * times[6], "ms")

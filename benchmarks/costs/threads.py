@@ -87,11 +87,11 @@ def taking_turns() -> Iterator[Cost]:
 def interruption() -> Iterator[Cost]:
     """Interrupt calls that would take minutes, each a second after it starts."""
     signals = np.ones((1, 1, 4 * 10**6), np.float32)
-    boxes = np.arange(10**6)[:, None] + np.array([0.0, 0, 1, 1])
+    spokes = np.linspace([0, 0, 1e6, 1, 0], [0, 0, 1e6, 1, 180], 10**5)  # All cross, and all stay.
     calls = [
         partial(ops.conv, signals, signals[..., : 10**6]),
         partial(ops.max_pool, signals, kernel_size=10**6, stride=1, return_indices=True),
-        partial(ops.nms, boxes, boxes[:, 0], iou_threshold=0.5),
+        partial(ops.nms, spokes, spokes[:, 4], iou_threshold=0.99, box_format="cxcywhr"),
         partial(ops.ctc_loss, signals.reshape(-1, 1, 2), np.ones((1, 10**5), int)),
     ]
     waits, before = [], signal.signal(signal.SIGALRM, signal.default_int_handler)

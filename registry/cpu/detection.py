@@ -1,47 +1,64 @@
-"""The CPU's primitive for non-maximum suppression."""
+"""The CPU's primitives for overlaps of boxes, and for non-maximum suppression."""
 
 import numpy as np
 
 from ..core.arrays import Array
-from ..core.dtypes import arithmetic_dtype
-from ..lowering.detection import Detection
+from ..lowering.detection import Detection, Detections
 from .builds import backend, kernels
 from .threads import threads_for
 
-
-def _by_falling_score(scores: Array) -> Array:
-    """Return a ranking with NaN first and ties by index, which negating the scores would lose."""
-    # Widening is exact, and bfloat16's own sort does not put NaN last.
-    keys = scores.astype(arithmetic_dtype(scores.dtype), copy=False)
-    return len(keys) - 1 - np.argsort(keys[::-1], kind="stable")[::-1]
+_FLOAT64 = np.dtype(np.float64)  # All geometry is worked out in it.
+_MOST_BOXES = 2**32 - 1  # The tree numbers them in 32 bits.
+_SEARCH_WORK = 256  # One search of the tree takes as long as so many elements of a simple op.
+_WIDENED_ELEMENTS = 1 << 20  # Of a 16-bit result, that are held as float32 at once.
 
 
-def _staying(boxes: Array, groups: Array, iou_threshold: float) -> Array:
-    """Return a mask of the boxes that stay, given as float64 and with the best first."""
-    # The kernel takes each group's boxes side by side.
-    groups = np.zeros(len(boxes), np.int8) if groups is None else groups
-    by_group = np.argsort(groups, kind="stable")
-    bounds = np.append(np.unique(groups[by_group], return_index=True)[1], len(boxes))
-    sizes, kept = np.diff(bounds), np.zeros(len(boxes), bool)
-    kernels[boxes.dtype].nms(
-        boxes=boxes.take(by_group, axis=0),
-        bounds=bounds,
-        groups=len(sizes),
-        largest_group=sizes.max(initial=0),
-        kept=kept,
-        threshold=iou_threshold,
-        threads=threads_for(int(sizes @ sizes)),
+def _widened(values: Array) -> Array:
+    """Return a 16-bit array as float32, which is exact."""
+    return values.astype(np.float32) if values.itemsize == 2 else values
+
+
+def _arrays_of(found: Detections) -> tuple[Array, Array, Array, Array]:
+    """Return the kernels' inputs, and room for the count and the indices of the kept boxes."""
+    count = len(found.boxes)
+    if count > _MOST_BOXES:
+        raise ValueError(f"boxes has {count} rows, but the CPU takes at most {_MOST_BOXES}")
+    return (
+        _widened(found.boxes),
+        _widened(found.scores),
+        found.groups,
+        np.empty(count + 1, np.int64),
     )
-    mask = np.empty_like(kept)
-    mask[by_group] = kept
-    return mask
 
 
 class _Detection(Detection):
-    def suppress(self, boxes: Array, scores: Array, groups: Array, iou_threshold: float) -> Array:
-        ranking = _by_falling_score(scores)
-        ranked = boxes[ranking].astype(np.float64, copy=False)
-        return ranking[_staying(ranked, None if groups is None else groups[ranking], iou_threshold)]
+    def overlaps(self, a: Array, b: Array, out: Array, box_format: int) -> None:
+        if out.itemsize > 2:
+            threads = threads_for(out.size * (16 if a.shape[1] == 5 else 1))
+            kernels[_FLOAT64].box_iou(a, b, out, len(a), len(b), box_format, threads)
+            return
+        step, b = max(_WIDENED_ELEMENTS // len(b), 1), _widened(b)
+        for first in range(0, len(a), step):
+            rows = _widened(a[first : first + step])
+            widened = np.empty((len(rows), len(b)), np.float32)
+            self.overlaps(rows, b, widened, box_format)
+            out[first : first + step] = widened
+
+    def suppress(self, found: Detections, iou_threshold: float) -> Array:
+        *inputs, kept = _arrays_of(found)
+        threads = threads_for(len(kept) * _SEARCH_WORK)
+        kernels[_FLOAT64].nms(*inputs, kept, found.format, iou_threshold, found.most, threads)
+        return kept[1 : 1 + kept[0]].copy()
+
+    def suppress_softly(
+        self, found: Detections, sigma: float, iou_threshold: float, score_threshold: float
+    ) -> tuple[Array, Array]:
+        *inputs, kept = _arrays_of(found)
+        scores = np.empty(found.most)
+        kernels[_FLOAT64].soft_nms(
+            *inputs, kept, scores, found.format, sigma, iou_threshold, score_threshold, found.most
+        )
+        return kept[1 : 1 + kept[0]].copy(), scores[: kept[0]].astype(found.scores.dtype)
 
 
 _Detection().bind(backend)

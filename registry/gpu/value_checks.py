@@ -64,6 +64,10 @@ def _pyramid(
     return _boxes(boxes, batch_indices, len(levels[0]), spatial_scales[0])
 
 
+def _finite(*arrays: Array) -> list[Rule]:
+    return [Rule("BOUNDED", array, sys.float_info.max) for array in arrays]
+
+
 def _maxima(x: Array, indices: Array, channels_last: bool) -> list[Rule]:
     return [Rule("BELOW", indices, math.prod(split_shape(x.shape, channels_last)[2]))]
 
@@ -100,6 +104,7 @@ def _tree(labels: Array, weight: Array, paths: Array, codes: Array, begins: Arra
 
 
 _BOTH_PASSES: dict[str, Callable[..., list[Rule]]] = {
+    "box_iou": lambda a, b: _finite(a, b),
     "coo_matmul": lambda row, col, b, num_rows: [
         Rule("BELOW", row, num_rows, ignored=-1),
         Rule("BELOW", col, b.shape[-2], ignored=-1),
@@ -114,12 +119,13 @@ _BOTH_PASSES: dict[str, Callable[..., list[Rule]]] = {
     "negative_sampling": lambda samples, weight, ignore_index: [
         Rule("BELOW_IN_KEPT_ROWS", samples, len(weight), ignore_index)
     ],
-    "nms": lambda boxes: [Rule("BOUNDED", boxes, sys.float_info.max)],
+    "nms": lambda boxes: _finite(boxes),
     "roi_align_rotated": _regions,
     "roi_average_align": _regions,
     "roi_average_pool": _regions,
     "roi_max_align": _regions,
     "roi_max_pool": _regions,
+    "soft_nms": lambda boxes: _finite(boxes),
     "softmax_cross_entropy": _classes,
 }
 RULES = {name + pass_: ByName(f) for name, f in _BOTH_PASSES.items() for pass_ in ("", BACKWARD)}

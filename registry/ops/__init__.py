@@ -6,7 +6,7 @@ from .convolution.layers import conv, conv_transpose, fused_conv
 from .convolution.quantisers import binarize, quantize
 from .convolution.shifts import shift
 from .ctc import ctc_greedy_decode, ctc_loss
-from .detection import nms
+from .detection import box_iou, nms, soft_nms
 from .elementwise.dropout import dropout
 from .elementwise.formulas import (
     arctan2,
@@ -69,6 +69,7 @@ __all__ = [
     "batch_norm",
     "batch_renorm",
     "binarize",
+    "box_iou",
     "col2im",
     "conv",
     "conv_transpose",
@@ -131,6 +132,7 @@ __all__ = [
     "shift",
     "sigmoid",
     "silu",
+    "soft_nms",
     "softmax",
     "softmax_cross_entropy",
     "softplus",

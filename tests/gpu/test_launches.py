@@ -88,6 +88,7 @@ NOT_TRACED = {
     "nms": 3,
     "pad_sequence": 2,
     "pad_sequence_backward": 2,
+    "soft_nms": 2,
     "transpose_sequence": 2,
     "transpose_sequence_backward": 2,
 }

@@ -25,7 +25,7 @@ import cupy
 OPS = [name for name in registry.names() if name.removesuffix("_backward") in BUILT_IN]
 PRODUCTS = ("attention", "conv", "conv_transpose", "fused_conv", "linear", "lstm", "matmul")
 WITH_CUBLAS = [name for name in OPS if name.removesuffix("_backward") in PRODUCTS]
-NOT_CAPTURED = ["nms", "hierarchical_softmax_backward", *WITH_CUBLAS]
+NOT_CAPTURED = ["nms", "soft_nms", "hierarchical_softmax_backward", *WITH_CUBLAS]
 
 
 @pytest.fixture

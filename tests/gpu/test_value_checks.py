@@ -42,13 +42,10 @@ def near_the_limits(array, arguments):
 
 def spoiled(definition, sample, rng):
     """Yield the sample with one checked value changed, in several ways."""
-    for name in definition.arrays:
+    checked = [name for name, role in definition.roles.items() if role in ("index", "float", "any")]
+    for name in checked or definition.arrays:
         array = sample.get(name)
-        if (
-            definition.roles[name] in ("index", "float", "any")
-            and np.size(array)
-            and array is not None
-        ):
+        if np.size(array) and array is not None:
             for value in rng.choice(near_the_limits(np.asarray(array), sample), 4):
                 changed = np.array(array)
                 with np.errstate(over="ignore"):

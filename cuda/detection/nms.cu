@@ -2,38 +2,41 @@
 // the table of who overlaps whom has a fixed size. Those that are kept move to the front of the
 // ranking, which ends as the result.
 
-#include "common/floats.cuh"
+#include "common/sort.cuh"
+#include "grid.cuh"
 
 constexpr int LARGEST_SLAB = 4096;
 constexpr int RANKED_TOGETHER = 4;  // Boxes to a warp, which share its loads of the others' scores.
 
-struct Detections {
-    index_t count, box_type, wide_groups;
-    double threshold;
-};
-
-// A box in floats, which rule out most pairs with no FP64. Rounding never makes it smaller.
-struct alignas(16) Outline {
-    float lower[2], upper[2];
-};
-
-struct alignas(8) Traits {
-    float area;  // at most a rounding above the true one
-    int group;   // its last bits
-};
-
-// An integer that rises with the score. Every NaN has the largest, and the two zeros have the same.
-__device__ inline int key_of(float score) {
-    const int bits = __float_as_int(score), size = bits & 0x7fffffff, infinite = 0x7f800000;
-    return size > infinite ? infinite + 1 : bits < 0 ? -size : size;
-}
-__device__ inline index_t key_of(double score) {
-    const index_t bits = __double_as_longlong(score), size = bits & 0x7fffffffffffffff;
-    const index_t infinite = 0x7ff0000000000000;
-    return size > infinite ? infinite + 1 : bits < 0 ? -size : size;
+// A block owns a span of the scores, and starts the radix sort with keys that are least for NaN.
+template <typename T>
+__global__ void __launch_bounds__(BLOCK, 2)
+    nms_list_keys(const T* scores, index_t* keys, index_t* counts, Sorting sorting) {
+    const unsigned long long of_nan = key_of(infinity<real_t<T>>()) + 1;
+    list_keys(keys, counts, sorting,
+              [&](index_t box) { return of_nan - key_of(load(scores + box)); });
 }
 
-// A warp owns a few boxes. It counts those that beat each, and writes the box in that place.
+// A thread owns a place in the sorted ranking.
+__global__ void nms_describe(const void* boxes, const void* groups, const index_t* ranking,
+                             float* outlines, float* traits, int* cells, Detections job,
+                             Hashing hashing) {
+    const Grid grid = {cells, hashing.buckets, job.count};
+    for (index_t place : grid_range(ceil_divide<index_t>(job.count, WARP) * WARP)) {
+        const bool exists = place < job.count;
+        const index_t number = ranking[exists ? place : 0];
+        if (exists) describe(boxes, groups, job, number, outlines, traits, place);
+        if (!cells) continue;
+        with_shape(job, [&](auto shape) {
+            constexpr int SHAPE = decltype(shape)::VALUE;
+            assign_bucket<SHAPE>(grid, read_box<SHAPE>(boxes, job, number),
+                                 group_of(groups, job, number), number, exists);
+        });
+    }
+}
+
+// Does all of that in one launch, for a short list. A warp owns a few boxes. It counts those that
+// beat each, and writes the box in that place.
 template <typename T>
 __global__ void nms_rank(const void* boxes, const T* scores, const void* groups, index_t* ranking,
                          float* outlines, float* traits, Detections job) {
@@ -67,59 +70,19 @@ __global__ void nms_rank(const void* boxes, const T* scores, const void* groups,
             if (const index_t total = warp_sum<index_t>(betters[k]); lane == k) place = total;
         const index_t box = first + lane;
         if (box >= stop) continue;
-        Outline outline;
-        double area = 1;
-#pragma unroll
-        for (int axis = 0; axis < 2; axis++) {
-            const double lower = load_as_double(boxes, job.box_type, 4 * box + axis);
-            const double upper = load_as_double(boxes, job.box_type, 4 * box + axis + 2);
-            // The least margin keeps an intersection's area from underflowing.
-            const double margin = (fabs(lower) + fabs(upper)) * 0x1p-23 + 1e-15;
-            outline.lower[axis] = float(smaller(lower - margin, 1e38));
-            outline.upper[axis] = float(larger(upper + margin, -1e38));
-            area *= upper - lower;
-        }
         ranking[place] = box;
-        reinterpret_cast<Outline*>(outlines)[place] = outline;
-        reinterpret_cast<Traits*>(traits)[place] = {
-            float(smaller(area, 1e37)), groups ? int(load_index(groups, job.wide_groups, box)) : 0};
+        describe(boxes, groups, job, box, outlines, traits, place);
     }
-}
-
-__device__ inline bool may_overlap(const Outline& a, const Traits& of_a, const Outline& b,
-                                   const Traits& of_b, float threshold) {
-    const float width = smaller(a.upper[0], b.upper[0]) - larger(a.lower[0], b.lower[0]);
-    const float height = smaller(a.upper[1], b.upper[1]) - larger(a.lower[1], b.lower[1]);
-    const float needed = threshold * (of_a.area + of_b.area) * (1 - 0x1p-16f);
-    return (of_a.group == of_b.group) & !(width <= 0) & !(height <= 0) &
-           !(width * height * (1 + threshold) < needed);
-}
-
-// In float64, as the reference has it.
-__device__ inline bool overlap(const void* boxes, const void* groups, const Detections& job,
-                               index_t i, index_t j) {
-    if (groups && load_index(groups, job.wide_groups, i) != load_index(groups, job.wide_groups, j))
-        return false;
-    double a[4], b[4];
-#pragma unroll
-    for (int k = 0; k < 4; k++) {
-        a[k] = load_as_double(boxes, job.box_type, 4 * i + k);
-        b[k] = load_as_double(boxes, job.box_type, 4 * j + k);
-    }
-    const double width = smaller(a[2], b[2]) - larger(a[0], b[0]);
-    const double height = smaller(a[3], b[3]) - larger(a[1], b[1]);
-    if (width <= 0 || height <= 0) return false;
-    const double areas = (a[2] - a[0]) * (a[3] - a[1]) + (b[2] - b[0]) * (b[3] - b[1]);
-    return width * height / (areas - width * height) > job.threshold;
 }
 
 // A warp owns one of the `count` boxes from `first` on. It notes whether a box that was kept from
-// an earlier slab overlaps it. If none does, it fills its column of `mask`, with a bit for each
-// better box of the slab.
-__global__ void __launch_bounds__(BLOCK, 2)
+// an earlier slab overlaps it, by the grid if that can tell, and otherwise by trying them all. If
+// none does, it fills its column of `mask`, with a bit for each better box of the slab.
+template <int SHAPE>
+__global__ void __launch_bounds__(BLOCK, SHAPE == Exact::ROTATED ? 1 : 2)
     nms_mask(const void* boxes, const void* groups, const index_t* ranking, const float* outlines,
-             const float* traits, const index_t* kept_count, bool* beaten, unsigned* mask,
-             index_t first, index_t count, Detections job) {
+             const float* traits, int* cells, const index_t* kept_count, bool* beaten,
+             unsigned* mask, index_t first, index_t count, Detections job, Hashing hashing) {
     constexpr int AHEAD = 4;  // Warps' worth of boxes that are loaded together.
     const int own = (blockIdx.x * BLOCK + threadIdx.x) / WARP, lane = threadIdx.x % WARP;
     if (own >= count) return;
@@ -128,32 +91,40 @@ __global__ void __launch_bounds__(BLOCK, 2)
     const Outline outline = all_outlines[first + own];
     const Traits own_traits = all_traits[first + own];
     const float threshold = float(job.threshold);
+    const index_t number = ranking[first + own];
+    const auto may_be_rival = [&](index_t place) {
+        return may_overlap(outline, own_traits, all_outlines[place], all_traits[place], threshold);
+    };
+    const auto is_rival = [&](index_t place) {
+        return iou_in_group<SHAPE>(boxes, groups, job, number, ranking[place]) > job.threshold;
+    };
 
     // Bit k tells whether the lane's kth box from `from` on, if it is before `to`, overlaps this.
     const auto overlaps = [&](index_t from, index_t to) {
         unsigned found = 0;
 #pragma unroll
         for (int k = 0; k < AHEAD; k++) {
-            const index_t other = from + k * WARP + lane, at = smaller(other, to - 1);
-            found |=
-                (may_overlap(outline, own_traits, all_outlines[at], all_traits[at], threshold) &
-                 (other < to))
-                << k;
+            const index_t other = from + k * WARP + lane;
+            found |= (may_be_rival(smaller(other, to - 1)) & (other < to)) << k;
         }
         for (unsigned rest = found; rest; rest &= rest - 1) {
             const int k = __ffs(rest) - 1;
-            if (!overlap(boxes, groups, job, ranking[first + own], ranking[from + k * WARP + lane]))
-                found ^= 1 << k;
+            if (!is_rival(from + k * WARP + lane)) found ^= 1 << k;
         }
         return found;
     };
 
     const index_t kept = first ? *kept_count : 0;
-    bool is_beaten = false;
-    for (index_t from = 0; from < kept && !is_beaten; from += AHEAD * WARP)
-        is_beaten = __ballot_sync(ALL_LANES, overlaps(from, kept) != 0);
-    if (lane == 0) beaten[own] = is_beaten;
-    if (is_beaten) return;
+    Verdict verdict = UNDECIDED;
+    if (cells && kept >= hashing.boxes_per_step)
+        verdict = look_up<SHAPE>(
+            {cells, hashing.buckets, job.count}, read_box<SHAPE>(boxes, job, number),
+            group_of(groups, job, number), job.threshold, divide(kept, hashing.boxes_per_step),
+            [&](index_t place) { return may_be_rival(place) && is_rival(place); });
+    for (index_t from = 0; from < kept && verdict == UNDECIDED; from += AHEAD * WARP)
+        if (__ballot_sync(ALL_LANES, overlaps(from, kept) != 0)) verdict = RIVAL;
+    if (lane == 0) beaten[own] = verdict == RIVAL;
+    if (verdict == RIVAL) return;
     for (int word = 0; word * WARP <= own; word += AHEAD) {
         const unsigned found = own ? overlaps(first + word * WARP, first + own) : 0;
 #pragma unroll
@@ -167,7 +138,8 @@ __global__ void __launch_bounds__(BLOCK, 2)
 // One block settles the slab, with a thread for each of the next boxes. Its warps decide in turn.
 __global__ void __launch_bounds__(WARP* WARP)
     nms_sweep(const bool* beaten, const unsigned* mask, index_t* ranking, float* outlines,
-              float* traits, index_t* kept_count, index_t first, index_t count) {
+              float* traits, int* cells, index_t* kept_count, index_t first, index_t count,
+              Detections job, Hashing hashing) {
     constexpr int AHEAD = 16;  // Words that are loaded before it is known which boxes count.
     __shared__ unsigned kept[LARGEST_SLAB / WARP];
     const int lane = threadIdx.x % WARP, words = ceil_divide<int>(count, WARP);
@@ -212,5 +184,6 @@ __global__ void __launch_bounds__(WARP* WARP)
         ranking[place] = box;
         reinterpret_cast<Outline*>(outlines)[place] = outline;
         reinterpret_cast<Traits*>(traits)[place] = own_traits;
+        if (cells) Grid{cells, hashing.buckets, job.count}.insert(box, place);
     }
 }
