@@ -11,8 +11,9 @@ from torchvision.ops import roi_align, roi_pool
 
 from opdeck import ops
 from opdeck.core.arrays import to_host
-from opdeck.ops.samples.roi import random_boxes
+from opdeck.ops.samples.roi import random_boxes, random_rotated_boxes, random_volumes
 
+from . import composed_align
 from .device import place, random, tensor
 from .harness import Case, Group, as_arrays
 from .peers import onnx_operator, torch_backward
@@ -128,6 +129,41 @@ def _max_pool() -> Iterator[Case]:
         yield Case(head.name, ours, {}, [x], stand_ins=peers)
 
 
+def _composed(
+    name: str, op: Any, x: Any, boxes: Any, options: dict[str, Any], peer: Any, backward: bool
+) -> Case:
+    """Return one pass of an op that PyTorch can only compose from `grid_sample`."""
+    boxes = place(boxes)
+    composed = partial(peer, boxes=tensor(boxes))
+    if not backward:
+        peers = {"PyTorch": partial(composed, tensor(x))}
+        return Case(name, partial(op, x, boxes, **options), peers, [x], tolerance=TOLERANCE)
+    y, pullback = op.vjp(x, boxes, **options)
+    dy = random(y.shape, False, seed=1)
+    peers = {"PyTorch": torch_backward(composed, [x], dy)}
+    if op is ops.roi_max_align:  # Placing samples in float32 changes a few of the winners.
+        return Case(name, partial(pullback, dy), {}, [dy, x], stand_ins=peers)
+    return Case(name, partial(pullback, dy), peers, [dy], tolerance=TOLERANCE)
+
+
+def _rotated(backward: bool) -> Iterator[Case]:
+    head = HEADS[0]
+    boxes = random_rotated_boxes(np.random.default_rng(0), head.count, head.sides, IMAGE)
+    options = head.options | {"sampling_ratio": 2}
+    peer = partial(composed_align.rotated, bins=head.output_size, scale=head.scale, ratio=2)
+    x = random(head.shape, False)
+    yield _composed(head.name, ops.roi_align_rotated, x, boxes, options, peer, backward)
+
+
+def _volumes(backward: bool) -> Iterator[Case]:
+    x = random((1, 64, 32, 64, 64), False)
+    boxes = random_volumes(np.random.default_rng(0), 200, (8, 32), x.shape[2:])
+    options = {"output_size": 7, "sampling_ratio": 2, "aligned": True}
+    for name, op in (("average", ops.roi_average_align), ("max", ops.roi_max_align)):
+        peer = partial(composed_align.volumes, bins=7, ratio=2, maximum=name == "max")
+        yield _composed(f"200 boxes, {name}", op, x, boxes, options, peer, backward)
+
+
 def repeatable_backward_memory() -> tuple[int, int]:
     """Return the GPU memory of the box head's two passes, and of torchvision's repeatable ones."""
     import cupy
@@ -152,6 +188,10 @@ GROUPS = [
     Group("roi_max_align", partial(_align, HEADS, "max")),
     Group("roi_average_align, backward", partial(_align_backward, HEADS, "avg")),
     Group("roi_max_align, backward", partial(_align_backward, HEADS, "max")),
+    Group("roi_align_rotated", partial(_rotated, False)),
+    Group("roi_align_rotated, backward", partial(_rotated, True)),
+    Group("align on volumes", partial(_volumes, False)),
+    Group("align on volumes, backward", partial(_volumes, True)),
     Group("roi_max_pool", _max_pool),
     Group("roi_average_align, few boxes", partial(_align, FEW_BOXES, "avg")),
     Group("roi_average_align, other shapes", partial(_align, OTHER_SHAPES, "avg"), main=False),

@@ -166,6 +166,10 @@ ENDLESS = {
     "align's gradient": """registry.get("roi_max_align_backward")(
         ones(10**4, 8, 7, 7), ones(1, 8, 9, 9), ones(10**4, 4),
         output_size=7, sampling_ratio=1024)""",
+    "volume align": """ops.roi_max_align(
+        ones(1, 64, 3, 3, 3), [[0, 0, 0, 2, 2, 2]], output_size=2, sampling_ratio=1024)""",
+    "rotated align": """ops.roi_align_rotated(
+        ones(1, 8, 9, 9), [[4, 4, 5, 5, 30]], output_size=1000, sampling_ratio=1024)""",
     "average align": """ops.roi_average_align(
         ones(1, 1, 2000, 2000), np.tile([0, 0, 2000, 2000], (10**5, 1)), output_size=1)""",
     "nms": """ops.nms(

@@ -94,8 +94,8 @@ constexpr int TABLE_BYTES = 25600;  // The floats' corners of 14 x 14 bins of 2 
 
 // A block owns a chunk of one box's result, and a thread one bin at a time, in four channels. The
 // samples' corners are in shared memory, unless there are too many.
-template <typename T, typename I, bool Packed, typename R = real_t<T>>
-__global__ void __launch_bounds__(BLOCK, 1)
+template <typename T, typename I, bool Packed, bool AllKept, typename R = real_t<T>>
+__global__ void __launch_bounds__(BLOCK, IS_LEAN<T, AllKept> ? LEAN_BLOCKS - 1 : 1)
     rotated_forward(index_t first_block, const T* x, const void* boxes, const void* batch_indices,
                     T* y, Rotated job, Chunks chunks) {
     constexpr int MOST_SAMPLES = TABLE_BYTES / sizeof(Corners<R, I, 4>);
@@ -111,7 +111,7 @@ __global__ void __launch_bounds__(BLOCK, 1)
     const I channels = I(job.channels), bins = I(chunks.bins.value);
     const I pixel_step = last ? channels : 1, channel_step = last ? 1 : I(job.height * job.width);
     const index_t cells = box.down.cells * box.across.cells;
-    const bool kept = cells <= MOST_SAMPLES && cells * bins <= MOST_SAMPLES;
+    const bool kept = AllKept || (cells <= MOST_SAMPLES && cells * bins <= MOST_SAMPLES);
     const R share = placed.share<R>();
     for (int sample = threadIdx.x; kept && sample < int(cells * bins); sample += BLOCK)
         table[sample] = weighty_corners(stencil_of<R, I>(job, box, sample), pixel_step, share);

@@ -3,6 +3,8 @@
 #include "terms.cuh"
 #include "tiles.cuh"
 
+constexpr int VOLUME_BLOCKS = 2;  // Of a lean kernel, that a multiprocessor holds.
+
 struct Volumes {  // Arrays are for the depth, the height and the width.
     index_t images, channels, channels_last;
     index_t boxes, x_first, wide_indices;
@@ -103,7 +105,7 @@ __device__ inline R reduce_bin(const SideTable<real_t<T>, I>* sides, const Volum
 
 // Called by the whole block, which owns a chunk of one box's result. A thread owns every BLOCKth
 // item of that.
-template <typename T, typename I, typename Result, typename Reducer>
+template <typename T, typename I, bool AllKept, typename Result, typename Reducer>
 __device__ inline void reduce_volume_chunk(index_t chunk, const T* x, const void* boxes,
                                            const void* batch_indices, Result* results,
                                            const Volumes& job, const Chunks& chunks,
@@ -124,7 +126,7 @@ __device__ inline void reduce_volume_chunk(index_t chunk, const T* x, const void
 
     x += image * job.channels * job.sizes[0] * job.sizes[1] * job.sizes[2];
     results += number * job.channels * chunks.bins.value;
-    const bool kept = sides[0].kept() && sides[1].kept() && sides[2].kept();
+    const bool kept = AllKept || (sides[0].kept() && sides[1].kept() && sides[2].kept());
     const I items = I(chunks.bins.value * chunks.lanes.count.value);
     const I first = I(chunk * chunks.size), stop = smaller(first + I(chunks.size), items);
     Planes<T> planes = {};
@@ -149,13 +151,13 @@ __device__ inline void reduce_volume_chunk(index_t chunk, const T* x, const void
 }
 
 // A block owns a chunk of one box's result.
-template <typename T, typename I, bool Maximum>
-__global__ void __launch_bounds__(BLOCK, 1)
+template <typename T, typename I, bool Maximum, bool AllKept>
+__global__ void __launch_bounds__(BLOCK, IS_LEAN<T, AllKept> ? VOLUME_BLOCKS : 1)
     volume_forward(index_t first_block, const T* x, const void* boxes, const void* batch_indices,
                    T* y, real_t<T> fill, Volumes job, Chunks chunks) {
     const auto reduce = [&](const auto& reducer) {
-        reduce_volume_chunk<T, I>(first_block + blockIdx.x, x, boxes, batch_indices, y, job, chunks,
-                                  reducer);
+        reduce_volume_chunk<T, I, AllKept>(first_block + blockIdx.x, x, boxes, batch_indices, y,
+                                           job, chunks, reducer);
     };
     if constexpr (Maximum) reduce(Maxima<T>{fill});
     else reduce(Means<T>{});
@@ -164,8 +166,8 @@ __global__ void __launch_bounds__(BLOCK, 1)
 // In the first blocks, a warp owns one side of a box, and fills its table. For a maximum there are
 // more, which each own a chunk of a box's result and note its winners. Terms are tagged as on the
 // first axis, which leaves just the cell.
-template <typename T, typename I, bool Maximum>
-__global__ void __launch_bounds__(BLOCK, 1)
+template <typename T, typename I, bool Maximum, bool AllKept>
+__global__ void __launch_bounds__(BLOCK, IS_LEAN<T, AllKept> ? VOLUME_BLOCKS : 1)
     volume_prepare(index_t first_block, const T* x, const void* boxes, const void* batch_indices,
                    I* winners, I* bounds, void* reaches, void* sides, I* starts, void* terms,
                    Room room, Volumes job, Chunks chunks) {
@@ -174,8 +176,8 @@ __global__ void __launch_bounds__(BLOCK, 1)
     const index_t block = first_block + blockIdx.x;
     if constexpr (Maximum) {
         if (block >= table_blocks)
-            return reduce_volume_chunk<T, I>(block - table_blocks, x, boxes, batch_indices, winners,
-                                             job, chunks, Winners<T, I>{});
+            return reduce_volume_chunk<T, I, AllKept>(block - table_blocks, x, boxes, batch_indices,
+                                                      winners, job, chunks, Winners<T, I>{});
     }
     const index_t side = block * (BLOCK / WARP) + threadIdx.x / WARP;
     if (side >= 3 * job.boxes) return;
@@ -222,8 +224,8 @@ __device__ inline void add_volume(PixelSums<real_t<T>>& sums, const Terms& slice
 }
 
 // A block owns one tile of one slice of one image, in one group of channels.
-template <typename T, typename I, bool Maximum>
-__global__ void __launch_bounds__(BLOCK, 1)
+template <typename T, typename I, bool Maximum, bool AllKept>
+__global__ void __launch_bounds__(BLOCK, IS_LEAN<T, AllKept> ? VOLUME_BLOCKS : 1)
     volume_backward(index_t first_block, const T* dy, T* dx, const I* winners, const I* bounds,
                     const void* reaches, const void* sides, const I* starts, const void* terms,
                     Room room, Volumes job, Tiling tiling) {
@@ -252,7 +254,8 @@ __global__ void __launch_bounds__(BLOCK, 1)
                                 terms_of(2, own.column), dy + first,
                                 Maximum ? winners + first : winners, job, tiling.lanes);
         };
-        if (tables.keeps(box) && tables.keeps(boxes + box) && tables.keeps(2 * boxes + box)) {
+        if (AllKept ||
+            (tables.keeps(box) && tables.keeps(boxes + box) && tables.keeps(2 * boxes + box))) {
             add_terms([&](int axis, I line) {
                 const I place = line - lines_of(box, axis).first;
                 const I* start = tables.starts_of(axis * boxes + box) + place;

@@ -197,6 +197,8 @@ def _roi_align(x: Array, boxes: Array, images: Array, node: _Node, **attributes:
             "RoiAlign: ONNX defines mode='max' as the largest weighted corner, which opdeck lacks; "
             "roi_max_align takes the largest interpolated sample"
         )
+    if x.ndim != 4:
+        raise ValueError(f"RoiAlign: X has shape {x.shape}, but must be (N, C, H, W)")
     name = "coordinate_transformation_mode"
     shift = choice(name, attributes[name], "half_pixel", "output_half_pixel")
     return ops.roi_average_align(

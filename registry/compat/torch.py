@@ -81,6 +81,11 @@ def roi_align(
     aligned: bool = False,
 ) -> Tensor:
     """`torchvision.ops.roi_align`, by `roi_average_align`."""
+    if getattr(input, "ndim", None) == 5:
+        raise ValueError(
+            "roi_align: input is a volume, which torchvision's boxes cannot describe: use "
+            'wrap("roi_average_align")'
+        )
     return _align(
         input,
         *_split("roi_align", boxes, input),

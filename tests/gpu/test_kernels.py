@@ -56,6 +56,16 @@ class TestEmulated:
         monkeypatch.setattr("opdeck.gpu.roi.work.MOST_BLOCKS", 1)
         np.testing.assert_array_equal(backward(dy, x, boxes, output_size=(2, 3)), expected)
 
+    @pytest.mark.parametrize("name", ["roi_max_align", "roi_average_align"])
+    def test_a_volumes_gradient_has_the_same_bits_with_no_room_for_its_tables(
+        self, name, rng, monkeypatch
+    ):
+        x, boxes = rng.standard_normal((1, 2, 3, 4, 9)), [[1.2, 0.3, 0.1, 8, 3.5, 2.7]]
+        dy, backward = rng.standard_normal((1, 2, 2, 2, 2)), emulated(f"{name}_backward")
+        expected = backward(dy, x, boxes, output_size=2)
+        monkeypatch.setattr("opdeck.gpu.roi.work._TABLE_BYTES", 200)
+        np.testing.assert_array_equal(backward(dy, x, boxes, output_size=2), expected)
+
     def test_each_image_finds_its_boxes_among_many(self, rng):
         images = np.array(
             [2] * 3 + [0] * 1030 + [2] * 2

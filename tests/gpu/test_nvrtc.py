@@ -39,6 +39,9 @@ STRICT = [
 BUDGETS = {
     "roi_forward<float, int, false, true>": (64, 120),
     "roi_backward<float, int, false, true>": (80, 0),
+    "rotated_forward<float, int, false, true>": (80, 300),
+    "volume_forward<float, int, false, true>": (128, 150),
+    "volume_backward<float, int, false, true>": (128, 0),
     "max_pool_strips<float, 3, 2>": (56, 0),
     "sum_strips<float, 3, 2>": (40, 0),
     "sum_windows<float, int, 2>": (48, 0),

@@ -12,7 +12,7 @@ from numpy.testing import assert_array_equal
 
 from opdeck import ops, registry
 from opdeck.core.tree import leaves, map_leaves
-from opdeck.ops.samples.roi import random_boxes
+from opdeck.ops.samples.roi import random_boxes, random_volumes
 from opdeck.testing.cases import samples_of
 
 from ..conftest import BUILT_IN, NAMESAKE
@@ -60,6 +60,13 @@ def test_an_ops_samples_give_the_same_bits_one_image_at_a_time(name):
             assert_lazy_and_equal(op, sample | {key: lazy}, sample)
             count += 1
     assert count
+
+
+def test_boxes_in_volumes_go_to_their_blocks(rng):
+    x, boxes = X.reshape(7, 8, 5, 8, 9), random_volumes(rng, 4, (2, 8), (5, 8, 9))
+    regions = {"boxes": boxes, "batch_indices": [6, 0, 3, 1], "output_size": 2}
+    regions["spatial_scale"], lazy = (1, 0.5, 0.75), da.from_array(x, (2, *x.shape[1:]))
+    assert_lazy_and_equal(ops.roi_average_align, regions | {"x": lazy}, regions | {"x": x})
 
 
 def test_a_winograd_layer_has_the_same_bits_in_any_blocks():

@@ -13,6 +13,11 @@ def _options(outsize: Sizes, spatial_scale: float) -> Arguments:
     return {"output_size": outsize, "spatial_scale": spatial_scale, "box_format": "yxyx"}
 
 
+def _refuse_volume(name: str, x: Array) -> None:
+    if len(shape := getattr(x, "shape", ())) == 5:
+        raise ValueError(f"{name}: x has shape {shape}, but must be (N, C, H, W)")
+
+
 def roi_max_align_2d(
     x: Array,
     rois: Array,
@@ -22,6 +27,7 @@ def roi_max_align_2d(
     sampling_ratio: Ratios = None,
 ) -> Array:
     """By `roi_max_align`."""
+    _refuse_volume("roi_max_align_2d", x)
     options = _options(outsize, spatial_scale) | {"sampling_ratio": sampling_ratio}
     return ops.roi_max_align(x, rois, roi_indices, **options, fill=-math.inf)
 
@@ -35,6 +41,7 @@ def roi_average_align_2d(
     sampling_ratio: Ratios = None,
 ) -> Array:
     """By `roi_average_align`."""
+    _refuse_volume("roi_average_align_2d", x)
     options = _options(outsize, spatial_scale) | {"sampling_ratio": sampling_ratio}
     return ops.roi_average_align(x, rois, roi_indices, **options)
 

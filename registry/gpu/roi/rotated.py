@@ -19,6 +19,7 @@ _module = CudaModule(SOURCES / "roi/rotated.cu")
 _ROTATED = Struct("roi/rotated.cu", "Rotated")
 _PLACED_WORDS = 19  # Of 8 bytes, in a `PlacedBox`.
 _CORNERS = 4
+_MOST_KEPT_SAMPLES = 800  # In TABLE_BYTES, with 32-bit offsets and weights.
 # The scatter sorts every sample, on the map or off it, so it is kept to bins with few.
 _MOST_SORTED_CELLS = 64
 
@@ -44,12 +45,17 @@ def align(x: Array, y: Array, regions: Regions) -> None:
     """Fill `y`."""
     work = Work([x], y, regions)
     chunks = work.chunks()
+    index, samples = (
+        index_dtype(work.largest_bytes),
+        math.prod([*work.bins, *(regions.ratios or ())]),
+    )
+    all_kept = index == np.int32 and y.itemsize <= 4 and 0 < samples <= _MOST_KEPT_SAMPLES
     packed = regions.channels_last and vector_width(work.channels, x, y) == VECTOR
     launch(
         _module,
         "rotated_forward",
         *(x, regions.boxes, regions.batch_indices, y, _describe(work), chunks),
-        template=(y.dtype, index_dtype(work.largest_bytes), packed),
+        template=(y.dtype, index, packed, all_kept),
         blocks=work.count * chunks.count,
     )
 

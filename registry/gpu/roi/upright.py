@@ -7,20 +7,19 @@ from typing import Any
 import numpy as np
 
 from ...core.arrays import Array
-from ...core.dtypes import DType, arithmetic_dtype
+from ...core.dtypes import arithmetic_dtype
 from ...lowering.common.arrays import scratch
 from ...lowering.common.declarations import SOURCES, Struct
 from ...lowering.roi import Regions
 from ..common.launching import WARP, blocks_for, float_number, index_dtype, is_wide
 from ..module import CudaModule
-from .work import Work, launch, padded
+from .work import Work, launch, padded, template_of
 
 _forward = CudaModule(SOURCES / "roi/forward.cu")
 _backward = CudaModule(SOURCES / "roi/backward.cu")
 _LEVEL = Struct("roi/boxes.cuh", "Level")
 _REGIONS = Struct("roi/boxes.cuh", "Regions")
 
-_MOST_BINS, _MOST_TAPS = 128, 384  # As in cuda/roi/bins.cuh.
 _LARGEST_SHORT_SIDE = 16000  # Up to here, a bin's samples on the map can be told apart by 15 bits.
 
 
@@ -30,7 +29,6 @@ class _Pyramid(Work):
     def __init__(self, maps: Sequence[Array], y: Array, levels: Sequence[Regions]) -> None:
         regions = levels[0]
         super().__init__(maps, y, regions)
-        self.keeps_taps = max(self.bins) <= _MOST_BINS and self.most_samples <= _MOST_TAPS
         described = list(map(self._level, self.sizes, levels))
         self.struct = _REGIONS(
             images=self.images,
@@ -56,11 +54,6 @@ class _Pyramid(Work):
         )
 
 
-def _template(dtype: DType, index: Any, maximum: bool, all_kept: bool) -> tuple[Any, ...]:
-    """Return a kernel's template arguments. Huge arrays get only the general kernel."""
-    return dtype, index, maximum, all_kept and index == np.int32
-
-
 def pool(maps: Sequence[Array], y: Array, levels: Sequence[Regions]) -> None:
     """Fill the rows of `y` that these levels serve."""
     pyramid, regions = _Pyramid(maps, y, levels), levels[0]
@@ -70,7 +63,7 @@ def pool(maps: Sequence[Array], y: Array, levels: Sequence[Regions]) -> None:
         "roi_forward",
         *(*padded(maps), regions.boxes, regions.batch_indices, y),
         *(pyramid.fill(y), pyramid.struct, chunks),
-        template=_template(y.dtype, index, pyramid.maximum, pyramid.keeps_taps),
+        template=template_of(y.dtype, index, pyramid.maximum, pyramid.keeps_taps),
         blocks=pyramid.count * chunks.count,
     )
 
@@ -95,13 +88,13 @@ def pool_backward(
         "roi_prepare",
         *(*padded(maps if maximum else ()), regions.boxes, regions.batch_indices),
         *(winners, bounds, *tables, room, pyramid.struct, chunks),
-        template=_template(read, index, maximum, pyramid.keeps_taps or not maximum),
+        template=template_of(read, index, maximum, pyramid.keeps_taps or not maximum),
         blocks=blocks_for(sides * WARP) + maximum * pyramid.count * chunks.count,
     )
     launch(
         _backward,
         "roi_backward",
         *(dy, winners, bounds, *tables, *padded(gradients), room, pyramid.struct, tiling),
-        template=_template(dy.dtype, index, maximum, keeps_terms),
+        template=template_of(dy.dtype, index, maximum, keeps_terms),
         blocks=tiles,
     )

@@ -13,7 +13,7 @@ from ...lowering.roi import Regions
 from ..common.division import denominator
 from ..common.launching import WARP, blocks_for, float_number, index_dtype, is_wide
 from ..module import CudaModule
-from .work import Work, launch
+from .work import Work, launch, template_of
 
 _module = CudaModule(SOURCES / "roi/volumes.cu")
 _VOLUMES = Struct("roi/volumes.cu", "Volumes")
@@ -56,7 +56,9 @@ def align(x: Array, y: Array, regions: Regions) -> None:
         _module,
         "volume_forward",
         *(x, regions.boxes, regions.batch_indices, y, work.fill(y), _describe(work), chunks),
-        template=(y.dtype, index_dtype(work.largest_bytes), work.maximum),
+        template=template_of(
+            y.dtype, index_dtype(work.largest_bytes), work.maximum, work.keeps_taps
+        ),
         blocks=work.count * chunks.count,
     )
 
@@ -71,13 +73,15 @@ def align_backward(dy: Array, x: Array, dx: Array, regions: Regions) -> None:
     if maximum and (sum(bits) > _NARROW_TAG_BITS or max(bits) > _NARROW_AXIS_BITS):
         index = np.int64
     winners = scratch(dy, dy.size, index) if maximum else None
-    shared = winners, work.bounds(dy, index), *work.term_tables(dy, index)[0], volumes
+    tables, keeps_terms = work.term_tables(dy, index)
+    shared = winners, work.bounds(dy, index), *tables, volumes
+    read = dy.dtype if maximum else arithmetic_dtype(dy.dtype)  # A mean reads no map.
     launch(
         _module,
         "volume_prepare",
         *(x if maximum else None, regions.boxes, regions.batch_indices, *shared, chunks),
-        template=(dy.dtype if maximum else arithmetic_dtype(dy.dtype), index, maximum),
+        template=template_of(read, index, maximum, work.keeps_taps or not maximum),
         blocks=blocks_for(work.sides * WARP) + maximum * work.count * chunks.count,
     )
-    template = dy.dtype, index, maximum
+    template = template_of(dy.dtype, index, maximum, keeps_terms)
     launch(_module, "volume_backward", dy, dx, *shared, tiling, template=template, blocks=tiles)

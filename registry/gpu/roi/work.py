@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ...core.arrays import Array
-from ...core.dtypes import arithmetic_dtype
+from ...core.dtypes import DType, arithmetic_dtype
 from ...lowering.common.arrays import scratch
 from ...lowering.common.declarations import Struct
 from ...lowering.roi import Regions
@@ -24,6 +24,7 @@ _TILING = Struct("roi/tiles.cuh", "Tiling")
 
 # As in cuda/roi/.
 MOST_LEVELS, _BIN_CHANNELS, _PIXEL_CHANNELS, _TILE_COLUMNS, _ROUND = 4, 4, 16, 8, 1024
+_MOST_BINS, _MOST_TAPS = 128, 384
 _REACH_WORDS, _SIDE_WORDS = 2, 8  # Of 8 bytes.
 _TERM_INDICES = 4  # A term takes as many bytes as this many indices.
 
@@ -44,6 +45,11 @@ def launch(module: CudaModule, kernel: str, *arguments: Any, template: Any, bloc
         module.launch(kernel, first, *arguments, template=template, blocks=count)
 
 
+def template_of(dtype: DType, index: Any, maximum: bool, all_kept: bool) -> tuple[Any, ...]:
+    """Return a kernel's template arguments. Huge arrays get only the general kernel."""
+    return dtype, index, maximum, all_kept and index == np.int32
+
+
 class Work:
     """The sizes of a call on some maps, each of which has two axes or three."""
 
@@ -59,6 +65,7 @@ class Work:
         axes = zip(self.bins, regions.ratios or (), strict=False)
         samples = [bins * ratio or bins + self.longest_side + 2 for bins, ratio in axes]
         self.most_samples = max(samples, default=0)
+        self.keeps_taps = max(self.bins) <= _MOST_BINS and self.most_samples <= _MOST_TAPS
         self.table_bytes = max(_TABLE_BYTES, y.nbytes // 2)
         self.sides = len(self.bins) * self.count
 
