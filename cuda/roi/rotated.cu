@@ -57,8 +57,8 @@ static_assert(sizeof(PlacedBox) == 19 * 8, "_PLACED_WORDS in gpu/roi/rotated.py"
 
 // A sample that is off the map has no weight anywhere.
 template <typename R, typename I>
-__device__ inline Stencil<R, I, 2, 2> stencil_at(const Rotated& job, const RotatedBox& box, double u,
-                                                 double v) {
+__device__ inline Stencil<R, I, 2, 2> stencil_at(const Rotated& job, const RotatedBox& box,
+                                                 double u, double v) {
     const Window map = window_around(0, 0, job.height, job.width);
     const double x = sample_x(&box, u, v), y = sample_y(&box, u, v);
     const I height = I(job.height), width = I(job.width);
@@ -172,7 +172,7 @@ __global__ void __launch_bounds__(BLOCK, 1)
     }
 }
 
-// See `line_up_points`. Each corner is a point of its own, so that one with no weight sends nothing.
+// See `line_up_points`. Each corner is a point of its own, so one with no weight sends nothing.
 template <typename R, typename I>
 __global__ void __launch_bounds__(BLOCK, 1)
     line_up_rotated(const void* boxes, Rotated job, I* keys, I* counts, const I* order, I* starts,

@@ -121,7 +121,8 @@ __device__ inline void reduce_volume_chunk(index_t chunk, const T* x, const void
         if (axis == 0) image = larger<index_t>(found.image, 0);
     }
     __syncthreads();
-    if (threadIdx.x < 3 * FILLERS) sides[threadIdx.x / FILLERS].fill(threadIdx.x % FILLERS, FILLERS);
+    if (threadIdx.x < 3 * FILLERS)
+        sides[threadIdx.x / FILLERS].fill(threadIdx.x % FILLERS, FILLERS);
     __syncthreads();
 
     x += image * job.channels * job.sizes[0] * job.sizes[1] * job.sizes[2];
@@ -192,9 +193,10 @@ __global__ void __launch_bounds__(BLOCK, IS_LEAN<T, AllKept> ? VOLUME_BLOCKS : 1
 // Adds a box's terms to a pixel's sums. `dy` and `winners` point at the box's first bin, in the
 // thread's first channel.
 template <bool Maximum, typename T, typename I, typename Terms, typename R = real_t<T>>
-__device__ inline void add_volume(PixelSums<real_t<T>>& sums, const Terms& slices, const Terms& rows,
-                                  const Terms& columns, const T* dy, const I* winners,
-                                  const Volumes& job, const Lanes<PIXEL_CHANNELS>& lanes) {
+__device__ inline void add_volume(PixelSums<real_t<T>>& sums, const Terms& slices,
+                                  const Terms& rows, const Terms& columns, const T* dy,
+                                  const I* winners, const Volumes& job,
+                                  const Lanes<PIXEL_CHANNELS>& lanes) {
     using Count = decltype(rows.count);
 #pragma unroll 1
     for (Count k = 0; k < slices.count; k++) {
@@ -233,7 +235,8 @@ __global__ void __launch_bounds__(BLOCK, IS_LEAN<T, AllKept> ? VOLUME_BLOCKS : 1
     const TermTables<R, I, Maximum> tables(reaches, sides, starts, terms, room);
     const TilePixel<I> own(first_block + blockIdx.x, tiling, job.channels_last);
     const auto steps = VolumeSteps<I>::of_bins(job);
-    const I boxes = I(job.boxes), per_box = I(job.channels * job.bins[0] * job.bins[1] * job.bins[2]);
+    const I boxes = I(job.boxes);
+    const I per_box = I(job.channels * job.bins[0] * job.bins[1] * job.bins[2]);
     I image = own.plane;
     const I slice = peel(image, I(job.sizes[0]));
     PixelSums<R> sums;

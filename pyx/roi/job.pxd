@@ -37,7 +37,7 @@ cdef struct Box:
 
 cdef struct Job:
     Call* call
-    void (*visit_box)(const Job*, Walk*, const Box*) noexcept nogil  # once its rows are in the rings
+    void (*visit_box)(const Job*, Walk*, const Box*) noexcept nogil  # once its rows are open
     const stored* x  # NULL where it is not read
     stored* dx  # NULL in the forward pass
     stored* y  # written in the forward pass; the backward pass reads dy here

@@ -18,7 +18,7 @@ from simd.vector cimport (
 
 cdef enum:
     MOST_VECTORS = 4  # of channels that are summed together, in registers
-    LONGEST_SUM = 64  # Lines, or taps in one. A larger bin is summed in parts, which add as doubles.
+    LONGEST_SUM = 64  # Lines, or taps in one. A larger bin's parts are added as doubles.
     LARGE_SLICE = 1 << 12  # Taps, from which each slice of a bin asks whether to stop.
 
 
@@ -218,6 +218,9 @@ cdef inline void add_to_winners(
             for j in range(bin.columns.count):
                 column = &bin.columns.taps[j]
                 share = choose(is_lane(best.column, j), in_row, splat(0))
+                if slice_.low == slice_.high:
+                    add_to_sample(d_ring + slice_.low, row, column, share, 1)
+                    continue
                 add_to_sample(d_ring + slice_.low, row, column, share * splat(slice_.low_weight), 1)
                 add_to_sample(
                     d_ring + slice_.high, row, column, share * splat(slice_.high_weight), 1
