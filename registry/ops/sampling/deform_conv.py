@@ -30,8 +30,9 @@ def _check(x: Spec, weight: Spec, offset: Spec, mask: Spec | None, **given: Any)
     if 0 not in sizes:
         check_pixels("x", sizes)
     taps = math.prod(split_shape(weight.shape, last)[2])
-    pairs = f"{2 * taps} * offset groups"
-    check_shape("offset", offset, *((batch, *counts, pairs) if last else (batch, pairs, *counts)))
+    expected: list[int | str] = [batch, *counts]
+    expected.insert(3 if last else 1, f"{2 * taps} * offset groups")
+    check_shape("offset", offset, *expected)
     offset_groups, spare = divmod(split_shape(offset.shape, last)[1], 2 * taps)
     if spare or not offset_groups:
         raise ValueError(
