@@ -9,7 +9,8 @@ from simd.vector cimport LANES, multiply_add, prefetch, prefetch_for_writing, re
 
 cdef enum:
     VECTORS = 4  # Of a row, that are summed together.
-    FEW_TAPS = 4
+    FEW_TAPS = 4  # Whose weights stay in registers.
+    BETWEEN_CHECKS = 2048  # Elements of a row, between a long pass's checks for Ctrl-C.
     WRITE_AHEAD = 1024  # bytes
     READ_AHEAD = 2048
     READ_AHEAD_OF_MANY = 512  # Where each of many rows is a stream.
@@ -155,13 +156,16 @@ cdef void combine_rows(
 
 
 cdef void pass_by_rows(const Pass* work) noexcept nogil:
+    cdef Py_ssize_t stretch = BETWEEN_CHECKS if work.call else work.width, at
     cdef Cursor line
     memset(&line, 0, sizeof(line))
     for _ in range(work.lines):
-        if work.call and should_stop(work.call):
-            return
-        combine_rows(
-            &work.taps, moved(work.source, line.source), work.source_step,
-            moved(work.target, line.target), work.target_step, work.width,
-        )
+        for at from 0 <= at < work.width by stretch:
+            if work.call and should_stop(work.call):
+                return
+            combine_rows(
+                &work.taps, moved(work.source, line.source + at), work.source_step,
+                moved(work.target, line.target + at), work.target_step,
+                min(stretch, work.width - at),
+            )
         next_line(work, &line)
