@@ -47,7 +47,7 @@ def _from_taps(size: int, taps: Array, weights: Array) -> Matrix:
 
 def _positions(n: int, m: int, scale: float | None, coordinates: str) -> tuple[Array, Array, int]:
     """Return each result's place as `whole + part / parts`, exactly if it is a ratio of sizes."""
-    i = np.arange(m, dtype=np.int64)
+    i: Array = np.arange(m, dtype=np.int64)
     if coordinates == "align_corners":
         numerators, parts = i * (n - 1), max(m - 1, 1)
     elif scale is None:
