@@ -4,12 +4,13 @@ from libc.stdint cimport uint8_t, uint32_t
 from libc.string cimport memset
 
 from common.pack cimport Steps, unpack
+from runtime.abi cimport CACHE_LINE
 from sampling.lanes cimport load_as_doubles, splat_double, store_as_reals
 from sampling.taps cimport BILINEAR_TAPS, BLOCK, MOST_TAPS, Taps
 from simd.storage cimport stored
 from simd.vector cimport (
-    DOUBLES, LANES, choose, doubles, is_nan, load_reals, multiply_add_doubles, real, splat,
-    store_reals, vec,
+    DOUBLES, LANES, choose, doubles, is_nan, load_reals, multiply_add_doubles, prefetch_for_writing,
+    real, splat, store_reals, vec,
 )
 
 cdef enum:
@@ -123,22 +124,31 @@ cdef void add_to_band(
         add_terms(band, taps, &terms, taps.count, rows, pitch)
 
 
+cdef inline void prefetch_run(stored* start, Py_ssize_t count) noexcept nogil:
+    cdef size_t line
+    for line in range(<size_t>start // CACHE_LINE, <size_t>(start + count - 1) // CACHE_LINE + 1):
+        prefetch_for_writing(line * CACHE_LINE)
+
+
 cdef void store_band(Band band, stored* target, Steps steps) noexcept nogil:
     """In the tile, each pixel overwrites the spare lanes of the one before."""
     cdef real[TILE_REALS + LANES] tile
     cdef Py_ssize_t step = sums_pitch(band.channels), start, channel, pixels, width, pixel, c, run
     cdef double* sums
     cdef stored* place
+    memset(sum_at(band.sums, band.pixels * step), 0, <size_t>band_bytes(0, band.channels))
     for channel from 0 <= channel < band.channels by TILE_CHANNELS:
         width = min(band.channels - channel, <Py_ssize_t>TILE_CHANNELS)
         run = TILE_REALS // width // LANES * LANES
         for start from 0 <= start < band.pixels by run:
             pixels = min(band.pixels - start, run)
+            place = target + (band.first + start) * steps.pixel + channel * steps.channel
             for pixel in range(pixels):
+                if steps.pixel > width:  # Processors do not foresee the gaps.
+                    prefetch_run(place + pixel * steps.pixel, width)
                 sums = sum_at(band.sums, (start + pixel) * step + channel)
                 for c from 0 <= c < width by DOUBLES:
                     take_sum(<doubles*>sum_at(sums, c), &tile[pixel * width + c])
-            place = target + (band.first + start) * steps.pixel + channel * steps.channel
             if steps.pixel == width and (steps.channel == 1 or width == 1):  # one dense run
                 unpack(tile, 0, pixels * width, 1, place, Steps(1, 0))
             else:

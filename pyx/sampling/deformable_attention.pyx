@@ -10,7 +10,7 @@ from libc.string cimport memset
 
 from common.pack cimport Steps, pack, unpack
 from common.parallel cimport run_tasks, should_stop, touch_pages
-from runtime.abi cimport AnyArray, Array, Call, Integers
+from runtime.abi cimport CACHE_LINE, AnyArray, Array, Call, Integers
 from sampling.coordinates cimport coordinate_at, set_coordinate
 from sampling.interpolate cimport Pixels, dot_with_pixels, interpolate
 from sampling.scatter cimport Destination, Scatter, scatter_gradients
@@ -18,7 +18,7 @@ from sampling.taps cimport (
     BLOCK, NO_AXIS, ZEROS, Lattice, Products, Taps, bilinear, differentiate, locate, scale_weights
 )
 from simd.storage cimport stored, to_real, to_stored
-from simd.vector cimport ceil_divide, real, whole_vectors
+from simd.vector cimport ceil_divide, prefetch, real, whole_vectors
 
 cdef enum:
     PARTS_BETWEEN_STOPS = 64
@@ -88,10 +88,22 @@ cdef inline bint next_level(Level* level) noexcept nogil:
     return True
 
 
-cdef inline Block block_of(const Job* job, Py_ssize_t number) noexcept nogil:
-    """The runs of queries count fastest, so that a head's maps stay in the cache."""
-    cdef Py_ssize_t first = number % job.runs * job.run, each = number // job.runs
-    return Block(each // job.heads, each % job.heads, first, min(job.queries - first, job.run))
+cdef inline Block block_at(
+    const Job* job, Py_ssize_t image, Py_ssize_t head, Py_ssize_t run
+) noexcept nogil:
+    return Block(image, head, run * job.run, min(job.queries - run * job.run, job.run))
+
+
+cdef inline Block block_by_run(const Job* job, Py_ssize_t number) noexcept nogil:
+    """The heads count fastest, as they do in memory."""
+    cdef Py_ssize_t each = number // job.heads
+    return block_at(job, each // job.runs, number % job.heads, each % job.runs)
+
+
+cdef inline Block block_by_head(const Job* job, Py_ssize_t number) noexcept nogil:
+    """The runs count fastest, so that the scatter finds a map's blocks together."""
+    cdef Py_ssize_t each = number // job.runs
+    return block_at(job, each // job.heads, each % job.heads, number % job.runs)
 
 
 cdef inline Py_ssize_t first_row(const Job* job, Block block) noexcept nogil:
@@ -135,6 +147,9 @@ cdef void locate_points(
     cdef double height = level.lattice.sizes[0], width = level.lattice.sizes[1]
     first += part * BLOCK
     for query in range(block.queries):
+        index = first + (query + job.run) * query_step  # in the next run
+        prefetch(<size_t>locations.data + 2 * index * locations.item_size)
+        prefetch(<size_t>job.weights + index * sizeof(stored))
         for index in range(first + query * query_step, first + query * query_step + each):
             points.indices[i], points.weights[i] = index, to_real(job.weights[index])
             taps.positions[0][i] = coordinate_at(locations, 2 * index + 1) * height - 0.5
@@ -158,7 +173,7 @@ cdef void attend_task(
     cdef Points points
     cdef Taps taps
     for number in range(first, last):
-        block, level = block_of(job, number), before_first_level(job)
+        block, level = block_by_run(job, number), before_first_level(job)
         memset(rows, 0, block.queries * pitch * sizeof(real))
         while next_level(&level):
             for part in range(job.parts):
@@ -183,7 +198,6 @@ cdef public void deformable_attention(
     int threads,
 ) noexcept nogil:
     cdef Job job = job_of(call, value, locations, weights, y, shapes)
-    touch_pages(call, y, threads)
     run_tasks(call, attend_task, &job, job.images * job.heads * job.runs, threads, rows_bytes(&job))
 
 
@@ -224,7 +238,7 @@ cdef void point_gradient_task(
     cdef Points points
     cdef Taps taps
     for number in range(first, last):
-        block, level = block_of(job, number), before_first_level(job)
+        block, level = block_by_run(job, number), before_first_level(job)
         pack(
             job.y + first_row(job, block) * job.depth, head_steps(job), job.depth, block.queries,
             rows, pitch,
@@ -253,7 +267,8 @@ cdef void locate_block(const void* shared, Py_ssize_t number, Taps* taps) noexce
     cdef const Level* level = <const Level*>shared
     cdef Py_ssize_t parts = level.job.parts
     cdef Points points
-    locate_points(level, block_of(level.job, number // parts), number % parts, &points, taps, False)
+    cdef Block block = block_by_head(level.job, number // parts)
+    locate_points(level, block, number % parts, &points, taps, False)
     scale_weights(taps, points.weights)
 
 
@@ -262,9 +277,13 @@ cdef void fetch_rows(
     Py_ssize_t channels, real* rows, Py_ssize_t pitch,
 ) noexcept nogil:
     cdef const Job* job = (<const Level*>shared).job
-    cdef Block block = block_of(job, number // job.parts)
+    cdef Block block = block_by_head(job, number // job.parts)
     cdef const stored* dy = job.y + first_row(job, block) * job.depth + first_channel
+    cdef Py_ssize_t query, byte, step = head_steps(job).pixel * sizeof(stored)
     pack(dy, head_steps(job), channels, block.queries, rows, pitch)
+    for query in range(job.run, 2 * job.run):  # the next run's
+        for byte from 0 <= byte <= channels * <Py_ssize_t>sizeof(stored) by CACHE_LINE:
+            prefetch(<size_t>dy + query * step + byte)
 
 
 cdef public void deformable_attention_backward(

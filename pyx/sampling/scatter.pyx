@@ -54,6 +54,7 @@ cdef void band_task(
     cdef Band band = Band(
         <double*>scratch, 0, job.band_pixels, min(scatter.channels, <Py_ssize_t>GROUP)
     )
+    clear_band(band)
     for item in range(first, last):
         destination = scatter.destination(scatter.job, item // (job.bands * job.groups))
         channel = item % job.groups * GROUP
@@ -61,7 +62,6 @@ cdef void band_task(
         band.pixels = min(scatter.pixels - band.first, job.band_pixels)
         band.channels = min(scatter.channels - channel, <Py_ssize_t>GROUP)
         pitch = sums_pitch(band.channels)
-        clear_band(band)
         for block in range(destination.first_block, destination.last_block):
             if block % BLOCKS_BETWEEN_STOPS == BLOCKS_BETWEEN_STOPS - 1 and should_stop(job.call):
                 return
