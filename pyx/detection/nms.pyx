@@ -2,7 +2,7 @@
 
 A box's rivals are those whose IoU with it is above the threshold. It is kept if all its better
 rivals are dropped, and it then drops the others. Otherwise the best of them is settled first, as in
-the nearest-neighbour chain algorithm. That takes at most three searches for each box that is kept,
+the nearest-neighbour chain algorithm. That takes a few searches for each box that is kept,
 stays in one part of the tree, and so in the cache, and leaves only the kept boxes to be sorted.
 
 Threads share the fates. Only a box's one true fate is ever written, so a race can repeat a search
@@ -12,7 +12,7 @@ but cannot change the result.
 # dtypes: float64
 
 from libc.stdint cimport int64_t, uint32_t, uint64_t
-from libc.string cimport memset
+from libc.string cimport memcpy, memset
 
 from common.indices cimport indices_of
 from common.parallel cimport allocate, run_tasks, should_stop
@@ -109,6 +109,18 @@ cdef inline void drop(char* fates, const Rivals* rivals, Py_ssize_t count) noexc
             bits &= bits - 1
 
 
+cdef inline Py_ssize_t longest_chain(const Tree* tree) noexcept nogil:
+    return tree.count // 8 + 16
+
+
+cdef inline Py_ssize_t thin_out(uint32_t* chain, Py_ssize_t length) noexcept nogil:
+    """Forget every other link of a full chain. Those are found again on the way back."""
+    cdef Py_ssize_t link
+    for link in range(length // 2):
+        chain[link] = chain[2 * link]
+    return length // 2
+
+
 cdef inline void settle(
     const Job* job, Py_ssize_t first, Py_ssize_t last, char* scratch, int shape
 ) noexcept nogil:
@@ -129,8 +141,9 @@ cdef inline void settle(
                 work = 0
             found = find_rivals(job, search, place, rivals, &work, shape)
             best = best_left(job, rivals, found, place)
-            # The chain can run out only if another thread is changing the scores.
-            if best != place and length < job.tree.count:
+            if best != place:
+                if length == longest_chain(&job.tree):
+                    length = thin_out(chain, length)
                 chain[length] = best
                 length += 1
             else:
@@ -154,16 +167,20 @@ cdef void settle_task(
 
 cdef Py_ssize_t rank_kept(const Job* job, Py_ssize_t total, char* flags) noexcept nogil:
     """Leave the kept boxes in the tree's numbers, the best first, and return how many there are.
-    That uses up the tree. `flags` has room for all `total` boxes."""
+    That uses up the tree. `flags` has room for all `total` boxes, and a word more."""
     cdef uint32_t* numbers = job.tree.numbers
     cdef uint64_t* keys = <uint64_t*>job.tree.table.data
-    cdef Py_ssize_t count = 0, i
-    memset(flags, 0, total)
+    cdef Py_ssize_t count = 0, first, i
+    cdef uint64_t word
+    memset(flags, 0, total + sizeof(word))
     for i in range(job.tree.count):
         flags[numbers[i]] = job.fates[i] != DROPPED
-    for i in range(total):  # In order, since the sort is stable.
-        numbers[count] = i
-        count += flags[i]
+    for first from 0 <= first < total by sizeof(word):  # In order, since the sort is stable.
+        memcpy(&word, flags + first, sizeof(word))
+        if word:
+            for i in range(first, min(first + <Py_ssize_t>sizeof(word), total)):
+                numbers[count] = i
+                count += flags[i]
     for i in range(count):
         keys[i] = rank_of(job.scores, numbers[i]).key
     radix_sort(numbers, keys, count)
@@ -195,14 +212,16 @@ cdef public void nms(
         wanted = GROWTH * max(wanted, tree.count)
         if not tree.count:  # Another thread has changed the scores.
             continue
-        if not build_tree(call, tree, floats_of(boxes), format, indices_of(groups), <real*>kept):
+        if not build_tree(
+            call, tree, floats_of(boxes), format, indices_of(groups), <real*>kept, threads
+        ):
             return
         memset(job.fates, OPEN, tree.count)
         if threshold < 1:  # No IoU is above 1, but a search could not rule that out.
             run_tasks(
                 call, settle_task, &job, tree.count,
                 min(threads, tree.count // BOXES_PER_THREAD + 1),
-                search_bytes(tree) + tree.leaves * sizeof(Rivals) + tree.count * sizeof(uint32_t),
+                search_bytes(tree) + tree.leaves * sizeof(Rivals) + 4.0 * longest_chain(tree),
             )
         if should_stop(call):
             return

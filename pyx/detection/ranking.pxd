@@ -5,6 +5,9 @@ from libc.string cimport memcpy
 
 from detection.boxes cimport Floats
 
+cdef enum:
+    UNCACHED_BOXES = 1 << 17  # A row of so many outgrows the L2 cache, so a sort must prefetch.
+
 
 cdef struct Rank:
     uint64_t key  # The least is the best.

@@ -6,6 +6,8 @@ from libc.stdint cimport UINT32_MAX, UINT64_MAX, uint32_t, uint64_t
 from libc.string cimport memcpy, memset
 
 from detection.boxes cimport Floats, float_at
+from runtime.abi cimport CACHE_LINE
+from simd.vector cimport prefetch_for_writing
 
 
 cdef extern from * nogil:
@@ -14,6 +16,7 @@ cdef extern from * nogil:
 
 cdef enum:
     MOST_DIGIT_BITS = 11  # A line for each digit's next place stays in the L2 cache.
+    STRETCH = 16  # Scores that are passed over together. Few stretches hold one of the best.
     SAMPLED_BEST = 8  # The cut is made at a sample's so-manyth best, so errs by about a third.
 
 
@@ -45,6 +48,9 @@ cdef void radix_sort(uint32_t* numbers, uint64_t* keys, Py_ssize_t count) noexce
             place = places[keys[i] >> shift & (digits - 1)]
             places[keys[i] >> shift & (digits - 1)] = place + 1
             next_keys[place], next_numbers[place] = keys[i], numbers[i]
+            if count >= UNCACHED_BOXES:
+                prefetch_for_writing(<size_t>(next_keys + place) + CACHE_LINE)
+                prefetch_for_writing(<size_t>(next_numbers + place) + CACHE_LINE)
         keys, next_keys, numbers, next_numbers = next_keys, keys, next_numbers, numbers
     if numbers != result:
         memcpy(result, numbers, count * sizeof(uint32_t))
@@ -67,18 +73,32 @@ cdef inline Rank sampled_cut(Floats scores, Py_ssize_t count, Py_ssize_t step) n
     return best[SAMPLED_BEST - 1]
 
 
+cdef inline bint are_all_below(Floats scores, Py_ssize_t first, double limit) noexcept nogil:
+    """Of a stretch. The compiler vectorises both loops."""
+    cdef int below = 0, i
+    if scores.wide:
+        for i in range(STRETCH):
+            below += (<const double*>scores.data)[first + i] < limit
+    else:
+        for i in range(STRETCH):
+            below += (<const float*>scores.data)[first + i] < <float>limit
+    return below == STRETCH
+
+
 cdef Py_ssize_t list_best(
     Floats scores, Py_ssize_t count, Py_ssize_t wanted, uint32_t* numbers
 ) noexcept nogil:
-    cdef Py_ssize_t number, listed = 0
+    cdef Py_ssize_t first, number, listed = 0
     if 2 * wanted >= count or wanted < SAMPLED_BEST:
         for number in range(count):
             numbers[number] = number
         return count
     cdef Rank cut = sampled_cut(scores, count, wanted // SAMPLED_BEST)
     cdef double least = float_at(scores, cut.number)
-    for number in range(count):
-        if not float_at(scores, number) < least and not outranks(cut, rank_of(scores, number)):
+    for first from 0 <= first < count by STRETCH:
+        if first + STRETCH <= count and are_all_below(scores, first, least):
+            continue
+        for number in range(first, min(first + STRETCH, count)):
             numbers[listed] = number
-            listed += 1
+            listed += not outranks(cut, rank_of(scores, number))
     return listed

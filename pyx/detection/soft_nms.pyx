@@ -155,7 +155,7 @@ cdef public void soft_nms(
         tree.count += not float_at(floats_of(scores), number) < score_threshold
     if not (
         tree.count
-        and build_tree(call, tree, floats_of(boxes), format, indices_of(groups), <real*>kept)
+        and build_tree(call, tree, floats_of(boxes), format, indices_of(groups), <real*>kept, 1)
         and start_tournament(call, &job, floats_of(scores))
     ):
         return

@@ -16,7 +16,7 @@ from simd.vector cimport (
 
 cdef enum:
     FANOUT = 8  # The widest vector.
-    LEAF_BOXES = 16  # At most.
+    LEAF_BOXES = 32  # At most.
     # Asking whether to stop costs nothing beside a search through so many leaves.
     LEAVES_BETWEEN_QUESTIONS = 1024
 
@@ -57,7 +57,7 @@ cdef struct Search:  # One thread's working memory.
 # Builds the tree of the boxes in `tree.numbers`, of which there are `tree.count`, and at least one.
 # `spare` has room for a real for each. Returns false if the call was stopped.
 cdef extern bint build_tree(
-    Call* call, Tree* tree, Floats boxes, int format, Indices groups, real* spare
+    Call* call, Tree* tree, Floats boxes, int format, Indices groups, real* spare, int threads
 ) noexcept nogil
 
 

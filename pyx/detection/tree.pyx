@@ -12,16 +12,16 @@ from libc.stdint cimport int64_t, uint16_t, uint32_t, uint64_t
 from libc.string cimport memcpy, memset
 
 from common.indices cimport Indices, index_at
-from common.parallel cimport allocate, should_stop
+from common.parallel cimport HUGE_PAGE, allocate, run_tasks, should_stop, touch_task
 from detection.boxes cimport (
     CUBOID, RECTANGLE, ROTATED, Box, Floats, Table, axes_of, boxes_at, fields_of, outline_of,
     read_boxes, shape_of, size_of
 )
-from detection.ranking cimport radix_sort
+from detection.ranking cimport UNCACHED_BOXES, radix_sort
 from runtime.abi cimport CACHE_LINE, Call
 from simd.vector cimport (
-    LANES, choose, first_lanes, greater_or_second, lesser_or_second, mask, real, splat,
-    store_reals, vec
+    LANES, choose, first_lanes, greater_or_second, lesser_or_second, mask,
+    prefetch_for_writing, real, splat, store_reals, vec
 )
 
 cdef enum:
@@ -29,6 +29,7 @@ cdef enum:
     DIGIT_BITS = 12  # At most. The counts stay in the L1 cache.
     FEATURE_BITS = 8  # At most, of one digit.
     DEEPEST = 64  # Ranges below this level are just halved, which bounds the recursion.
+    AHEAD = 32  # Boxes, which are moved in about the time that a line takes to arrive.
     MANY_BOXES = 256  # Asking whether to stop costs nothing beside sorting so many.
 
 
@@ -190,7 +191,7 @@ cdef void sort_by_next_digit(Builder* builder, Span span) noexcept nogil:
     cdef real* spare = builder.spare
     cdef real* row
     cdef uint32_t place = 0
-    cdef Py_ssize_t count = span.count, i
+    cdef Py_ssize_t count = span.count, ahead = count - AHEAD if count >= UNCACHED_BOXES else 0, i
     cdef int bits, field
     if tree.shape == RECTANGLE:
         bits = list_digits(builder, span, RECTANGLE)
@@ -208,12 +209,17 @@ cdef void sort_by_next_digit(Builder* builder, Span span) noexcept nogil:
     for i in range(count):
         place = places[digits[i]]
         targets[i], places[digits[i]] = place, place + 1
+        if ahead:
+            prefetch_for_writing(<size_t>(spare + place) + CACHE_LINE)
         (<uint64_t*>spare)[place] = <uint64_t>digits[i] << 32 | numbers[i]
     for i in range(count):
         digits[i], numbers[i] = (<uint64_t*>spare)[i] >> 32, <uint32_t>(<uint64_t*>spare)[i]
     for field in range(fields_of(tree.shape)):
         row = tree.table.data + field * tree.table.pitch + span.first
-        for i in range(count):
+        for i in range(ahead):
+            prefetch_for_writing(<size_t>(spare + targets[i + AHEAD]))
+            spare[targets[i]] = row[i]
+        for i in range(ahead, count):
             spare[targets[i]] = row[i]
         memcpy(row, spare, count * sizeof(real))
 
@@ -359,7 +365,7 @@ cdef Py_ssize_t sort_by_group(Tree* tree, Indices groups, uint32_t* starts) noex
 
 
 cdef bint build_tree(
-    Call* call, Tree* tree, Floats boxes, int format, Indices groups, real* spare
+    Call* call, Tree* tree, Floats boxes, int format, Indices groups, real* spare, int threads
 ) noexcept nogil:
     cdef Py_ssize_t count = tree.count, group, stop
     tree.shape, tree.nodes, tree.leaves = shape_of(format), 0, 0
@@ -369,6 +375,9 @@ cdef bint build_tree(
     tree.table = Table(<real*>allocate(call, 8.0 * reals + 6.0 * count), pitch)
     if tree.table.data == NULL:
         return False
+    # Clearing fresh pages is a tenth of a large call, which the threads can share.
+    run_tasks(call, touch_task, tree.table.data, (8 * reals + 6 * count) // HUGE_PAGE, threads, 0)
+    run_tasks(call, touch_task, spare, 8 * count // HUGE_PAGE, threads, 0)
     cdef uint32_t* targets = <uint32_t*>(tree.table.data + reals)
     cdef Builder builder = Builder(
         call, tree, <uint16_t*>(targets + count), targets, spare, NULL, 0, False

@@ -75,7 +75,7 @@ def soft_detections(rng: Generator) -> Iterator[Arguments]:
     yield _scored(rng, 40, score_threshold=0.05)
     yield _scored(rng, 35, groups=rng.choice([-3, 2**40], 35), method="linear", max_output=20)
     for kind in ("volume", "cxcywhr"):
-        yield _scored(rng, 19, boxes=_boxes_of(rng, 19, kind), sigma=0.3, **_format(kind))
+        yield _scored(rng, 35, boxes=_boxes_of(rng, 35, kind), sigma=0.3, **_format(kind))
     yield _scored(rng, 20, scores=rng.standard_normal(20), score_threshold=-1.5)
     yield _scored(rng, 18, scores=np.resize([1, 0.5, 0.5, 0, 1, np.nan], 18), score_threshold=0)
     yield _scored(rng, 0)
