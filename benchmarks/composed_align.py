@@ -22,7 +22,7 @@ def _align(x: Any, points: Any, pool: Any, ratio: int) -> Any:
     maps = x.reshape(parts, -1, *x.shape[2:])
     inside = ((points >= -0.5) & (points <= sizes + 0.5)).all(-1).flatten(0, 1)
     samples = functional.grid_sample(maps, grid, padding_mode="border", align_corners=False)
-    y = pool(samples if inside.all() else samples * inside, ratio)
+    y = pool(samples if inside.all() else samples.mul_(inside), ratio)
     return y.reshape(x.shape[1], len(points), -1, *y.shape[3:]).transpose(0, 1).contiguous()
 
 

@@ -76,7 +76,7 @@ _DECLARATION: Arguments = {
     "per_sample": "x",
     "per_region": ("batch_indices", "boxes"),
 }
-_ALIGN_DECLARATION = _DECLARATION | {"check": _check_align}
+_ALIGN_DECLARATION: Arguments = _DECLARATION | {"check": _check_align}
 _VOLUMES = {
     "a volume": lambda x: x.ndim == 5,
     "a spatial_scale for each axis": lambda spatial_scale: isinstance(spatial_scale, tuple),

@@ -90,7 +90,9 @@ def random_volumes(
 ) -> Array:
     """Return xyxy boxes in a (depth, height, width) volume, each side of log-uniform length."""
     limits = np.array(shape[::-1])
-    extents = np.minimum(np.exp(rng.uniform(*np.log(sides), (count, 3))), limits)
+    extents = np.minimum(
+        np.exp(rng.uniform(np.log(sides[0]), np.log(sides[1]), (count, 3))), limits
+    )
     corners = rng.random((count, 3)) * (limits - extents)
     return np.concatenate([corners, corners + extents], axis=1).astype(np.float32)
 
