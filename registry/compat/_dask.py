@@ -158,18 +158,21 @@ def _per_sample(
     size = max(
         s.shape[0] for n in definition.per_sample for s in leaves(specs[n]) if s.ndim == rank
     )
+    # Of the built-in ops, only the elementwise ones broadcast. Another's arrays can differ in rank.
+    broadcasts = definition.elementwise or not definition.built_in
+    whole = rank, batch
     split: Arguments = {}
     for name in definition.per_sample:
         value, spec = named[name], specs[name]
         if name in definition.lists:
             split[name] = [a if _is_lazy(a) else _beside(like, name, a) for a in value]
-        elif _is_lazy(value) and (spec.ndim, batch) != (rank, size):
+        elif broadcasts and _is_lazy(value) and (spec.ndim, batch) != (rank, size):
             raise ValueError(
                 f"{name} is a Dask array of shape {spec.shape}, but it is broadcast along the "
                 "result's axis 0: use .compute()"
             )
         elif _is_lazy(value):
             split[name] = value
-        elif value is not None and spec.ndim == rank and spec.shape[0] == batch:
+        elif value is not None and (not broadcasts or (spec.ndim, *spec.shape[:1]) == whole):
             split[name] = _beside(like, name, value, spec.dtype)
     return split

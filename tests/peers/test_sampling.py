@@ -1,11 +1,13 @@
 """Grid sampling beside PyTorch, and deformable attention beside the `transformers` package."""
 
+import dask.array as da
 import numpy as np
 import pytest
 import torch
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 from torch.nn import functional
 
+import opdeck
 from opdeck.compat.torch import wrap
 
 from .conftest import assert_parity
@@ -54,3 +56,11 @@ def test_deformable_attention(ops, rng):
 
     arrays = value, rng.uniform(-0.3, 1.3, (*each, 2)), weights
     assert_parity(ops["opdeck.deformable_attention"], by_torch(theirs), *arrays, shapes=shapes)
+
+
+@pytest.mark.parametrize("lazy", [1, 3])
+def test_dask_splits_arrays_of_different_ranks_along_the_batch(rng, lazy):
+    arrays = [rng.random(shape) for shape in ((4, 6, 2, 3), (4, 3, 2, 1, 2, 2), (4, 3, 2, 1, 2))]
+    chunked = [da.from_array(array, chunks={0: 2}) for array in arrays[:lazy]]
+    y = opdeck.ops.deformable_attention(*chunked, *arrays[lazy:], shapes=[(2, 3)])
+    assert_array_equal(y.compute(), opdeck.ops.deformable_attention(*arrays, shapes=[(2, 3)]))
