@@ -286,8 +286,8 @@ def _check_forms(
             return
         for got, other in zip(results, wanted, strict=True):
             # Each side has its own rounding errors.
-            sides = (_as_computed(definition, arguments, side) for side in (got, other))
-            if fault := difference_by_the_largest(*sides, 2 * definition.tolerance, scale):
+            ours, theirs = (_as_computed(definition, arguments, side) for side in (got, other))
+            if fault := difference_by_the_largest(ours, theirs, 2 * definition.tolerance, scale):
                 raise MismatchError(f"with inputs that are {label}, the result {fault}")
         if _api_of(op) > 1 and not all(map(same_bits, results, wanted)):
             _verified_outcome(op, arguments, form=form)

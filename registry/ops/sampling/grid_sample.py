@@ -90,5 +90,7 @@ def grid_sample_backward(
     wrt: tuple[str, ...],
 ) -> tuple[Array, ...]:
     """Share `dy` out over each point's pixels, and multiply it by the map's slopes there."""
-    options = {"mode": mode, "padding_mode": padding_mode, "align_corners": align_corners}
-    return sample_grids_backward(dy, x, grid, channels_last=channels_last, **options)
+    options: Arguments = {"mode": mode, "padding_mode": padding_mode}
+    return sample_grids_backward(
+        dy, x, grid, align_corners=align_corners, channels_last=channels_last, **options
+    )
