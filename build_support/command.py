@@ -109,7 +109,7 @@ class BuildKernels(build_ext):
         sources = kernel_sources()
         builds = dict.fromkeys(m.build for m in self.extensions if isinstance(m, Library))
         translations = [_translation(path) for path in (RUNTIME, *(s.path for s in sources))]
-        run_steps_in_batches(translations, [sys.executable, "-m", "build_support.translate"])
+        run_steps_in_batches(translations, [sys.executable, "build_support/translate.py"])
         run_steps(map(self._prelude, builds))
 
         steps: dict[Path, Step] = {}

@@ -230,7 +230,8 @@ def save_photograph(kind):
 def test_demo_runs_each_op_on_the_sample_photograph_and_draws_a_picture(run):
     result = run("demo")
     assert result.status == 0
-    for name in ("roi_max_align", "roi_average_align", "max_pool", "max_unpool", "unpool"):
+    aligns = "roi_max_align", "roi_average_align", "roi_align_rotated"
+    for name in (*aligns, "max_pool", "max_unpool", "unpool"):
         assert re.search(f"^{name} .* ms", result.out, re.MULTILINE)
     with Image.open("opdeck-demo.png") as drawn:
         assert len(drawn.getcolors(2**24)) > 1000

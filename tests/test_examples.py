@@ -1,5 +1,6 @@
-"""The two training examples, run briefly."""
+"""The examples that need no download. The training ones are run briefly."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -59,3 +60,10 @@ def test_one_and_two_threads_end_with_the_same_weights(script, tmp_path):
 def test_the_readers_lstm_has_the_slope_of_finite_differences():
     claimed, measured = map(float, beside_the_examples(SLOPES).split())
     assert claimed == pytest.approx(measured, rel=1e-6)
+
+
+def test_the_warp_is_recovered_to_within_a_pixel_everywhere(tmp_path):
+    printed = python(EXAMPLES / "register.py", "", tmp_path / "drawn.png")
+    before, after = map(float, re.findall(r"([\d.]+) at most", printed))
+    assert after < 1 < 50 < before
+    assert (tmp_path / "drawn.png").read_bytes().startswith(b"\x89PNG")

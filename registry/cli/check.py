@@ -7,7 +7,6 @@ from typing import Any
 
 from tqdm import tqdm
 
-from ..core.errors import API_VERSION
 from ..testing.kit import check_by_api
 from .common import chosen_ops, with_progress
 
@@ -41,10 +40,10 @@ def _result(name: str, backend: str | None) -> dict[str, Any]:
         message = f"{type(error).__name__}: {error}"
         return {"ok": False, "op": name, "backend": backend, "error": message}
     result = {"ok": True, **dataclasses.asdict(report), "op": name}
-    if api < API_VERSION:
+    if api == 1:
         result["note"] = (
-            f"these are the trials of plugin API {api}; a stricter kit exists, for an op and a "
-            f"back end that declare api={API_VERSION}"
+            "these are the trials of plugin API 1; a stricter kit exists, for an op and a "
+            "back end that declare api=2 or later"
         )
     return result
 

@@ -20,6 +20,7 @@ from .common import median_time, print_table, timing_row
 
 _SAMPLE_BOX = (160.0, 100.0, 370.0, 340.0)  # The face, in Matplotlib's portrait of Grace Hopper.
 _BINS = 28
+_ROTATED_BINS = 48
 _BAND = 2**20  # Pixels in one call. A reference and its check take hundreds of bytes for each.
 
 
@@ -69,6 +70,8 @@ def run(arguments: argparse.Namespace) -> bool:
     )
     trials = _Trials()
     results = _align(trials, photo, box) | _pool(trials, photo)
+    rotated = np.array([picture.rotated(box)])
+    results["roi_align_rotated"] = _align_rotated(trials, *picture.overview(photo), rotated)
     rows = [timing_row(name, *seconds) for name, seconds in trials.seconds.items()]
     print_table([["op", "kernel", "reference", "speed-up"], *rows], align=">")
     print("Every result matches its NumPy reference.", flush=True)
@@ -85,7 +88,9 @@ class _Trials:
 
     def run(self, name: str, *arrays: Array, **options: Any) -> Any:
         """Return the kernel's result."""
-        kernel, reference = (registry.get(name, backend=b) for b in ("cython", "reference"))
+        kernel, reference = (
+            registry.get(f"opdeck.{name}", backend=b) for b in ("cython", "reference")
+        )
         with registry.verifying():
             result = kernel(*arrays, **options)
         times = [median_time(partial(op, *arrays, **options)) for op in (kernel, reference)]
@@ -125,6 +130,12 @@ def _align(trials: _Trials, photo: Array, box: tuple[float, ...]) -> dict[str, A
             bins = trials.run(name, x, part, output_size=(stop - start, _BINS), aligned=True)
             images[name][start:stop, :, colour] = _as_image(bins)
     return images
+
+
+def _align_rotated(trials: _Trials, overview: Array, shrink: int, box: Array) -> Array:
+    """Return a rotated box's bins as an image. The overview is so many times the smaller."""
+    options = {"output_size": _ROTATED_BINS, "spatial_scale": 1 / shrink, "sampling_ratio": 2}
+    return _as_image(trials.run("roi_align_rotated", _as_batch(overview), box, **options))
 
 
 def _pool(trials: _Trials, photo: Array) -> dict[str, Array]:

@@ -13,6 +13,7 @@ from ..core.arrays import Array
 from ..ops import average_pool
 
 _DETAIL = 56  # Pixels across the close-up: few enough to see each one.
+_DEGREES = 30  # By which the rotated box is turned.
 _OVERVIEW = 1200  # The most pixels along the whole photograph's panel: twice what it can show.
 
 
@@ -51,6 +52,19 @@ def load(source: Path) -> Array:
     return np.asarray(on_white.convert("RGB"), np.float32) / 255
 
 
+def overview(photo: Array) -> tuple[Array, int]:
+    """Return a photograph of a size that is quick to work on, and how many times it was shrunk."""
+    shrink = -(-max(photo.shape[:2]) // _OVERVIEW)
+    (small,) = average_pool(photo[None], kernel_size=shrink, ceil_mode=True, channels_last=True)
+    return small, shrink
+
+
+def rotated(box: tuple[float, ...]) -> tuple[float, ...]:
+    """Return a box turned about its centre, as that centre, its sides and the angle."""
+    left, top, right, bottom = box
+    return (left + right) / 2, (top + bottom) / 2, right - left, bottom - top, _DEGREES
+
+
 def draw(photo: Array, box: tuple[float, ...], results: dict[str, Array], path: Path) -> None:
     """Save the photograph beside the box's aligned bins and a close-up of the pooling."""
     left, top, right, bottom = box
@@ -63,30 +77,35 @@ def draw(photo: Array, box: tuple[float, ...], results: dict[str, Array], path: 
     close = np.s_[row : row + _DETAIL, column : column + _DETAIL]
     halved = np.s_[row // 2 : (row + _DETAIL) // 2, column // 2 : (column + _DETAIL) // 2]
     bins = "{} x {} bins of the box".format(*results["roi_max_align"].shape)
-    # Matplotlib would make several copies of all that it is given.
-    shrink = -(-max(height, width) // _OVERVIEW)
-    (overview,) = average_pool(photo[None], kernel_size=shrink, ceil_mode=True, channels_last=True)
     panels = {
-        "P": (overview, "The photograph\nbox in yellow, close-up in blue"),
+        # Matplotlib would make several copies of all that it is given.
+        "P": (overview(photo)[0], "The photograph\nbox yellow, rotated box green, close-up blue"),
         "a": (results["roi_average_align"], f"roi_average_align\n{bins}"),
         "b": (results["roi_max_align"], f"roi_max_align\n{bins}"),
+        "r": (results["roi_align_rotated"], f"roi_align_rotated\nthe box turned by {_DEGREES}°"),
         "c": (photo[close], "The close-up\nbefore pooling"),
         "d": (results["max_pool"][halved], "max_pool\nthe largest of each 2 x 2"),
-        "e": (results["max_unpool"][close], "max_unpool\neach back at its index, by channel"),
+        "e": (results["max_unpool"][close], "max_unpool\neach back at its index"),
         "f": (results["unpool"][close], "unpool\neach over its whole window"),
     }
     figure = Figure(figsize=(13, 6.6), layout="constrained")
-    axes = figure.subplot_mosaic("Pabc\nPdef", width_ratios=[1.7, 1, 1, 1])
+    axes = figure.subplot_mosaic(
+        "Paaaabbbbrrrr\nPcccdddeeefff", width_ratios=[6.5] + [1] * 12, height_ratios=[4, 3]
+    )
     for key, (image, title) in panels.items():
         extent = (0, width, height, 0) if key == "P" else (0, image.shape[1], image.shape[0], 0)
         smoothing = "antialiased" if key == "P" else "nearest"
         axes[key].imshow(image.clip(0, 1), extent=extent, interpolation=smoothing)
         axes[key].set_title(title, fontsize=10)
         axes[key].set(xticks=[], yticks=[], autoscale_on=False)
+    upright = (left, top), right - left, bottom - top
     outlines = {
-        "gold": ((left, top), right - left, bottom - top),
-        "deepskyblue": ((column, row), *photo[close].shape[1::-1]),
+        "gold": Rectangle(*upright),
+        # The picture's y runs downwards, which turns Matplotlib's angles round.
+        "lime": Rectangle(*upright, angle=-_DEGREES, rotation_point="center"),
+        "deepskyblue": Rectangle((column, row), *photo[close].shape[1::-1]),
     }
     for colour, outline in outlines.items():
-        axes["P"].add_patch(Rectangle(*outline, fill=False, color=colour, linewidth=2))
+        outline.set(fill=False, color=colour, linewidth=2)
+        axes["P"].add_patch(outline)
     figure.savefig(path, dpi=100, format=_format_of(path))  # Told that, it adds no suffix.
