@@ -13,6 +13,7 @@
 
 PRIMITIVE vec gather(const stored *plane, const int32_t *at) {
     mask inside = within(load_indices(at), splat_lane(INT32_MAX));
+    if (!any_lane(inside)) return splat(0);
     return choose(inside, widen((packed){EACH_LANE(PIXEL_OR_FIRST, 0)}), splat(0));
 }
 

@@ -79,8 +79,8 @@ cdef inline void sum_planes(
         plane, line = source.data + channel * source.step, target + channel * step
         for i from 0 <= i < points by LANES:
             prefetch_for_writing(<size_t>line + (i + BLOCK) * sizeof(stored))
+            prefetch_below(&interior, plane, taps.pixels[0][i])
             if interior.has[i]:
-                prefetch_below(&interior, plane, taps.pixels[0][i])
                 store(line + i, sum_of_pairs(taps, count, &interior, i, plane))
             else:
                 store_some(line + i, sum_of_taps(taps, i, plane), points - i)
@@ -122,8 +122,8 @@ cdef inline void dot_planes(
         for i from 0 <= i < points by LANES:
             prefetch(<size_t>gradients + (channel * step + i + BLOCK) * sizeof(stored))
             gradient = load_some(gradients + channel * step + i, points - i)
+            prefetch_below(&interior, plane, taps.pixels[0][i])
             if interior.has[i]:
-                prefetch_below(&interior, plane, taps.pixels[0][i])
                 for tap from 0 <= tap < count by 2:
                     gather_pairs(plane + interior.offsets[tap], &taps.pixels[0][i], pair)
                     add_product(products, tap, i, pair[0], gradient)
