@@ -1,5 +1,7 @@
 """The LSTM layer: values worked out by hand, lengths, spans of time and batches."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -98,6 +100,18 @@ def test_a_pullback_ignores_what_was_kept_of_other_arguments(rng):
     expected = registry.get("opdeck.lstm_backward")(*results, x, *rest)
     for gradient, wanted in zip(pullback(*results), expected, strict=True):
         assert_array_equal(gradient, wanted)
+
+
+def test_a_pullback_keeps_no_large_copy_of_its_arguments(rng, monkeypatch):
+    monkeypatch.setattr("opdeck.lowering.common.recurrence._MOST_KEPT", 1000)
+    x, *rest = layer(rng, 500, 16, 2)
+    x = np.asfortranarray(x)
+    opdeck.ops.lstm(x, *rest)
+    tracemalloc.start()
+    results, _pullback = opdeck.ops.lstm.vjp(x, *rest)
+    held, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert held < results[0].nbytes + x.nbytes / 2
 
 
 def test_a_long_sequence_does_not_drift(rng):

@@ -130,13 +130,15 @@ class _ByTheLargest(Expectation):
 
 
 def _as_computed(definition: Definition, named: Arguments, result: Any) -> Any:
-    """Round the gradients of arrays of role "any" or "float" to the precision of the data's sums.
+    """Round a built-in op's gradients of role "any" or "float" to the precision of its sums.
 
     Such an array keeps a dtype of its own, as a float64 mask does beside float32 data.
     """
     gradient = definition.forward and definition.forward.gradient
     data = leaves([named[name] for name, role in definition.roles.items() if role == "data"])
-    if not (gradient and data and definition.tolerance and len(gradient.wrt) > 1):
+    if not (definition.built_in and gradient and data and definition.tolerance):
+        return result
+    if len(gradient.wrt) == 1:  # It is the data's own.
         return result
     real = arithmetic_dtype(data[0].dtype)
 

@@ -308,7 +308,8 @@ def _as_computed(definition: Definition, arguments: Arguments, result: Array) ->
     """Round a gradient that keeps a wider dtype than the data, as a grid's can, to its sums'."""
     named = {name: arguments.get(name) for name, role in definition.roles.items() if role == "data"}
     data = arrays_of(definition, named)
-    if not (definition.forward and data and is_float(data[0].dtype) and is_float(result.dtype)):
+    is_ours = definition.built_in and definition.forward
+    if not (is_ours and data and is_float(data[0].dtype) and is_float(result.dtype)):
         return result
     real = arithmetic_dtype(data[0].dtype)
     with np.errstate(over="ignore"):

@@ -20,6 +20,7 @@ from .binding import Lowering, serves
 from .contractions import Axis, contraction
 
 _SPAN_BYTES = 32 << 20
+_MOST_KEPT = 32 << 20  # Bytes of arguments, beyond which `vjp` keeps no record.
 
 
 class Span(NamedTuple):
@@ -110,7 +111,9 @@ class Recurrence(Lowering):
         layer = self._layer(*learned)
         state = self._new_state(layer, h0, c0)
         spans, kept = _spans(layer, lengths, reverse), memo.get()
-        if self.keeps_records and spans and kept is not None:
+        # The arrays may be copies, which a record would keep alive.
+        is_small = sum(a.size * a.dtype.itemsize for a in arrays if a is not None) <= _MOST_KEPT
+        if self.keeps_records and spans and kept is not None and is_small:
             kept["lstm"] = _Record(arrays, reverse, *self._record(layer, spans, state, y))
         else:
             for span in spans:
