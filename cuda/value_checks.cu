@@ -5,6 +5,7 @@
 #include "common/indices.cuh"
 
 constexpr int MOST_RULES = 4;
+constexpr int MOST_SCALES = 6;
 
 enum RuleKind : index_t {
     BELOW,            // Each index is `ignored`, or else from 0 to `count` - 1 and not `forbidden`.
@@ -12,7 +13,7 @@ enum RuleKind : index_t {
     BELOW_IN_KEPT_ROWS,  // Likewise, but `ignored` excuses a row of `width` by starting it.
     RISING,              // As BELOW, and none is less than the one before.
     TOTAL,               // As BELOW, and they add up to `count` - 1.
-    BOUNDED,             // Each float times `scale` is at most `limit` in size.
+    BOUNDED,             // Each float times its column's scale is at most `limit` in size.
     UNIT,                // Each float is 1 or -1.
     UNIT_INTEGER         // Each signed integer is.
 };
@@ -21,7 +22,9 @@ struct Rule {
     index_t kind, size;
     index_t type;  // A FloatType, or the bytes in an integer.
     index_t count, ignores, ignored, forbidden, width, wide_lengths;
-    double scale, limit;
+    index_t scale_count;  // The scales repeat after so many values.
+    double scales[MOST_SCALES];
+    double limit;
 };
 
 struct Rules {
@@ -34,11 +37,20 @@ __device__ inline index_t load_integer(const void* values, index_t bytes, index_
     return load_index(values, bytes == 8, i);
 }
 
+// Indexing the scales by a variable would move the rules to local memory.
+__device__ inline double scale_at(const Rule& rule, index_t i) {
+    const index_t column = i % rule.scale_count;
+    double scale = rule.scales[0];
+#pragma unroll
+    for (int n = 1; n < MOST_SCALES; n++) scale = n == column ? rule.scales[n] : scale;
+    return scale;
+}
+
 __device__ inline bool breaks(const Rule& rule, const void* values, const void* lengths,
                               index_t i) {
     if (rule.kind == BOUNDED || rule.kind == UNIT) {
         const double size = fabs(load_as_double(values, rule.type, i));
-        return rule.kind == UNIT ? size != 1 : !(size * rule.scale <= rule.limit);
+        return rule.kind == UNIT ? size != 1 : !(size * scale_at(rule, i) <= rule.limit);
     }
     const index_t value = load_integer(values, rule.type, i);
     if (rule.kind == UNIT_INTEGER) return value != 1 && value != -1;

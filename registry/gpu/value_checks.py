@@ -31,7 +31,7 @@ _module = CudaModule(SOURCES / "value_checks.cu")
 _KINDS = Enum("value_checks.cu", "RuleKind")
 _RULE = Struct("value_checks.cu", "Rule")
 _RULES = Struct("value_checks.cu", "Rules")
-_MOST_RULES = 4  # As in value_checks.cu.
+_MOST_RULES, _MOST_SCALES = 4, 6  # As in value_checks.cu.
 ALARM_BYTES = 1024  # One for each block.
 _QUIET = bytes(ALARM_BYTES)
 
@@ -45,17 +45,23 @@ class Rule(NamedTuple):
     ignored: int | None = None
     forbidden: int = -1
     lengths: Array = None
-    scale: float = 1.0
+    scales: Sequence[float] = (1.0,)
 
 
-def _boxes(boxes: Array, batch_indices: Array, images: int, scale: float) -> list[Rule]:
-    bounded = Rule("BOUNDED", boxes, LARGEST_COORDINATE, scale=scale)
+def _boxes(boxes: Array, batch_indices: Array, images: int, *scales: float) -> list[Rule]:
+    bounded = Rule("BOUNDED", boxes, LARGEST_COORDINATE, scales=scales)
     return [bounded, Rule("BELOW", batch_indices, images)]
 
 
-def _regions(x: Array, boxes: Array, batch_indices: Array, spatial_scale: Scales) -> list[Rule]:
-    """One bound serves every column, so a huge angle is a false alarm, which the host clears."""
-    return _boxes(boxes, batch_indices, len(x), max(column_scales(spatial_scale, "xyxy")))
+def _regions(
+    x: Array, boxes: Array, batch_indices: Array, spatial_scale: Scales, box_format: str
+) -> list[Rule]:
+    return _boxes(boxes, batch_indices, len(x), *column_scales(spatial_scale, box_format))
+
+
+def _rotated(x: Array, boxes: Array, batch_indices: Array, spatial_scale: float) -> list[Rule]:
+    """A scale of 0 lets the angle be any finite number."""
+    return _boxes(boxes, batch_indices, len(x), *[spatial_scale] * 4, 0.0)
 
 
 def _pyramid(
@@ -120,7 +126,7 @@ _BOTH_PASSES: dict[str, Callable[..., list[Rule]]] = {
         Rule("BELOW_IN_KEPT_ROWS", samples, len(weight), ignore_index)
     ],
     "nms": lambda boxes: _finite(boxes),
-    "roi_align_rotated": _regions,
+    "roi_align_rotated": _rotated,
     "roi_average_align": _regions,
     "roi_average_pool": _regions,
     "roi_max_align": _regions,
@@ -145,7 +151,8 @@ def _describe(rule: Rule) -> Any:
         forbidden=rule.forbidden,
         width=array.shape[-1] if array.ndim else 1,
         wide_lengths=is_wide(rule.lengths),
-        scale=rule.scale,
+        scale_count=len(rule.scales),
+        scales=(*map(float, rule.scales), *[0.0] * (_MOST_SCALES - len(rule.scales))),
         limit=rule.limit,
     )
 
