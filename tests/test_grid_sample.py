@@ -168,3 +168,19 @@ def test_scratch_for_scattered_points_stays_within_64_mb(rng):
 def test_bad_arguments_are_refused(changes, message):
     arguments = {"x": ROW, "grid": np.zeros((1, 2, 2, 2))} | changes
     assert_refused(opdeck.ops.grid_sample, arguments, ValueError, message)
+
+
+@pytest.mark.parametrize("last", [False, True])
+def test_any_count_of_channels_gets_the_whole_gradient(build, last):
+    for channels in range(1, 70):
+        x = np.ones((1, 3, 3, channels) if last else (1, channels, 3, 3), np.float32)
+        y, pullback = ON_CPU.vjp(x, np.zeros((1, 4, 5, 2)), wrt="x", channels_last=last)
+        (dx,) = pullback(np.ones_like(y))
+        assert_array_equal(dx[0, 1, 1] if last else dx[0, :, 1, 1], 20, f"{channels} channels")
+
+
+def test_the_grids_gradient_does_not_drift_over_many_channels(build):
+    x = np.zeros((1, 4096, 2, 2), np.float32)
+    x[..., 1, 1] = 1
+    y, pullback = ON_CPU.vjp(x, np.zeros((1, 1, 1, 2), np.float32), wrt="grid")
+    assert_allclose(*pullback(np.full_like(y, 0.1)), 4096 * 0.1 / 2, rtol=1e-6)

@@ -22,6 +22,7 @@ from simd.vector cimport ceil_divide, prefetch, real, whole_vectors
 
 cdef enum:
     PARTS_BETWEEN_STOPS = 64
+    MOST_SUMS = 1 << 16  # In the rows of a run of queries, unless one row has more.
 
 
 cdef struct Job:
@@ -64,7 +65,7 @@ cdef Job job_of(
     job.queries, job.heads = weights.shape[1], weights.shape[2]
     job.levels, job.points = weights.shape[3], weights.shape[4]
     job.run, job.parts = max(BLOCK // job.points, 1), ceil_divide(job.points, BLOCK)
-    job.run = min(job.run, job.queries)
+    job.run = min(job.run, job.queries, max(MOST_SUMS // max(job.depth, 1), 1))
     job.runs = ceil_divide(job.queries, job.run)
     return job
 

@@ -15,6 +15,9 @@ from simd.vector cimport (
     LANES, load_reals, multiply_add, prefetch, prefetch_for_writing, splat, store_reals, vec
 )
 
+cdef enum:
+    LONGEST_SUM = 32  # Channels whose products are added one after another.
+
 
 cdef struct Interior:
     Py_ssize_t[MOST_TAPS] offsets  # of each tap's pixel from the first's
@@ -136,7 +139,18 @@ cdef inline void dot_planes(
 cdef void dot_with_planes(
     const Taps* taps, Planes source, const stored* gradients, Py_ssize_t step, Products* products
 ) noexcept nogil:
-    if taps.count == BILINEAR_TAPS:
+    cdef Py_ssize_t half = source.channels // 2, tap, i
+    cdef Products others
+    if source.channels > LONGEST_SUM:  # Pairwise summation.
+        dot_with_planes(taps, Planes(source.data, source.step, half), gradients, step, products)
+        dot_with_planes(
+            taps, Planes(source.data + half * source.step, source.step, source.channels - half),
+            gradients + half * step, step, &others,
+        )
+        for tap in range(taps.count):
+            for i from 0 <= i < taps.points by LANES:
+                add_product(products, tap, i, load_reals(&others.of[tap][i]), splat(1))
+    elif taps.count == BILINEAR_TAPS:
         dot_planes(taps, BILINEAR_TAPS, source, gradients, step, products)
     else:
         dot_planes(taps, taps.count, source, gradients, step, products)

@@ -10,7 +10,7 @@ from runtime.abi cimport Call
 from sampling.band cimport Band, add_to_band, band_bytes, clear_band, store_band, sums_pitch
 from sampling.taps cimport BLOCK, Taps
 from simd.storage cimport stored
-from simd.vector cimport LANES, ceil_divide, real
+from simd.vector cimport LANES, ceil_divide, real, whole_vectors
 
 cdef enum:
     BAND_BYTES = 256 << 10  # half the L2 cache
@@ -61,7 +61,8 @@ cdef void band_task(
         band.first = item // job.groups % job.bands * job.band_pixels
         band.pixels = min(scatter.pixels - band.first, job.band_pixels)
         band.channels = min(scatter.channels - channel, <Py_ssize_t>GROUP)
-        pitch = sums_pitch(band.channels)
+        # Rows of more than a vector are packed in whole vectors, which must not overlap.
+        pitch = whole_vectors(band.channels) if band.channels > LANES else sums_pitch(band.channels)
         for block in range(destination.first_block, destination.last_block):
             if block % BLOCKS_BETWEEN_STOPS == BLOCKS_BETWEEN_STOPS - 1 and should_stop(job.call):
                 return

@@ -42,6 +42,7 @@ def grid_sample(rng: Generator) -> Iterator[Arguments]:
     yield _scattered(rng, (1, 2, 9, 6), (9, 15), 0.8, np.float32, align_corners=True)
     yield _scattered(rng, (1, 35, 3, 4), (2, 5), padding_mode="border")
     yield _scattered(rng, (2, 3, 4, 5), (3, 3), dtype=np.float32, **mirror, **last)
+    yield _scattered(rng, (1, 17, 2, 2), (1, 3))
     yield _scattered(rng, (1, 75, 3, 2), (3, 3), **last)
     yield _scattered(rng, (1, 16, 2, 3), (1, 5), mode="cubic", padding_mode="border", **last)
     yield _scattered(rng, (1, 16, 2, 2), (1, 3))  # The GPU's scatter takes 16 channels at once.
