@@ -300,3 +300,18 @@ def test_bad_options_of_soft_nms_are_refused(ops, changes, message):
 def test_bad_detections_are_refused(ops, changes, message):
     with pytest.raises(ValueError, match=f"^nms: {message}"):
         ops.nms(**{"boxes": squares(1, 2), "scores": [1, 2], "iou_threshold": 0.5} | changes)
+
+
+def test_an_infinite_score_that_decays_to_nan_ranks_highest(ops):
+    boxes = [[0, 0, 1, 1], [5, 5, 6, 6], [0, 0, 1, 1]]
+    kept, _ = ops["opdeck.soft_nms"](boxes, [np.inf] * 3, method="linear")
+    assert kept.tolist() == [0, 2, 1]
+
+
+@pytest.mark.parametrize("side", [1e-161, 3e-162, 1e-162])
+def test_nms_ends_on_rotated_boxes_whose_areas_underflow(build, rng, side):
+    for _ in range(40):
+        boxes = rng.random((300, 5)) * [4 * side, 4 * side, 3 * side, 3 * side, 180]
+        scores = rng.random(300)
+        kept = opdeck.ops.nms(boxes, scores, iou_threshold=0.3, box_format="cxcywhr")
+        assert kept[0] == scores.argmax()

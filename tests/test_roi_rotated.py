@@ -93,3 +93,11 @@ def test_a_tall_map_goes_through_rings_and_bands_to_the_same_bits(build, rng):
 def test_bad_input_is_refused(ops, change, error, message):
     arguments = {"x": GRID, "boxes": [[1, 1, 2, 2, 0]], "output_size": 2} | change
     assert_refused(ops.roi_align_rotated, arguments, error, message)
+
+
+@pytest.mark.parametrize("degrees", [0, 20, 90, -130])
+def test_the_gradient_of_a_large_crop_is_the_adjoint_across_bands(build, rng, degrees):
+    x, box = rng.random((1, 3, 500, 300)), [[150, 240, 280, 410, degrees]]
+    y, pullback = opdeck.ops.roi_align_rotated.vjp(x, box, output_size=(90, 200), sampling_ratio=1)
+    dy = rng.random(y.shape)
+    assert np.vdot(*pullback(dy), x) == pytest.approx(np.vdot(dy, y), rel=1e-12)

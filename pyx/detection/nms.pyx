@@ -141,7 +141,10 @@ cdef inline void settle(
                 work = 0
             found = find_rivals(job, search, place, rivals, &work, shape)
             best = best_left(job, rivals, found, place)
-            if best != place:
+            if best != place and fate_at(job.fates, best) == KEPT:
+                # Where areas underflow, a box can find a rival that did not find it.
+                set_fate(job.fates, place, DROPPED)
+            elif best != place:
                 if length == longest_chain(&job.tree):
                     length = thin_out(chain, length)
                 chain[length] = best

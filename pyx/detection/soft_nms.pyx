@@ -40,6 +40,7 @@ cdef struct Job:
     real sigma
     real iou_threshold
     real score_threshold
+    bint can_rise  # As a negative score decays, or an infinite one to NaN, which ranks highest.
 
 
 cdef inline Leader leader_of(const Job* job, Py_ssize_t block) noexcept nogil:
@@ -95,7 +96,6 @@ cdef inline Py_ssize_t decay_around(const Job* job, Py_ssize_t place, int shape)
     cdef real threshold = 0 if job.sigma else job.iou_threshold
     cdef Py_ssize_t leaves = find_leaves(&job.tree, job.search, place, box, threshold, shape)
     cdef Py_ssize_t leaf, block, stop
-    cdef bint can_rise = job.score_threshold < 0  # A negative score rises as it decays.
     cdef Leader leader
     cdef Span span
     for leaf in range(leaves):
@@ -105,7 +105,7 @@ cdef inline Py_ssize_t decay_around(const Job* job, Py_ssize_t place, int shape)
         stop = ceil_divide(span.first + span.count, BLOCK_BOXES)
         for block in range(span.first // BLOCK_BOXES, stop):
             leader = job.leaders[job.blocks + block]
-            if can_rise or key_of_double(job.scores[leader.place]) != leader.rank.key:
+            if job.can_rise or key_of_double(job.scores[leader.place]) != leader.rank.key:
                 replay(job, block)
     return leaves
 
@@ -120,8 +120,10 @@ cdef bint start_tournament(Call* call, Job* job, Floats scores) noexcept nogil:
     if job.scores == NULL or job.leaders == NULL or memory == NULL:
         return False
     job.taken, job.search = <char*>(job.scores + count + LANES), search_in(&job.tree, memory)
+    job.can_rise = job.score_threshold < 0
     for i in range(count):
         job.scores[i], job.taken[i] = float_at(scores, job.tree.numbers[i]), False
+        job.can_rise |= job.scores[i] == INFINITY
     store_reals(job.scores + count, splat(-INFINITY))
     for i in range(job.blocks):
         job.leaders[job.blocks + i] = leader_of(job, i)

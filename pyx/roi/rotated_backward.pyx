@@ -4,6 +4,7 @@ A task owns a band of an image's rows, in some channels, and takes each box's sa
 it. A pixel's terms come in the order of the boxes, however the map is cut up.
 """
 
+from libc.math cimport fabs
 from libc.string cimport memset
 
 from common.indices cimport index_at, indices_of
@@ -59,6 +60,21 @@ cdef void add_points(void* taker, Taps* taps) noexcept nogil:
     add_to_band(adder.band, taps, adder.rows, pitch)
 
 
+cdef inline bint may_reach(const Sampler* sampler, Span bins) noexcept nogil:
+    """Tell whether the rectangle around a run of bins comes near the window's rows."""
+    cdef const RotatedBox* box = sampler.box
+    cdef Py_ssize_t across = box.across.bins, top = bins.start // across, left = 0, right = across
+    cdef Py_ssize_t bottom = ceil_divide(bins.stop, across)
+    if bottom - top == 1:
+        left, right = bins.start - top * across, bins.stop - top * across
+    # What half a bin adds to y, along each side.
+    cdef double u = box.across.start * box.sine / across
+    cdef double v = -box.down.start * box.cosine / box.down.bins
+    cdef double middle = box.y + (left + right - across) * u + (top + bottom - box.down.bins) * v
+    cdef double reach = (right - left) * fabs(u) + (bottom - top) * fabs(v) + 1
+    return sampler.window.y.low - reach <= middle <= sampler.window.y.high + reach
+
+
 cdef void fill_band(const Job* job, Band band, Py_ssize_t image, Py_ssize_t channel) noexcept nogil:
     cdef real[BIN_BATCH * GROUP] rows
     cdef Taps taps
@@ -75,10 +91,12 @@ cdef void fill_band(const Job* job, Band band, Py_ssize_t image, Py_ssize_t chan
         if job.entries[box].rows.start < bottom and job.entries[box].rows.stop > top:
             sampler.box = &job.boxes[box]
             for first from 0 <= first < job.bins by BIN_BATCH:
+                adder.bins = min(job.bins - first, <Py_ssize_t>BIN_BATCH)
+                if not may_reach(&sampler, Span(first, first + adder.bins)):
+                    continue
                 if should_stop(job.call):
                     return
                 adder.gradients = dy + box * job.channels * job.bins + first * job.dy_steps.pixel
-                adder.bins = min(job.bins - first, <Py_ssize_t>BIN_BATCH)
                 sample_bins(&sampler, Span(first, first + adder.bins))
         box = job.entries[box].next
 
