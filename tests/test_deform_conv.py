@@ -10,6 +10,8 @@ from opdeck.cpu import threads
 
 from .conftest import assert_refused, peak_of
 
+pytestmark = pytest.mark.kernels
+
 SQUARE = np.array([[[[1.0, 2.0], [4.0, 8.0]]]])
 TEN = np.full((1, 1, 1, 1), 10.0)
 

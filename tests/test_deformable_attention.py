@@ -8,6 +8,8 @@ import opdeck
 
 from .conftest import DTYPES, assert_refused
 
+pytestmark = pytest.mark.kernels
+
 SHAPES = [(1, 2), (1, 1)]
 VALUE = np.array([[[[2.0], [20.0]], [[4.0], [40.0]], [[8.0], [80.0]]]])  # Two heads of depth 1.
 

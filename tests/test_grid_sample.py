@@ -11,6 +11,8 @@ from opdeck.ops.samples.sampling import near_affine_grid
 
 from .conftest import DTYPES, assert_refused, peak_of, to_last
 
+pytestmark = pytest.mark.kernels
+
 ROW = np.array([[[[1.0, 2.0, 4.0, 8.0]]]])
 PADDINGS = ("zeros", "border", "reflection")
 ON_CPU = opdeck.registry.get("opdeck.grid_sample", backend="cython")

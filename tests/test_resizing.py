@@ -19,6 +19,8 @@ from opdeck.testing.emulator.launcher import ORDERS, Launcher
 
 from .conftest import BACKENDS
 
+pytestmark = pytest.mark.kernels
+
 NAN, INF = np.nan, np.inf
 COORDINATES = ["half_pixel", "asymmetric", "align_corners"]
 
