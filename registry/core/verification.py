@@ -1,5 +1,6 @@
 """Judging a kernel's results by its op's reference, element by element."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -140,16 +141,18 @@ def _as_computed(definition: Definition, named: Arguments, result: Any) -> Any:
         return result
     if len(gradient.wrt) == 1:  # It is the data's own.
         return result
-    real = arithmetic_dtype(data[0].dtype)
-
-    def narrow(part: Array) -> Array:
-        with np.errstate(over="ignore"):
-            return to_host(part).astype(real) if part.dtype.itemsize > real.itemsize else part
-
+    narrow = functools.partial(in_precision_of, data[0])
     return tuple(
         map_leaves(narrow, part) if definition.roles[name] in ("any", "float") else part
         for name, part in zip(gradient.wrt, result, strict=True)
     )
+
+
+def in_precision_of(data: Array, result: Array) -> Array:
+    """Round a result that is wider than the sums of `data` to their dtype."""
+    real = arithmetic_dtype(data.dtype)
+    with np.errstate(over="ignore"):
+        return to_host(result).astype(real) if result.dtype.itemsize > real.itemsize else result
 
 
 def _absolute(array: Array) -> Array:

@@ -14,10 +14,10 @@ from ..core.autodiff import floating_outputs
 from ..core.backend import Offer, backends
 from ..core.definition import Arguments, Definition, Generator
 from ..core.dispatch import REFERENCE, line_up, obstacle
-from ..core.dtypes import arithmetic_dtype, installed_dtypes, is_float
+from ..core.dtypes import installed_dtypes, is_float
 from ..core.errors import DispatchError, MismatchError
 from ..core.op import Op, ops
-from ..core.verification import difference_by_the_largest
+from ..core.verification import difference_by_the_largest, in_precision_of
 from ..cpu import threads
 from .cases import (
     CHANNELS_LAST,
@@ -311,9 +311,7 @@ def _as_computed(definition: Definition, arguments: Arguments, result: Array) ->
     is_ours = definition.built_in and definition.forward
     if not (is_ours and data and is_float(data[0].dtype) and is_float(result.dtype)):
         return result
-    real = arithmetic_dtype(data[0].dtype)
-    with np.errstate(over="ignore"):
-        return result.astype(real) if result.itemsize > real.itemsize else result
+    return in_precision_of(data[0], result)
 
 
 def _unless_named(
