@@ -106,8 +106,10 @@ clean:
 	$(PEERS)/pip install --quiet --no-build-isolation chainer==7.8.1
 	touch $@
 
+# Only RapidOCR's models are used, so it needs none of its dependencies.
 .venv-peers/with-packages: .venv-peers/with-chainer pyproject.toml
 	$(PEERS)/pip install --quiet --no-compile --group build --group test --group peers
+	$(PEERS)/pip install --quiet --no-compile --no-deps rapidocr-onnxruntime==1.4.4
 	touch $@
 
 # OpenVINO's only other dependency is its telemetry.
