@@ -15,7 +15,7 @@ import opdeck
 from opdeck import registry
 from opdeck._reserved import RESERVED_OPS
 from opdeck.compat import torch as compat
-from opdeck.compat._tensors import _torch_stream
+from opdeck.compat.torch._tensors import torch_stream
 from opdeck.core.tree import leaves, map_leaves
 from opdeck.ops.samples.roi import random_boxes
 from opdeck.testing.cases import samples_of
@@ -375,5 +375,5 @@ def test_kernels_run_in_the_stream_of_the_tensors_card_on_any_pytorch(monkeypatc
     monkeypatch.setattr(
         torch.cuda, "current_stream", lambda device: SimpleNamespace(cuda_stream=40 + device.index)
     )
-    with _torch_stream([SimpleNamespace(is_cuda=True, device=torch.device("cuda", 1))]):
+    with torch_stream([SimpleNamespace(is_cuda=True, device=torch.device("cuda", 1))]):
         assert (cupy.log, cupy.cuda.Device().id) == (["stream 41 on card 1"], 1)

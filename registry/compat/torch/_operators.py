@@ -8,26 +8,20 @@ import itertools
 import json
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from types import SimpleNamespace
 from typing import Any
 
-import numpy as np
+import torch
 
-from ..core.abstract_eval import abstract_eval, stand_in
-from ..core.arrays import Array, DType, Spec, array_module, as_array
-from ..core.autodiff import floating_outputs, run_forward
-from ..core.backend import Backend
-from ..core.definition import Arguments, Definition
-from ..core.dtypes import FLOAT_TYPES, dtype_named, float_type
-from ..core.errors import INPUT_ERRORS, raise_named
-from ..core.names import BUILT_IN
-from ..core.op import Op
-from ..core.tree import leaves, map_leaves
-from ._extras import needing
-
-with needing("torch"):
-    import torch
+from ...core.abstract_eval import abstract_eval, stand_in
+from ...core.arrays import Array, Spec
+from ...core.backend import Backend
+from ...core.definition import Arguments, Definition
+from ...core.errors import INPUT_ERRORS, raise_named
+from ...core.names import BUILT_IN
+from ...core.op import Op
+from ...core.tree import leaves, map_leaves
+from .._pullbacks import pull_back
+from ._tensors import as_array, as_tensor, numpy_dtype, torch_stream
 
 _TENSOR = "@"  # Stands for the next tensor, among the arrays of a call's text.
 _registering = threading.Lock()
@@ -64,48 +58,9 @@ def _owners(call: str) -> list[str]:
     return [name for name in arrays for leaf in leaves(arrays[name]) if leaf == _TENSOR]
 
 
-def _numpy_dtype(dtype: Any) -> DType:
-    name = str(dtype).removeprefix("torch.")
-    if name in FLOAT_TYPES:
-        with needing("bfloat16"):  # The others are NumPy's own.
-            return dtype_named(name)
-    if dtype.is_floating_point or name not in np.sctypeDict:
-        raise TypeError(f"a tensor has dtype {name}, which NumPy lacks: use .float()")
-    return np.dtype(name)
-
-
-# NumPy's DLPack knows no bfloat16, so its bits cross in both directions as int16.
-
-
-def _as_array(tensor: Any) -> Array:
-    if tensor.dtype == torch.bfloat16:
-        return _as_array(tensor.detach().view(torch.int16)).view(_numpy_dtype(tensor.dtype))
-    return as_array("a tensor", tensor.detach())
-
-
-def _as_tensor(array: Array) -> Any:
-    if (row := float_type(array.dtype)) and row.name == "bfloat16":
-        return _as_tensor(array.view(np.int16)).view(torch.bfloat16)
-    return torch.from_numpy(array) if isinstance(array, np.ndarray) else torch.from_dlpack(array)
-
-
-@contextmanager
-def _torch_stream(tensors: Sequence[Any]) -> Iterator[None]:
-    """Make the tensors' card current, and queue CuPy's kernels in PyTorch's stream on it."""
-    if not tensors[0].is_cuda:
-        yield
-        return
-    cuda, device = array_module("cuda").cuda, tensors[0].device
-    # Before 2.10, PyTorch's streams do not follow the protocol themselves.
-    handle = torch.cuda.current_stream(device).cuda_stream
-    stream = SimpleNamespace(__cuda_stream__=lambda: (0, handle))
-    with cuda.Device(device.index), cuda.Stream.from_external(stream):
-        yield
-
-
 def _stand_in(shape: Sequence[int], dtype: Any, strides: Sequence[int] = ()) -> Array:
     """Sizes are made plain ints, so a traced graph is specialised to them."""
-    return stand_in([*map(int, shape)], _numpy_dtype(dtype), [*map(int, strides)])
+    return stand_in([*map(int, shape)], numpy_dtype(dtype), [*map(int, strides)])
 
 
 def _fake(spec: Spec, transposed: bool, beside: Any) -> Any:
@@ -187,21 +142,21 @@ class Operator:
 
     def _arguments(self, call: str, tensors: Sequence[Any]) -> Arguments:
         """Return a call's arguments as arrays, with its state copied."""
-        arrays = _arrange(call, list(map(_as_array, tensors)))
+        arrays = _arrange(call, list(map(as_array, tensors)))
         copies = {name: map_leaves(lambda a: a.copy(), arrays[name]) for name in self._state(call)}
         return arrays | copies | self._definition.bind_options(_parse(call)[1])
 
     def _run(self, tensors: list[Any], call: str) -> list[Any]:
-        with _torch_stream(tensors):
+        with torch_stream(tensors):
             arguments = self._arguments(call, tensors)
             result = self._op(**arguments)
             updated = self._state(call)
             state = [arguments[name] for name in self._definition.arrays if name in updated]
-            return list(map(_as_tensor, leaves([result, state])))
+            return list(map(as_tensor, leaves([result, state])))
 
     def _run_in_place(self, tensors: list[Any], call: str) -> None:
-        with _torch_stream(tensors):
-            self._op(**_arrange(call, list(map(_as_array, tensors))), **_parse(call)[1])
+        with torch_stream(tensors):
+            self._op(**_arrange(call, list(map(as_array, tensors))), **_parse(call)[1])
 
     def _run_fake(self, tensors: list[Any], call: str) -> list[Any]:
         arrays = _arrange(call, [_stand_in(t.shape, t.dtype, t.stride()) for t in tensors])
@@ -228,22 +183,11 @@ class Operator:
     def _pull_back(
         self, gradients: list[Any], tensors: list[Any], call: str, wrt: list[str]
     ) -> list[Any]:
-        gradient = self._definition.gradient
-        assert gradient
-        with _torch_stream(tensors):
-            arguments = self._arguments(call, tensors)
-            if gradient.forward:  # What it saves has no declared shape, so cannot be an output.
-                arguments = run_forward(self._definition, self._op, arguments)[1]
-            if "wrt" in gradient.backward.options:
-                arguments["wrt"] = tuple(wrt)
-            rest = map(_as_array, gradients)
-            results = floating_outputs(_outputs(self._op, call, tensors))
-            backward = self._op._pinned_alike(gradient.backward)
-            computed = backward(*map_leaves(lambda _: next(rest), results), **arguments)
-            parts = computed if len(gradient.wrt) > 1 else (computed,)
-            named = dict(zip(gradient.wrt, parts, strict=True))
-            arrays = leaves([named[name] for name in self._definition.arrays if name in wrt])
-            return list(map(_laid_out_like, map(_as_tensor, arrays), _wanted(call, tensors, wrt)))
+        with torch_stream(tensors):
+            arguments, incoming = self._arguments(call, tensors), list(map(as_array, gradients))
+            found = pull_back(self._op, arguments, _outputs(self._op, call, tensors), incoming, wrt)
+            arrays = leaves(list(found.values()))
+            return list(map(_laid_out_like, map(as_tensor, arrays), _wanted(call, tensors, wrt)))
 
     def _pull_back_fake(
         self, gradients: list[Any], tensors: list[Any], call: str, wrt: list[str]

@@ -1,47 +1,22 @@
-"""opdeck's ops as differentiable PyTorch functions, and torchvision's detection ops on them."""
+"""torchvision's detection ops, on opdeck's."""
 
-import functools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
-from .. import ops
-from ..core.op import Op
-from ..core.registry import registry
-from ..ops.common.checks import Sizes, sizes
-from ._extras import needing
-from ._tensors import operator_for
+import torch
 
-with needing("torch"):
-    import torch
+from ... import ops
+from ...ops.common.checks import Sizes, sizes
+from ._wrap import wrap
 
 try:  # torchvision's detectors accept only a subclass of their own pooler.
     from torchvision.ops import MultiScaleRoIAlign as _Pooler
 except ImportError:
     _Pooler = torch.nn.Module
 
-__all__ = ["MultiScaleRoIAlign", "batched_nms", "nms", "roi_align", "roi_pool", "wrap"]
-
 Tensor: TypeAlias = Any
 Boxes: TypeAlias = Tensor | Sequence[Tensor]
-
-
-def wrap(op: Op[..., Any] | str) -> Callable[..., Any]:
-    """Return an op, or the op of that name, as a function of tensors that autograd can follow.
-
-    It takes the op's arguments, but for `out`, and shares the tensors' memory. It is registered as
-    `torch.ops.opdeck.<name>`, whose arguments `wrap(op).flatten(*tensors, **options)` returns. A
-    built-in op whose name is not reserved is `torch.ops.opdeck_ops.<name>` instead.
-    """
-    found = op if isinstance(op, Op) else registry.get(op)
-    operator = operator_for(found)
-
-    @functools.wraps(found._definition.function, updated=())
-    def function(*tensors: Any, **options: Any) -> Any:
-        return operator(*tensors, **options)
-
-    function.flatten = operator.flatten  # type: ignore[attr-defined]
-    return torch.compiler.disable(function)  # type: ignore[no-any-return]
 
 
 _align, _pool = wrap(ops.roi_average_align), wrap(ops.roi_max_pool)
@@ -117,6 +92,8 @@ def batched_nms(boxes: Tensor, scores: Tensor, idxs: Tensor, iou_threshold: floa
 
 class MultiScaleRoIAlign(_Pooler):  # type: ignore[misc]
     """`torchvision.ops.MultiScaleRoIAlign`, by `multiscale_roi_align`."""
+
+    __module__ = "opdeck.compat.torch"  # Pickles name this path.
 
     def __init__(
         self,
