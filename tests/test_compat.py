@@ -5,7 +5,7 @@ import pytest
 from .conftest import python
 
 
-@pytest.mark.parametrize("name", ["torch", "onnx"])
+@pytest.mark.parametrize("name", ["autograd", "jax", "onnx", "torch"])
 def test_a_missing_library_names_its_extra(name):
     script = f"""
 import sys

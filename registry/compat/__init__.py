@@ -1,5 +1,5 @@
 """Other libraries' conventions, as thin adapters over the registry.
 
-Each of `torch`, `onnx`, `chainer` and `brainstorm` is imported by itself, and its `__all__` lists
-its public names.
+Each of `torch`, `autograd`, `jax`, `onnx`, `chainer` and `brainstorm` is imported by itself, and
+its `__all__` lists its public names.
 """
