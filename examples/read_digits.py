@@ -4,18 +4,18 @@ The digits ship in scikit-learn: E. Alpaydin and C. Kaynak's Optical Recognition
 Digits, from the UCI Machine Learning Repository. All arrays are channels-last.
 """
 
-from collections.abc import Callable
-from functools import partial
-
 import numpy as np
 from matplotlib.figure import SubFigure
 from sklearn.datasets import load_digits
-from training import Array, Chain, Weights, kernels, read_options, report, train
+from training import Array, Weights, kernels, read_options, report, train
 
 from opdeck import ops
+from opdeck.compat.autograd import wrap
 
 BATCH, LONGEST, WIDTH, UNITS, BLANK = 32, 6, 64, 64, 10
-conv = partial(ops.conv.vjp, channels_last=True)
+
+conv, group_norm, max_pool, relu = map(wrap, (ops.conv, ops.group_norm, ops.max_pool, ops.relu))
+lstm, linear, ctc_loss = map(wrap, (ops.lstm, ops.linear, ops.ctc_loss))
 
 
 def strings(
@@ -32,57 +32,29 @@ def strings(
     return pictures, labels, lengths
 
 
-def lstm(inputs: Array, recurrent: Array) -> tuple[Array, Callable[..., tuple[Array, Array]]]:
-    """Scan `(B, 1, T, 4 * UNITS)` shares of the gates. Like `vjp`, this returns a pullback too."""
-    c = h = np.zeros((len(inputs), UNITS), np.float32)
-    outputs, pullbacks = [], []
-    for share in inputs[:, 0].swapaxes(0, 1):
-        # This is `h @ recurrent.T`, but without BLAS, whose threads would fight ours for the cores.
-        fed_back, product = conv(h[None, None], recurrent)
-        (c, h), cell = ops.lstm_cell.vjp(c, share + fed_back[0, 0])
-        outputs.append(h)
-        pullbacks.append((product, cell))
-
-    def pullback(dy: Array) -> tuple[Array, Array]:
-        dc, dh, d_inputs, d_recurrent = None, 0, np.empty_like(inputs), np.zeros_like(recurrent)
-        for t, (product, cell) in reversed(list(enumerate(pullbacks))):
-            dc, d_gates = cell(dc, dy[:, 0, t] + dh)
-            ((dh,),), d_weight, _ = product(d_gates[None, None])
-            d_inputs[:, 0, t] = d_gates
-            d_recurrent += d_weight
-        return d_inputs, d_recurrent
-
-    return np.stack(outputs, axis=1)[:, None], pullback
-
-
-def time_first(x: Array) -> tuple[Array, Callable[..., tuple[Array]]]:
-    """Turn `(B, 1, T, C)` into CTC's `(T, B, C)`, with a pullback."""
-    return x[:, 0].swapaxes(0, 1), lambda dy: (dy.swapaxes(0, 1)[:, None],)
-
-
 def initial_weights(rng: np.random.Generator) -> Weights:
-    """Return the convolutions' weights and biases, and the LSTM's."""
+    """Return every layer's weights and biases."""
     shapes = {
         "strokes": (32, 3, 3, 1),
         "glyphs": (96, 4, 5, 32),
-        "gates": (4 * UNITS, 1, 1, 96),
-        "classes": (BLANK + 1, 1, 1, UNITS),
+        "gates": (4 * UNITS, 96),
+        "classes": (BLANK + 1, UNITS),
     }
     weights = {name: kernels(rng, *shape) for name, shape in shapes.items()}
     weights |= {f"{name}.bias": np.zeros(shape[0], np.float32) for name, shape in shapes.items()}
     weights["gamma"] = np.ones(96, np.float32)
-    return weights | {"recurrent": kernels(rng, 4 * UNITS, 1, 1, UNITS) / 4}
+    return weights | {"recurrent": kernels(rng, 4 * UNITS, UNITS) / 4}
 
 
-def read(chain: Chain, pictures: Array) -> Array:
-    """Return the logits of every second column."""
-    x = chain(ops.relu.vjp, chain(conv, pictures, "strokes", "strokes.bias", padding=1))
-    x = chain(ops.max_pool.vjp, x, kernel_size=2, channels_last=True)
-    x = chain(conv, x, "glyphs", padding=(0, 2))
-    x = chain(ops.group_norm.vjp, x, "gamma", "glyphs.bias", groups=96, channels_last=True)
-    x = chain(ops.relu.vjp, x)
-    x = chain(lstm, chain(conv, x, "gates", "gates.bias"), "recurrent")
-    return chain(time_first, chain(conv, x, "classes", "classes.bias"))
+def read(weights: Weights, pictures: Array) -> Array:
+    """Return the logits of every second column, as `(T, B, classes)`."""
+    x = conv(pictures, weights["strokes"], weights["strokes.bias"], padding=1, channels_last=True)
+    x = max_pool(relu(x), kernel_size=2, channels_last=True)
+    x = conv(x, weights["glyphs"], padding=(0, 2), channels_last=True)
+    x = relu(group_norm(x, weights["gamma"], weights["glyphs.bias"], groups=96, channels_last=True))
+    columns = x.squeeze(1).swapaxes(0, 1)
+    x, _, _ = lstm(columns, weights["gates"], weights["recurrent"], weights["gates.bias"])
+    return linear(x, weights["classes"], weights["classes.bias"])
 
 
 def main() -> None:
@@ -92,13 +64,12 @@ def main() -> None:
     unseen, seen = np.split(rng.permutation(len(digits.target)), [len(digits.target) // 5])
     tests, truth, _ = strings(rng, digits.images[unseen], digits.target[unseen], 1000)
 
-    def loss_of(chain: Chain) -> Array:
+    def loss_of(weights: Weights) -> Array:
         pictures, labels, lengths = strings(rng, digits.images[seen], digits.target[seen], BATCH)
-        logits = read(chain, pictures)
-        return chain(ops.ctc_loss.vjp, logits, labels=labels, label_lengths=lengths, blank=BLANK)
+        return ctc_loss(read(weights, pictures), labels, label_lengths=lengths, blank=BLANK)
 
     losses = train(weights, loss_of, options.steps, lr=0.005)
-    found, lengths = ops.ctc_greedy_decode(read(Chain(weights), tests), blank=BLANK)
+    found, lengths = ops.ctc_greedy_decode(read(weights, tests), blank=BLANK)
     exact = (found[:, :LONGEST] == truth).all(axis=1) & (lengths <= LONGEST)
 
     def draw(figure: SubFigure) -> None:

@@ -8,14 +8,18 @@ import numpy as np
 from matplotlib.figure import SubFigure
 from scipy import ndimage
 from skimage import data, filters, segmentation
-from training import Array, Chain, Weights, kernels, read_options, report, train
+from training import Array, Weights, kernels, read_options, report, train
 
-from opdeck import ops
+from opdeck.compat.autograd import wrap
 
 IGNORED = -1
 SPLIT = 243  # The first column that is held out.
 BATCH, CROP = 8, 63  # Pooling rounds 63 up to 32, so unpooling has to be told the size.
 LAYERS = {"in": (1, 16), "down": (16, 32), "middle": (32, 32), "up": (32, 16), "out": (16, 16)}
+
+conv, batch_norm, relu = wrap("conv"), wrap("batch_norm"), wrap("relu")
+max_pool, max_unpool = wrap("max_pool"), wrap("max_unpool")
+cross_entropy = wrap("softmax_cross_entropy")
 
 
 def coins() -> tuple[Array, Array]:
@@ -28,49 +32,53 @@ def coins() -> tuple[Array, Array]:
     return np.float32(photograph / 127.5 - 1), np.where(is_rim, IGNORED, is_coin)
 
 
-def initial_weights(rng: np.random.Generator) -> Weights:
-    """Return the weights and the running statistics."""
+def initial_weights(rng: np.random.Generator) -> tuple[Weights, Weights]:
+    """Return the weights, and the batch norms' running statistics."""
     weights = {"classes": kernels(rng, 2, 16, 1, 1), "bias": np.zeros(2, np.float32)}
+    running = {}
     for name, (inputs, outputs) in LAYERS.items():
+        zeros, ones = np.zeros((2, outputs), np.float32), np.ones((2, outputs), np.float32)
         weights[name] = kernels(rng, outputs, inputs, 3, 3)
-        for part, value in {"gamma": 1, "beta": 0, "mean": 0, "var": 1}.items():
-            weights[f"{name}.{part}"] = np.full(outputs, value, np.float32)
-    return weights
+        weights[f"{name}.beta"], running[f"{name}.mean"] = zeros
+        weights[f"{name}.gamma"], running[f"{name}.var"] = ones
+    return weights, running
 
 
-def segment(chain: Chain, images: Array, training: bool) -> Array:
+def segment(weights: Weights, running: Weights, images: Array, training: bool) -> Array:
     """Return each pixel's logits."""
 
     def layer(name: str, x: Array) -> Array:
-        x = chain(ops.conv.vjp, x, name, padding=1)
-        parts = (f"{name}.{part}" for part in ("gamma", "beta", "mean", "var"))
-        return chain(ops.relu.vjp, chain(ops.batch_norm.vjp, x, *parts, training=training))
+        learned = weights[f"{name}.gamma"], weights[f"{name}.beta"]
+        statistics = running[f"{name}.mean"], running[f"{name}.var"]
+        x = conv(x, weights[name], padding=1)
+        return relu(batch_norm(x, *learned, *statistics, training=training))
 
     x, pooled = images[:, None], []
     for name in ("in", "down"):
         size, x = x.shape[2:], layer(name, x)
-        x, indices = chain(ops.max_pool.vjp, x, kernel_size=2, ceil_mode=True, return_indices=True)
+        x, indices = max_pool(x, kernel_size=2, ceil_mode=True, return_indices=True)
         pooled.append({"indices": indices, "output_size": size})
     for name in ("middle", "up"):
-        x = chain(ops.max_unpool.vjp, layer(name, x), **pooled.pop())
-    return chain(ops.conv.vjp, layer("out", x), "classes", "bias")
+        x = max_unpool(layer(name, x), **pooled.pop())
+    return conv(layer("out", x), weights["classes"], weights["bias"])
 
 
 def main() -> None:
     """Train on the left of the photograph, and test on the right."""
     options, rng = read_options(__doc__, "segnet", steps=300), np.random.default_rng(0)
-    (image, labels), weights = coins(), initial_weights(rng)
+    (image, labels), (weights, running) = coins(), initial_weights(rng)
 
-    def loss_of(chain: Chain) -> Array:
+    def loss_of(weights: Weights) -> Array:
         corners = rng.integers(0, (len(image) - CROP, SPLIT - CROP), (BATCH, 2), endpoint=True)
         crops = [np.s_[top : top + CROP, left : left + CROP] for top, left in corners]
-        logits = segment(chain, np.stack([image[crop] for crop in crops]), training=True)
+        images = np.stack([image[crop] for crop in crops])
         truth = np.stack([labels[crop] for crop in crops])
-        return chain(ops.softmax_cross_entropy.vjp, logits, labels=truth, ignore_index=IGNORED)
+        logits = segment(weights, running, images, training=True)
+        return cross_entropy(logits, truth, ignore_index=IGNORED)
 
     losses = train(weights, loss_of, options.steps, lr=0.005)
     unseen, truth = image[:, SPLIT:], labels[:, SPLIT:]
-    found = segment(Chain(weights), unseen[None], training=False)[0].argmax(axis=0)
+    found = segment(weights, running, unseen[None], training=False)[0].argmax(axis=0)
 
     def draw(figure: SubFigure) -> None:
         panels = {"held out": unseen, "labels, ignored in black": truth, "SegNet": found}
@@ -79,7 +87,8 @@ def main() -> None:
             axes.set(title=title, xticks=[], yticks=[])
 
     right = np.mean(found == truth, where=truth != IGNORED)
-    report(options, weights, losses, f"{right:.1%} of the held-out pixels are right", draw)
+    summary = f"{right:.1%} of the held-out pixels are right"
+    report(options, weights | running, losses, summary, draw)
 
 
 if __name__ == "__main__":

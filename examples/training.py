@@ -1,4 +1,4 @@
-"""What the two training examples share: a chain of pullbacks, Adam, and a command line."""
+"""What the examples that train from scratch share: a loop of Adam, and a command line."""
 
 import argparse
 from collections.abc import Callable
@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from autograd import value_and_grad
 from matplotlib.figure import Figure, SubFigure
 from tqdm import trange
 
@@ -15,44 +16,22 @@ Array = Any
 Weights = dict[str, Array]
 
 
-class Chain:
-    """A forward pass in which each step takes the last one's result."""
-
-    def __init__(self, weights: Weights) -> None:
-        self._weights = weights
-        self._steps: list[tuple[Callable[..., Any], tuple[str, ...]]] = []
-
-    def __call__(self, vjp: Callable[..., Any], x: Array, *names: str, **options: Any) -> Any:
-        """Run a step on `x` and the weights with these names, and keep its pullback."""
-        result, pullback = vjp(x, *(self._weights[name] for name in names), **options)
-        self._steps.append((pullback, names))
-        return result
-
-    def gradients(self) -> Weights:
-        """Return each weight's gradient. The last step must have given the loss."""
-        gradients, dx = {}, 1.0
-        for pullback, names in reversed(self._steps):
-            dx, *rest = pullback(dx)
-            gradients.update(zip(names, rest, strict=False))
-        return gradients
-
-
 def kernels(rng: np.random.Generator, *shape: int) -> Array:
-    """Return `conv` weights whose variance suits `relu`."""
+    """Return a layer's weights, whose variance suits `relu`."""
     return np.float32(rng.standard_normal(shape) * np.sqrt(2 / np.prod(shape[1:])))
 
 
 def train(
-    weights: Weights, loss_of: Callable[[Chain], Array], steps: int, lr: float
+    weights: Weights, loss_of: Callable[[Weights], Array], steps: int, lr: float
 ) -> list[float]:
     """Take steps of Adam, at a rate that falls from `lr` to 0, and return the losses."""
     moments = {name: np.zeros((2, *weight.shape), np.float32) for name, weight in weights.items()}
     losses = []
     for step in (progress := trange(steps, unit="step")):
-        chain = Chain(weights)
-        losses.append(float(loss_of(chain)))
+        loss, gradients = value_and_grad(loss_of)(weights)
+        losses.append(float(loss))
         rate = lr * (1 - step / steps)
-        for name, gradient in chain.gradients().items():
+        for name, gradient in gradients.items():
             ops.adam(weights[name], gradient, *moments[name], step=step + 1, lr=rate)
         progress.set_postfix(loss=f"{losses[-1]:.3f}", refresh=False)
     return losses

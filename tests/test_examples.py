@@ -23,19 +23,6 @@ for threads, steps in [(1, 0), (1, 4), (2, 4)]:
     runpy.run_module(script, run_name="__main__")
 """
 
-SLOPES = """
-import numpy as np
-from read_digits import UNITS, lstm
-
-rng = np.random.default_rng(0)
-shapes = (3, 1, 5, 4 * UNITS), (4 * UNITS, 1, 1, UNITS)
-point, direction = ([rng.standard_normal(shape) / 4 for shape in shapes] for _ in range(2))
-y, pullback = lstm(*point)
-dy = rng.standard_normal(y.shape)
-ahead, behind = (lstm(*(p + s * d for p, d in zip(point, direction)))[0] for s in (1e-6, -1e-6))
-print(sum(map(np.vdot, pullback(dy), direction)), np.vdot(dy, ahead - behind) / 2e-6)
-"""
-
 
 def beside_the_examples(code, *arguments):
     prologue = f"import sys; sys.path.insert(0, {str(EXAMPLES)!r})"
@@ -55,11 +42,6 @@ def test_one_and_two_threads_end_with_the_same_weights(script, tmp_path):
         for name in initial:
             assert np.isfinite(one[name]).all(), name
             assert initial[name].tobytes() != one[name].tobytes() == two[name].tobytes(), name
-
-
-def test_the_readers_lstm_has_the_slope_of_finite_differences():
-    claimed, measured = map(float, beside_the_examples(SLOPES).split())
-    assert claimed == pytest.approx(measured, rel=1e-6)
 
 
 def test_the_warp_is_recovered_to_within_a_pixel_everywhere(tmp_path):
