@@ -5,6 +5,7 @@ python examples/resnet18.py [PHOTO]
 """
 
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -18,13 +19,18 @@ MEAN, DEVIATION = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0
 Layers = dict[str, tuple[Any, Any]]
 
 
+def norm_after(name: str) -> str:
+    """Name the batch norm that follows a convolution."""
+    return name.replace("conv", "bn").replace("downsample.0", "downsample.1")
+
+
 def fold_batch_norms(tensors: dict[str, Any]) -> Layers:
     """Return each layer's frozen channels-last weight and its bias, with batch norm folded in."""
     layers = {"fc": (freeze(tensors["fc.weight"]), tensors["fc.bias"])}
     for key, weight in tensors.items():
         if weight.ndim == 4:
             name = key.removesuffix(".weight")
-            norm = name.replace("conv", "bn").replace("downsample.0", "downsample.1")
+            norm = norm_after(name)
             scale = tensors[f"{norm}.weight"] / np.sqrt(tensors[f"{norm}.running_var"] + 1e-5)
             bias = tensors[f"{norm}.bias"] - tensors[f"{norm}.running_mean"] * scale
             scaled = weight * scale[:, None, None, None]
@@ -32,8 +38,17 @@ def fold_batch_norms(tensors: dict[str, Any]) -> Layers:
     return layers
 
 
-def features(layers: Layers, images: Any) -> Any:
-    """Take `(N, 3, H, W)` images to a channels-last map of 512 features, 32 times smaller."""
+def stage(conv: Callable[..., Any], x: Any, number: int) -> Any:
+    """Run one of the four stages, given `conv`, which applies a convolution and its batch norm."""
+    for block, halves in ((f"layer{number}.0", number > 1), (f"layer{number}.1", False)):
+        shortcut = conv(f"{block}.downsample.0", x, stride=2) if halves else x
+        x = conv(f"{block}.conv1", x, stride=2 if halves else 1, activation="relu")
+        x = conv(f"{block}.conv2", x, shortcut, activation="relu")
+    return x
+
+
+def features(layers: Layers, images: Any, stages: int = 4) -> Any:
+    """Take `(N, 3, H, W)` images to a channels-last map: after four stages, 32 times smaller."""
 
     def conv(name: str, x: Any, residual: Any = None, **options: Any) -> Any:
         weight, bias = layers[name]
@@ -45,11 +60,8 @@ def features(layers: Layers, images: Any) -> Any:
     x = np.stack([*images.swapaxes(0, 1)], axis=-1)  # Faster than NumPy's copy of a transpose.
     x = conv("conv1", x, stride=2, activation="relu")
     x = ops.max_pool(x, kernel_size=3, stride=2, padding=1, channels_last=True)
-    for block in (f"layer{stage}.{number}" for stage in (1, 2, 3, 4) for number in (0, 1)):
-        halves = f"{block}.downsample.0" in layers
-        shortcut = conv(f"{block}.downsample.0", x, stride=2) if halves else x
-        x = conv(f"{block}.conv1", x, stride=2 if halves else 1, activation="relu")
-        x = conv(f"{block}.conv2", x, shortcut, activation="relu")
+    for number in range(1, stages + 1):
+        x = stage(conv, x, number)
     return x
 
 
