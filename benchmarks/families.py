@@ -10,6 +10,7 @@ from . import (
     losses,
     networks,
     normalisation,
+    onnx_models,
     optimisers,
     pooling,
     products,
@@ -36,4 +37,5 @@ FAMILIES = {
     "elementwise": elementwise.GROUPS,
     "optimisers": optimisers.GROUPS,
     "networks": networks.GROUPS,
+    "onnx": onnx_models.GROUPS,
 }
