@@ -24,7 +24,8 @@ def scale_and_shift(x: Array, scale: Array, shift: Array) -> Array:
 def _is_number_for(x: Array, other: Array) -> bool:
     """Tell whether `x` is large enough for threads, and `other` is one finite number, not 0."""
     large = x.nbytes >= _THREADED_BYTES and x.ndim > 2 and x.itemsize >= 4
-    return bool(large and other.size == 1 and other.ndim <= x.ndim and 0 < abs(other.item()) < np.inf)
+    single = other.size == 1 and other.ndim <= x.ndim
+    return bool(large and single and 0 < abs(other.item()) < np.inf)
 
 
 @operator("Add", "a", "b", falls_back=True)
