@@ -31,6 +31,10 @@ _DLPACK_CUDA = (2, 13)  # kDLCUDA, kDLCUDAManaged
 _NO_CHANGE = nullcontext()
 
 
+class SymbolicSize:
+    """The base of a tracer's stand-in for a size, which has an int's arithmetic and comparisons."""
+
+
 class Spec:
     """The shape and dtype of an array, without its values.
 

@@ -204,7 +204,7 @@ def test_bad_arguments_are_refused(x, options, message):
 # torchvision's functions
 
 
-@pytest.mark.parametrize("name", sorted(set(compat.__all__) - {"wrap"}))
+@pytest.mark.parametrize("name", sorted(set(compat.__all__) & set(torchvision.ops.__all__)))
 def test_the_arguments_are_torchvisions(name):
     ours, theirs = (
         [

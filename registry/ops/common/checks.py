@@ -8,7 +8,7 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from ...core.arrays import Array, Spec, to_host
+from ...core.arrays import Array, Spec, SymbolicSize, to_host
 
 T = TypeVar("T")
 
@@ -28,7 +28,7 @@ def integer(name: str, value: Any, least: int = 1, most: int = LARGEST_SIZE) -> 
     if isinstance(value, (bool, np.bool_)) or not hasattr(value, "__index__"):
         raise TypeError(f"{name} is {value!r}, but must be an integer")
     try:
-        number = operator.index(value)
+        number: int = value if isinstance(value, SymbolicSize) else operator.index(value)  # type: ignore[assignment]
     except TypeError:
         raise TypeError(f"{name} is {value!r}, but must be one integer") from None
     if not least <= number <= most:
@@ -131,7 +131,7 @@ def check_shape(name: str, array: Spec | None, *sizes: int | str) -> None:
     """Refuse an array, unless it is left out, of another shape. A size that is a name is free."""
     if array is not None and (
         array.ndim != len(sizes)
-        or any(isinstance(s, int) and s != own for s, own in zip(sizes, array.shape, strict=True))
+        or any(type(s) is not str and s != own for s, own in zip(sizes, array.shape, strict=True))
     ):
         form = str(sizes).replace("'", "")
         raise ValueError(f"{name} has shape {array.shape}, but must be {form}")

@@ -48,11 +48,11 @@ def elementwise(
 def _broadcast(specs: dict[str, Spec]) -> Spec:
     rank = max(spec.ndim for spec in specs.values())
     padded = [(1,) * (rank - spec.ndim) + spec.shape for spec in specs.values()]
-    sizes = [set(axis) - {1} for axis in zip(*padded, strict=True)]
-    if any(len(choices) > 1 for choices in sizes):
+    sizes = [[size for size in axis if size != 1] or [1] for axis in zip(*padded, strict=True)]
+    if any(size != axis[0] for axis in sizes for size in axis):
         shapes = " and ".join(f"{name} has shape {spec.shape}" for name, spec in specs.items())
         raise ValueError(f"{shapes}, but they must broadcast together")
-    return Spec([max(choices, default=1) for choices in sizes], next(iter(specs.values())).dtype)
+    return Spec([axis[0] for axis in sizes], next(iter(specs.values())).dtype)
 
 
 def summed_back(*pairs: tuple[Any, Array]) -> tuple[Array, ...]:

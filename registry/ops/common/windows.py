@@ -43,8 +43,9 @@ class Axis(NamedTuple):
         if not ceil_mode:
             return max(room // self.stride + 1, 0)
         count = -(-room // self.stride) + 1
-        starts_past_the_data = (count - 1) * self.stride >= self.before + self.size
-        return max(count - starts_past_the_data, 0)
+        can_overshoot = self.after + self.stride > self.extent  # Known even for a symbolic size.
+        starts_past_data = can_overshoot and (count - 1) * self.stride >= self.before + self.size
+        return max(count - starts_past_data, 0)
 
     def spread_size(self, count: int) -> int:
         """The least size that has `count` whole windows, whatever `size` is now."""
@@ -59,10 +60,12 @@ class Axis(NamedTuple):
 
     def has_empty_window(self, count: int) -> bool:
         """Tell whether any of the first `count` windows misses the data altogether."""
-        # Between the ends, only a dilation that can step over all the data empties a window. Their
-        # first taps then repeat, and can take only `size` values before one misses.
-        early = min(count, self.size + 1 if self.dilation > self.size else 1)
-        windows = np.append(np.arange(early), count - 1)
+        # Between the ends, only a dilation that can step over all the data empties a window.
+        if self.dilation == 1 or self.dilation <= self.size:
+            starts_late = (count - 1) * self.stride >= self.before + self.size
+            return count > 0 and (self.extent <= self.before or starts_late or self.size == 0)
+        # Their first taps then repeat, and can take only `size` values before one misses.
+        windows = np.append(np.arange(min(count, self.size + 1)), count - 1)
         return count > 0 and not self.taps(windows, 0, self.size)[1].all()
 
 
