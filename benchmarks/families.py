@@ -1,6 +1,7 @@
 """Every group of workloads, by family."""
 
 from . import (
+    accelerate,
     attention,
     convolution,
     deform_conv,
@@ -36,6 +37,7 @@ FAMILIES = {
     "normalisation": normalisation.GROUPS,
     "elementwise": elementwise.GROUPS,
     "optimisers": optimisers.GROUPS,
+    "accelerate": accelerate.GROUPS,
     "networks": networks.GROUPS,
     "onnx": onnx_models.GROUPS,
 }

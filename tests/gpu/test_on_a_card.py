@@ -158,3 +158,32 @@ def test_a_wrapped_op_runs_in_pytorchs_stream(torch):
     with torch.cuda.stream(torch.cuda.Stream()):
         torch.cuda._sleep(10**8)
         assert relu(x.add_(1)).tolist() == [1] * 8
+
+
+def test_accelerate_gives_torchvisions_results_with_deterministic_algorithms(torch):
+    vision = pytest.importorskip("torchvision").ops
+    from opdeck.compat.torch import accelerate
+
+    torch.manual_seed(0)
+    x, weight, offset, corners, scores, rotated = (
+        torch.rand(shape, dtype=torch.float64, device="cuda")
+        for shape in ((1, 4, 9, 9), (4, 4, 1, 1), (1, 2, 9, 9), (30, 2), (30,), (6, 5))
+    )
+    boxes = torch.cat([5 * corners, 5 * corners + 3], 1)
+
+    def run():
+        kept = vision.nms(boxes, scores, 0.5)
+        deformed = vision.deform_conv2d(x.requires_grad_(), offset, weight)
+        y = vision.roi_align(deformed, [boxes[kept]], 2, sampling_ratio=2)
+        (dx,) = torch.autograd.grad(y.square().sum(), x)
+        return kept, y, dx, vision.box_iou(rotated[:3] + 1, rotated[3:] + 1, fmt="cxcywhr")
+
+    theirs = run()
+    torch.use_deterministic_algorithms(True)  # torchvision's `deform_conv2d` would refuse.
+    try:
+        with accelerate():
+            ours, again = run(), run()
+    finally:
+        torch.use_deterministic_algorithms(False)
+    torch.testing.assert_close(ours, theirs, check_stride=True)
+    assert all(map(torch.equal, ours, again))

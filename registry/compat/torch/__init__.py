@@ -3,12 +3,14 @@
 from .._extras import needing
 
 with needing("torch"):
+    from ._accelerate import accelerate
     from ._detection import MultiScaleRoIAlign, batched_nms, box_iou, nms, roi_align, roi_pool
     from ._sampling import deform_conv2d, grid_sample, interpolate
     from ._wrap import wrap
 
 __all__ = [
     "MultiScaleRoIAlign",
+    "accelerate",
     "batched_nms",
     "box_iou",
     "deform_conv2d",
