@@ -1,7 +1,7 @@
 """Tensors as arrays and arrays as tensors, without copies, and PyTorch's stream for CuPy."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from types import SimpleNamespace
 from typing import Any
 
@@ -32,6 +32,14 @@ def as_array(tensor: Any) -> Array:
     """Return a NumPy or CuPy array that shares a tensor's memory."""
     if tensor.dtype == torch.bfloat16:
         return as_array(tensor.detach().view(torch.int16)).view(numpy_dtype(tensor.dtype))
+    if tensor.is_cpu:
+        # The general intake is slower, so is left to word the errors and to serve old NumPy.
+        try:
+            array = np.from_dlpack(tensor.detach())
+            if array.flags.writeable:
+                return array
+        except (BufferError, RuntimeError, TypeError, ValueError):
+            pass
     return arrays.as_array("a tensor", tensor.detach())
 
 
@@ -42,13 +50,14 @@ def as_tensor(array: Array) -> Any:
     return torch.from_numpy(array) if isinstance(array, np.ndarray) else torch.from_dlpack(array)
 
 
-@contextmanager
-def torch_stream(tensors: Sequence[Any]) -> Iterator[None]:
+def torch_stream(tensors: Sequence[Any]) -> AbstractContextManager[None]:
     """Make the tensors' card current, and queue CuPy's kernels in PyTorch's stream on it."""
-    if not tensors[0].is_cuda:
-        yield
-        return
-    cuda, device = arrays.array_module("cuda").cuda, tensors[0].device
+    return _stream_on(tensors[0].device) if tensors[0].is_cuda else nullcontext()
+
+
+@contextmanager
+def _stream_on(device: Any) -> Iterator[None]:
+    cuda = arrays.array_module("cuda").cuda
     # Before 2.10, PyTorch's streams do not follow the protocol themselves.
     handle = torch.cuda.current_stream(device).cuda_stream
     stream = SimpleNamespace(__cuda_stream__=lambda: (0, handle))
