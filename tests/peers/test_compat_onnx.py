@@ -184,6 +184,17 @@ def resizing(mode, coordinates, **attributes):
             ],
             {"direction": "bidirectional", "hidden_size": 6, "outputs": 3},
         ),
+        (
+            "LSTM",
+            14,
+            [
+                *normal((3, 2, 4), (1, 8, 4), (1, 8, 2), (1, 16)),
+                np.int32([0, 2]),
+                *normal((1, 2, 2), (1, 2, 2)),
+            ],
+            {"hidden_size": 2, "outputs": 3},
+        ),
+        ("Attention", 23, [X, X, X, np.eye(7, dtype=np.int32)], {"is_causal": 1}),
         ("LRN", 13, [X], {"size": 3, "alpha": 0.5, "bias": 1.5}),
         (
             "NonMaxSuppression",

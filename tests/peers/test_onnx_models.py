@@ -11,6 +11,7 @@ import onnxruntime
 import pytest
 from numpy.testing import assert_allclose
 from onnx import helper, numpy_helper
+from onnx.model_container import make_large_model, make_large_tensor_proto
 from onnx.reference import ReferenceEvaluator
 from onnx.reference.op_run import OpRun
 
@@ -105,6 +106,20 @@ def test_a_feed_overrides_an_initializer_and_stays_the_callers(load, operator):
         expected = oracle.run(None, feeds | {"x": x})
         assert_allclose(evaluator.run(None, feeds | {"x": x}), expected, atol=1e-4)
         assert x.flags.writeable
+
+
+@pytest.mark.parametrize("operator", WEIGHTED)
+def test_onnxs_evaluator_follows_a_weight_that_is_updated_in_place(operator):
+    x, w = WEIGHTED[operator]
+    model, w = model_of(f"y = {operator}(x, w)"), w.copy()
+    model.graph.initializer.append(
+        make_large_tensor_proto("#w", "w", onnx.TensorProto.FLOAT, w.shape)
+    )
+    container = make_large_model(model.graph, {"#w": w}, opset_imports=model.opset_import)
+    evaluator, oracle = node_by_node(container), ReferenceEvaluator(container)
+    for _ in range(2):
+        assert_allclose(evaluator.run(None, {"x": x}), oracle.run(None, {"x": x}), atol=1e-4)
+        w += 1
 
 
 # The optimiser
@@ -248,6 +263,15 @@ def test_changing_a_result_changes_no_later_run():
         y[:] = z[:] = 0
 
 
+def test_changing_a_sequences_item_changes_no_later_run():
+    body = "n = Neg(b)  y = SequenceConstruct(n)  z = SequenceAt(y, x)"
+    evaluator = Evaluator(model_of(body, outputs="y, z", b=np.float32([1, 2])))
+    for _ in range(2):
+        (y,), z = evaluator.run(None, {"x": np.array(0)})
+        assert y.tolist() == z.tolist() == [-1, -2]
+        y[:] = z[:] = 0
+
+
 def test_random_numbers_are_not_folded():
     evaluator = Evaluator(model_of("y = RandomUniform<shape = [16]>()", inputs=""))
     assert not np.array_equal(evaluator.run(None, {}), evaluator.run(None, {}))
@@ -260,6 +284,75 @@ def test_a_subgraph_reads_the_values_around_it(flag):
     feeds = {"x": IMAGE, "flag": np.array(flag)}
     expected = ReferenceEvaluator(model).run(None, feeds)
     assert_allclose(Evaluator(model).run(None, feeds), expected, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("body", "expected"),
+    [
+        # An input of the body.
+        ("y = Loop<body = g (i, go, x) => (go, t) { t = Add(x, two) }>(count, flag, n)", 1),
+        # An initializer of the branch.
+        (
+            "y = If<then_branch = g () => (t) <float x = {7}> { t = Neg(x) }, "
+            "else_branch = g () => (e) { e = Neg(n) }>(flag)",
+            -7,
+        ),
+        # Neither, but read from two graphs down.
+        (
+            "y = Loop<body = g (i, go, s) => (go, t) { t = If<then_branch = g () => (u) "
+            "{ u = Mul(s, n) }, else_branch = g () => (e) { e = Neg(s) }>(go) }>(count, flag, x)",
+            27,
+        ),
+    ],
+)
+def test_a_subgraphs_own_names_hide_those_around_it(body, expected):
+    model = model_of(f"n = Neg(x)  {body}", two=2, count=np.array(2), flag=np.array(True))
+    assert Evaluator(model).run(None, {"x": np.array(3, np.float32)}) == [expected]
+
+
+def test_the_callers_operator_can_read_any_value_from_its_context():
+    class Identity(OpRun):
+        def need_context(self):
+            return True
+
+        def _run(self, x, context):
+            return (x + context["n"] + context["two"],)
+
+    evaluator = Evaluator(model_of("n = Neg(x)  y = Identity(x)", two=2), new_ops=[Identity])
+    assert (evaluator.run(None, {"x": IMAGE})[0] == 2).all()
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        f"{CONV}  x = Neg(x)  r = Relu(c)  y = Sub(r, x)",
+        "t = Neg(x)  u = Abs(t)  t = Neg(b)  y = Div(u, t)",
+    ],
+)
+def test_a_name_can_be_used_again_as_in_onnxs_evaluator(body):
+    model, feeds = model_of(body, **CONSTANTS), {"x": IMAGE[..., :4]}
+    expected = ReferenceEvaluator(model).run(None, feeds)
+    assert_allclose(Evaluator(model).run(None, feeds), expected, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "c = MatMul(x, m)  s = Mul(c, large)  y = Mul(s, large)",
+        "c = MatMul(x, m)  y = Mul(c, largest)",
+        f"{CONV.replace(', b)', ')')}  r = Relu(c)  s = Mul(r, large)  y = Mul(s, large)",
+    ],
+)
+def test_a_scale_is_not_folded_if_that_would_overflow(body):
+    model = model_of(body, large=1e25, largest=3e38, m=2 + abs(CONSTANTS["m"]), w=CONSTANTS["w"])
+    feeds = {"x": IMAGE[..., :4] * np.float32(1e-30)}
+    (expected,) = ReferenceEvaluator(model).run(None, feeds)
+    assert_allclose(Evaluator(model).run(None, feeds)[0], expected, atol=1e-5 * expected.max())
+
+
+def test_a_model_can_be_read_from_a_path(tmp_path):
+    onnx.save(model_of("y = Neg(x)"), tmp_path / "model.onnx")
+    assert Evaluator(tmp_path / "model.onnx").run(None, {"x": np.array(1.0)}) == [-1]
 
 
 def test_the_callers_operator_is_neither_replaced_nor_fused():

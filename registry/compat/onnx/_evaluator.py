@@ -1,6 +1,7 @@
 """An evaluator that optimises its graph before it runs it."""
 
-from collections.abc import Collection, Iterable, Sequence
+import os
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -44,6 +45,23 @@ def _owner(value: Any) -> int:
     return id(value)
 
 
+def _tensors(values: Iterable[Any]) -> Iterator[Any]:
+    """Yield values, with each sequence's items in its place."""
+    for value in values:
+        yield from _tensors(value) if isinstance(value, list) else (value,)
+
+
+def _assigns_once(nodes: Iterable[Any], given: Iterable[str]) -> bool:
+    """Tell whether each name has one value. ONNX demands that, but its evaluator does not."""
+    seen = set(given)
+    for node in nodes:
+        seen.update(node.input)
+        if not seen.isdisjoint(filter(None, node.output)):
+            return False
+        seen.update(node.output)
+    return True
+
+
 class _Plan:
     """The steps that give some outputs, each with the values that die after it."""
 
@@ -62,10 +80,9 @@ class _Plan:
         self.schedule.reverse()
         self._outputs = outputs
         self._constants = {name: value for name, value in constants.items() if name in live}
-        self._owners = set(map(_owner, self._constants.values()))
+        self._owners = set(map(_owner, _tensors(self._constants.values())))
         written = {name for step in graph.steps() for name in step.outputs}
-        read = {name for step in steps for name in step.inputs} & live
-        self.inputs = {*read, *outputs} - written - self._constants.keys()
+        self.inputs = live - written - self._constants.keys()
 
     def run(self, feeds: Values) -> list[Any]:
         values = feeds | self._constants
@@ -102,8 +119,14 @@ class Evaluator(ReferenceEvaluator):  # type: ignore[misc]
         **options: Any,
     ) -> None:
         operators = [*(new_ops or ()), *OPERATORS]
+        proto = os.fspath(proto) if isinstance(proto, os.PathLike) else proto
         super().__init__(proto, opsets, functions, verbose, operators, **options)
-        self._linked = self.has_linked_attribute
+        self._plannable = (
+            not self.has_linked_attribute
+            and _assigns_once(self.rt_nodes_, [*self.input_names, *self.rt_inits_])
+            # There is no telling which values a caller's operator reads from its context.
+            and all(self._is_standard(node) for node in self.rt_nodes_ if node.need_context())
+        )
         self._plans: dict[tuple[tuple[str, ...], frozenset[str]], _Plan] = {}
 
     def run(
@@ -114,7 +137,7 @@ class Evaluator(ReferenceEvaluator):  # type: ignore[misc]
         A run that logs, checks shapes or has any further argument goes node by node.
         """
         watching = self.verbose or getattr(self, "check_shape_annotations_", False)
-        if not (watching or more or any(options.values()) or self._linked):
+        if self._plannable and not (watching or more or any(options.values())):
             outputs = tuple(self.output_names if output_names is None else output_names)
             plan = self._plan(outputs, self.rt_inits_.keys() & feed_inputs.keys())
             if plan.inputs <= feed_inputs.keys():  # Otherwise onnx says what is missing.

@@ -1,7 +1,7 @@
 """A graph as a list of steps, in which several can be replaced by one."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
@@ -19,7 +19,8 @@ class Step:
     """A node, or several that are fused.
 
     Attributes:
-        kind: The operator's name, or the fusion's. It is empty if the meaning is not ONNX's own.
+        kind: The operator's name, or the fusion's. It is empty if the meaning is not ONNX's own,
+            or lies in a subgraph.
         inputs: The operands' names, in order.
         outputs: The results' names.
         reads: Every name that must have a value when it runs.
@@ -37,30 +38,34 @@ class Step:
     node: Any = None
 
 
-def _mentioned(node: Any) -> Iterator[str]:
-    """Yield a node's inputs, and every name that its subgraphs read."""
-    yield from node.input
+def _captured(node: Any) -> set[str]:
+    """Return the names that a node's subgraphs read from the graphs around them."""
+    captured = set()
     for attribute in node.attribute:
         for graph in (attribute.g, *attribute.graphs):
-            yield from (output.name for output in graph.output)
-            for inner in graph.node:
-                yield from _mentioned(inner)
+            free = {output.name for output in graph.output}
+            for inner in reversed(graph.node):
+                free.difference_update(inner.output)
+                free.update(inner.input, _captured(inner))
+            captured |= free - {own.name for own in (*graph.input, *graph.initializer)}
+    return captured - {""}
 
 
 def step_of(node: Any, standard: bool) -> Step:
     """Return the step that runs one of an evaluator's nodes."""
     inputs, outputs, needs_context = list(node.input), list(node.output), node.need_context()
+    captured = _captured(node.onnx_node)
 
     def run(values: Values) -> None:
-        context = {"context": dict(values)} if needs_context else {}
+        # Given more than this, onnx would let an outer value replace a subgraph's own of that name.
+        context = {"context": {name: values[name] for name in captured}} if needs_context else {}
         results = node.run(*[values[name] for name in inputs], **context)
         values.update(zip(outputs, results, strict=False))
         values[""] = None  # The name of an input or output that is left out.
 
-    kind = node.op_type if standard and not needs_context else ""
+    kind = node.op_type if standard and not node.has_subgraph else ""
     attributes = {name: getattr(node, name) for name in node.attributes_names_}
-    reads = set(_mentioned(node.onnx_node)) - {""}
-    return Step(kind, inputs, outputs, reads, run, attributes, node)
+    return Step(kind, inputs, outputs, {*inputs, *captured} - {""}, run, attributes, node)
 
 
 class Graph:

@@ -82,6 +82,13 @@ class _Layer:
         )
         return scale_and_shift(y, self.after.scale, self.after.shift) if self.after else y
 
+    def is_finite(self) -> bool:
+        """Tell whether all that is folded stays within the range of the weight's dtype."""
+        folded = [self.before.shift, *((self.after.scale, self.after.shift) if self.after else ())]
+        if (self.before.scale != 1).any():
+            folded.append(self.before.scale * abs(self.weight).max(initial=0))
+        return bool((np.abs(folded) <= np.finfo(self.weight.dtype).max).all())
+
     def per_channel(self, constant: Array | None) -> Array | None:
         """Return a constant's value for each channel, if that is all that it varies by."""
         trailing = self.weight.ndim - 2
@@ -152,20 +159,19 @@ def _activation_of(graph: Graph, step: Step) -> str | None:
     return {"Relu": "relu", "HardSwish": "hardswish"}.get(step.kind)
 
 
+@np.errstate(all="ignore")
 def _absorb(graph: Graph, source: Step, step: Step, position: int) -> bool:
     """Fuse a step into the layer that gives its input at `position`, and tell whether it could."""
     layer: _Layer = source.attributes["layer"]
     inputs = list(source.inputs)
-    with np.errstate(all="ignore"):
-        affine = _affine_of(graph, step, position, layer)
-    if affine:
-        if not np.isfinite([affine.scale, affine.shift]).all():
-            return False
+    if affine := _affine_of(graph, step, position, layer):
         if len(inputs) == 1 and not layer.activation:
             layer = replace(layer, before=layer.before.then(affine))
         elif layer.kind == "Conv":
             layer = replace(layer, after=layer.after.then(affine) if layer.after else affine)
         else:
+            return False
+        if not layer.is_finite():
             return False
     elif layer.activation or layer.after or (layer.kind == "ConvTranspose" and step.kind != "Relu"):
         return False

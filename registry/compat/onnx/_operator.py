@@ -55,11 +55,14 @@ class Node(OpRun):  # type: ignore[misc]
         self, position: int, array: Array, arrange: Callable[[Array], Array] = np.asanyarray
     ) -> Array:
         """Return an input, arranged. If it is the model's own constant, that is kept frozen."""
-        if array is not constants_beside(self).get(self.input[position]):
+        constants, name = constants_beside(self), self.input[position]
+        if name not in constants or array is not constants[name]:
             return arrange(array)
-        if position not in self._frozen:
-            self._frozen[position] = freeze(arrange(array))
-        return self._frozen[position]
+        kept = self._frozen.get(position)
+        # A `ModelContainer`'s arrays, for one, are still the caller's to update.
+        if kept is None or (array.flags.writeable and not np.array_equal(arrange(array), kept)):
+            kept = self._frozen[position] = freeze(arrange(array))
+        return kept
 
     def _run(self, *arrays: Array, **attributes: Any) -> tuple[Array, ...]:
         named = dict.fromkeys(self._inputs) | dict(zip(self._inputs, arrays, strict=False))

@@ -49,6 +49,8 @@ def _attention(
     require(softmax_precision in (None, onnx.TensorProto.FLOAT))
     require(q.ndim in (3, 4) and min(left_window_size, right_window_size) >= -1)
     require((past_k is None) == (past_v is None) and (past_k is None or lengths is None))
+    if mask is not None and mask.dtype.kind in "iu":
+        mask = mask.astype(q.dtype)  # It is added to the scores, but cannot hold -inf.
     if packed := q.ndim == 3:
         q = _split_heads(q, q_num_heads)
         k, v = _split_heads(k, kv_num_heads), _split_heads(v, kv_num_heads)
@@ -112,5 +114,9 @@ def _lstm(
         b, h, c = (None if array is None else array[way] for array in (bias, h0, c0))
         runs.append(ops.lstm(x, w[way], r[way], b, h, c, lengths, reverse=reverse))
     ys, hs, cs = zip(*runs, strict=True)
+    if lengths is not None:
+        # As in ONNX Runtime, an empty sequence ends in zeros and not in its first state.
+        for state in (*hs, *cs):
+            state[np.equal(lengths, 0)] = 0
     y = np.stack(ys, axis=1)
     return y.transpose(2, 0, 1, 3) if layout else y, np.stack(hs, layout), np.stack(cs, layout)
