@@ -107,6 +107,8 @@ def test_torchscript_and_fx_take_every_function():
             fast.grid_sample(x, x[..., :2]),
             fast.interpolate(x, [3, 5], mode="bicubic"),
             fast.interpolate(x, scale_factor=2.0),
+            fast.interpolate(x, (3, 5)),
+            fast.interpolate(x, scale_factor=(2.0, 0.5)),
             fast.deform_conv2d(x, x[:, :2], x[:, :, :1, :1]),
         )
 
@@ -116,6 +118,38 @@ def test_torchscript_and_fx_take_every_function():
     for graph in torch.jit.load(io.BytesIO(saved.getvalue())), torch.fx.symbolic_trace(everything):
         results = graph(*arguments), everything(*arguments)
         assert_close(*((y, torch.autograd.grad(y[0].sum(), arguments[0])) for y in results))
+
+
+def test_fx_takes_a_constant_first_argument():
+    x, p, q = (t.detach() for t in inputs(5, 3))
+
+    def rest(q, scores, maps):
+        return (
+            fast.roi_align(x, [p, q], 2),
+            fast.roi_pool(x, [p, q], 2),
+            fast.nms(p, scores, 0.3),
+            fast.batched_nms(p, p[:, 0], scores.round(), 0.3),
+            fast.box_iou(p, q),
+            fast.grid_sample(x, maps[..., :2]),
+            fast.interpolate(x, maps.shape[:2]),
+            fast.deform_conv2d(x, maps[:, :2], maps[:, :, :1, :1]),
+        )
+
+    assert_close(torch.fx.symbolic_trace(rest)(q, p[:, 1], x), rest(q, p[:, 1], x))
+
+
+@pytest.mark.parametrize("sizes", [[(16, 5), (7, 23)], [(7, 23), (16, 5)]])
+def test_a_trace_copies_just_the_axes_that_a_scale_leaves_alone(sizes):
+    example, other = normal(*[(1, 2, *size) for size in sizes])
+    graph = torch.jit.trace(lambda x: fast.interpolate(x, None, 1.1, "bilinear"), example)
+    assert_near(graph(other), THEIRS.interpolate(other, None, 1.1, "bilinear"))
+
+
+def test_the_poolers_size_can_be_set_to_an_int():
+    x, p, q = inputs(2, 1)
+    pooler = fast.MultiScaleRoIAlign(["0"], 2, 2)
+    pooler.output_size = 3
+    assert pooler({"0": x}, [p, q], [(16, 16)]).shape == (3, 4, 3, 3)
 
 
 def test_torchscript_takes_the_pooler():
@@ -147,6 +181,23 @@ def test_a_permuted_map_gives_their_strides(name):
     assert_close(
         *(call(name, m)(x, p, q) for m in (fast, THEIRS)), check_stride=True, rtol=0, atol=1e-4
     )
+
+
+@pytest.mark.parametrize("rank", [1, 2, 3])
+@pytest.mark.parametrize("mode", ["nearest", "area", "linear"])
+def test_interpolate_gives_pytorchs_strides_and_its_dtype_under_autocast(mode, rank):
+    mode = mode.replace("linear", ["linear", "bilinear", "trilinear"][rank - 1])
+    x = normal((2, *[6] * rank, 3))[0].bfloat16().movedim(-1, 1)
+    for given in x, x[..., :4], x.contiguous():
+        with torch.autocast("cpu", torch.bfloat16):
+            results = [m.interpolate(given, 12, mode=mode) for m in (fast, THEIRS)]
+        assert_close(*results, check_stride=True, rtol=0, atol=0.05)
+
+
+def test_a_class_of_nan_is_like_no_other():
+    idxs = torch.tensor([torch.nan, 2, torch.nan, 1, torch.nan, 2, torch.nan, 0])
+    kept = fast.batched_nms(boxes(1).repeat(8, 1), -torch.arange(8.0), idxs, 0.5)
+    assert kept.tolist() == [0, 1, 2, 3, 4, 6, 7]
 
 
 @pytest.mark.parametrize("name", sorted(set(NAMES) - {"box_iou"}))

@@ -138,7 +138,65 @@ def test_a_shape_function_that_needs_ints_fixes_its_sizes_openly(catalogues):
         exported(wrapped, [torch.ones(9)], [{0: Dim("n")}])
 
 
+# What a graph cannot hold
+
+
+def with_breaks(function):
+    torch.compiler.reset()
+    return torch.compile(function, backend="aot_eager")
+
+
+@pytest.mark.parametrize("size", [np.int64(2), torch.tensor(2), (1, np.int32(2))], ids=repr)
+def test_a_compiled_call_takes_options_from_numpy_and_tensors(size):
+    (x,) = normal((1, 2, 4, 4))
+
+    def pool(x):
+        return wrap("max_pool")(2 * x, kernel_size=size)
+
+    assert_close(with_breaks(pool)(x), pool(x))
+
+
+def test_a_compiled_call_takes_seeds_of_64_bits():
+    def drop(x, seed):
+        return wrap(ops.dropout)(x, rate=0.5, seed=seed)
+
+    graph, x = with_breaks(drop), torch.ones(64)
+    for seed in (1, 2, 2**63 + 1, 3, 2**64 - 1):
+        assert_close(graph(x, seed), drop(x, seed))
+
+
+def test_a_compiled_call_raises_the_ops_own_error():
+    def pool(x):
+        return wrap("max_pool")(2 * x, kernel_size=0)
+
+    with pytest.raises(ValueError, match=r"^max_pool: kernel_size is 0"):
+        with_breaks(pool)(torch.ones(1, 1, 4))
+
+
+def test_compiled_code_can_pin_an_op():
+    def relu(x):
+        return wrap(registry.get("relu", backend="reference"))(x)
+
+    assert with_breaks(relu)(torch.tensor([-1.0, 2])).tolist() == [0, 2]
+
+
+def test_a_whole_graph_refuses_a_missing_gradient_only_when_it_is_needed():
+    boxes = torch.tensor([[0.0, 0, 2, 2]], requires_grad=True)
+    whole = compiled(lambda a: (wrap(ops.box_iou)(a, a), 2 * a))
+    assert torch.autograd.grad(whole(boxes)[1].sum(), boxes)[0].tolist() == [[2] * 4]
+    with pytest.raises(RuntimeError, match="box_iou: it has no gradient"):
+        whole(boxes)[0].sum().backward()
+
+
 # Updates in place
+
+
+def test_an_option_that_is_a_tensor_is_read_at_the_call_and_left_alone():
+    x, seed, lr = torch.ones(64, requires_grad=True), torch.tensor(1), torch.tensor(0.5)
+    y = wrap(ops.dropout)(x, rate=0.5, seed=seed) * lr
+    seed += 1
+    wrap("sgd")(torch.ones(2), torch.ones(2), lr=lr)
+    assert_close(torch.autograd.grad(y.sum(), x)[0], y)
 
 
 @pytest.mark.parametrize("trace", ["jit", "export", "compile"])
@@ -227,6 +285,11 @@ def test_a_linear_op_has_second_and_forward_derivatives(name):
         return tuple(y.square() for y in function(*values))
 
     assert torch.autograd.gradgradcheck(squares, inputs, fast_mode=True, check_fwd_over_rev=True)
+
+
+def test_an_op_can_be_functionalized():
+    (x,) = normal((5,))
+    assert_close(torch.func.functionalize(wrap("relu"))(x), x.relu())
 
 
 def test_a_hessian_is_pytorchs():

@@ -37,7 +37,7 @@ def flatten(
         raise TypeError(f"got a {type(leaf).__name__}, but takes tensors and numbers")
 
     def passed(kind: str, tensor: Any) -> Arguments:
-        tensors.append(tensor.detach())
+        tensors.append(tensor.detach().clone())  # The caller's may change before a backward pass.
         return {kind: len(tensors) - 1}
 
     def plain(value: Any) -> Any:

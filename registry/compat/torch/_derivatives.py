@@ -42,7 +42,14 @@ _LINEAR = {
 
 def is_transformed() -> bool:
     """Tell whether `torch.func`, or autograd's forward mode, is at work."""
-    return bool(torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0)
+    if forward_ad._current_level >= 0:
+        return True
+    if not torch._C._are_functorch_transforms_active():
+        return False
+    # `functionalize` has no rule for an `autograd.Function`, and needs none.
+    functorch = torch._C._functorch
+    stack = functorch.get_interpreter_stack()
+    return any(level.key() != functorch.TransformType.Functionalize for level in stack)
 
 
 @dataclass(frozen=True)
@@ -165,6 +172,36 @@ class _Transformable(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def jvp(ctx: Any, _: None, *tangents: Any) -> tuple[Any, ...]:
         return tuple(ctx.step.jvp(ctx.saved_tensors, tangents))
+
+
+@torch.library.custom_op("opdeck_functions::refuse_gradient", mutates_args=())  # type: ignore[untyped-decorator]
+def _refuse_gradient(gradients: list[torch.Tensor], name: str) -> torch.Tensor:
+    if any(gradient.any() for gradient in gradients):
+        raise RuntimeError(f"{name}: it has no gradient")
+    return gradients[0].new_zeros(())
+
+
+_refuse_gradient.register_fake(lambda gradients, name: gradients[0].new_empty(()))
+
+
+def register_refusal(definition: Definition, forward: Any) -> None:
+    """Have an op with no gradient refuse one only when a backward pass that needs it runs.
+
+    `torch.compile` traces that pass beforehand, and feeds it zeros for the results that go unused.
+    """
+
+    def set_up(ctx: Any, inputs: tuple[list[Any], str], output: list[Any]) -> None:
+        ctx.forms = [(tensor.shape, tensor.dtype) for tensor in inputs[0]]
+        ctx.floating = [y.is_floating_point() for y in output]
+
+    def backward(ctx: Any, gradients: list[Any]) -> tuple[Any, ...]:
+        zero = _refuse_gradient(list(itertools.compress(gradients, ctx.floating)), definition.name)
+        forms = zip(ctx.forms, ctx.needs_input_grad[0], strict=True)
+        return [
+            zero.to(dtype).expand(shape) if need else None for (shape, dtype), need in forms
+        ], None
+
+    forward.register_autograd(backward, setup_context=set_up)
 
 
 def register(definition: Definition, forward: Any, pullback: Any) -> None:

@@ -10,7 +10,7 @@ from torch.jit.annotations import BroadcastingList2
 
 from ... import ops
 from ...ops.common.checks import Sizes, choice, sizes
-from ._drop_ins import BoxShapeError, RefusalError, is_proxy, scriptable, wrap_with_their_errors
+from ._drop_ins import BoxShapeError, RefusalError, has_proxy, scriptable, wrap_with_their_errors
 from ._shapes import untraced
 from ._symbolic import example
 
@@ -74,7 +74,7 @@ def roi_align(
     aligned: bool = False,
 ) -> Tensor:
     """`torchvision.ops.roi_align`, by `roi_average_align`."""
-    if torch.jit.is_scripting() or is_proxy(input):
+    if torch.jit.is_scripting() or has_proxy((input, boxes, output_size, spatial_scale)):
         return torch.ops.opdeck_functions.roi_align(
             input, boxes, output_size, spatial_scale, sampling_ratio, aligned
         )
@@ -104,7 +104,7 @@ def roi_pool(
     spatial_scale: float = 1.0,
 ) -> Tensor:
     """`torchvision.ops.roi_pool`, by `roi_max_pool`."""
-    if torch.jit.is_scripting() or is_proxy(input):
+    if torch.jit.is_scripting() or has_proxy((input, boxes, output_size, spatial_scale)):
         return torch.ops.opdeck_functions.roi_pool(input, boxes, output_size, spatial_scale)
     regions = _split("roi_pool", boxes, input)
     return _pool(
@@ -119,7 +119,7 @@ def roi_pool(
 def _multiscale_roi_align(
     levels: list[Tensor],
     boxes: list[Tensor],
-    output_size: list[int],
+    output_size: BroadcastingList2[int],
     scales: list[float],
     sampling_ratio: int,
     canonical_scale: float,
@@ -196,7 +196,7 @@ class MultiScaleRoIAlign(_Pooler):  # type: ignore[misc]
         return _multiscale_roi_align(
             levels,
             boxes,
-            list(self.output_size),
+            self.output_size,
             scales,
             self.sampling_ratio,
             float(self.canonical_scale),
@@ -210,18 +210,25 @@ class MultiScaleRoIAlign(_Pooler):  # type: ignore[misc]
 @scriptable("Tensor boxes, Tensor scores, float iou_threshold")
 def nms(boxes: Tensor, scores: Tensor, iou_threshold: float) -> Tensor:
     """`torchvision.ops.nms`."""
-    if torch.jit.is_scripting() or is_proxy(boxes):
+    if torch.jit.is_scripting() or has_proxy((boxes, scores, iou_threshold)):
         return torch.ops.opdeck_functions.nms(boxes, scores, iou_threshold)
     return _nms(_values(boxes), _values(scores), iou_threshold=iou_threshold)
+
+
+def _numbered(labels: Tensor) -> Tensor:
+    """Give equal floats equal integers, with no size that depends on data. NaN equals nothing."""
+    is_nan = labels.isnan()
+    ordered = labels.masked_fill(is_nan, 0).contiguous()
+    return torch.searchsorted(ordered.sort().values, ordered).where(~is_nan, -is_nan.cumsum(-1))
 
 
 @scriptable("Tensor boxes, Tensor scores, Tensor idxs, float iou_threshold")
 def batched_nms(boxes: Tensor, scores: Tensor, idxs: Tensor, iou_threshold: float) -> Tensor:
     """`torchvision.ops.batched_nms`: boxes with different `idxs` do not suppress each other."""
-    if torch.jit.is_scripting() or is_proxy(boxes):
+    if torch.jit.is_scripting() or has_proxy((boxes, scores, idxs, iou_threshold)):
         return torch.ops.opdeck_functions.batched_nms(boxes, scores, idxs, iou_threshold)
     if idxs.is_floating_point():
-        idxs = torch.searchsorted(idxs.sort().values, idxs.contiguous())
+        idxs = _numbered(idxs.detach())
     return _nms(_values(boxes), _values(scores), idxs.long(), iou_threshold=iou_threshold)
 
 
@@ -255,7 +262,7 @@ def _upright_iou(a: Tensor, b: Tensor, fmt: str) -> Tensor:
 @scriptable("Tensor boxes1, Tensor boxes2, str fmt")
 def box_iou(boxes1: Tensor, boxes2: Tensor, fmt: str = "xyxy") -> Tensor:
     """`torchvision.ops.box_iou`, but with no gradient."""
-    if torch.jit.is_scripting() or is_proxy(boxes1) or torch.jit.is_tracing():
+    if torch.jit.is_scripting() or has_proxy((boxes1, boxes2)) or torch.jit.is_tracing():
         return torch.ops.opdeck_functions.box_iou(boxes1, boxes2, fmt)
     choice("box_iou: fmt", fmt, "xyxy", "xywh", "cxcywh", "cxcywhr", "xywhr", "xyxyxyxy")
     wide = torch.float64 in (boxes1.dtype, boxes2.dtype)

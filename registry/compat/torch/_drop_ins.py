@@ -9,7 +9,6 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import torch
-from torch import Tensor
 
 from ...core.op import Op
 from ._wrap import wrap
@@ -32,9 +31,11 @@ def scriptable(parameters: str) -> Callable[[F], F]:
 
 
 @torch.jit.unused  # type: ignore[untyped-decorator]
-def is_proxy(tensor: Tensor) -> bool:
-    """Tell whether `torch.fx` is tracing."""
-    return isinstance(tensor, torch.fx.Proxy)
+def has_proxy(arguments: Any) -> bool:
+    """Tell whether `torch.fx` is tracing any of a tuple of arguments."""
+    if isinstance(arguments, (list, tuple)):
+        return any(map(has_proxy, arguments))
+    return isinstance(arguments, torch.fx.Proxy)
 
 
 class RefusalError(ValueError, RuntimeError):

@@ -45,6 +45,8 @@ class Operator:
             )
             self._pullback.register_vmap(self._pull_back_mapped)
             _derivatives.register(self._definition, self._forward, self._pullback)
+        else:
+            _derivatives.register_refusal(self._definition, self._forward)
 
     def flatten(self, arrays: Sequence[Any], options: Arguments) -> tuple[list[Any], str]:
         """Return the arguments that the registered operator takes for a call."""

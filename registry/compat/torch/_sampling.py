@@ -10,7 +10,8 @@ from torch import Tensor
 
 from ... import ops
 from ...ops.common.checks import choice
-from ._drop_ins import RefusalError, is_proxy, scriptable, wrap_with_their_errors
+from ._drop_ins import RefusalError, has_proxy, scriptable, wrap_with_their_errors
+from ._shapes import untraced
 
 _sample = wrap_with_their_errors(ops.grid_sample)
 _deform = wrap_with_their_errors(ops.deform_conv)
@@ -43,7 +44,7 @@ def grid_sample(
     align_corners: bool | None = None,
 ) -> Tensor:
     """`torch.nn.functional.grid_sample`."""
-    if torch.jit.is_scripting() or is_proxy(input):
+    if torch.jit.is_scripting() or has_proxy((input, grid)):
         return torch.ops.opdeck_functions.grid_sample(
             input, grid, mode, padding_mode, align_corners
         )
@@ -70,7 +71,7 @@ def deform_conv2d(
     mask: Tensor | None = None,
 ) -> Tensor:
     """`torchvision.ops.deform_conv2d`, by `deform_conv`."""
-    if torch.jit.is_scripting() or is_proxy(input):
+    if torch.jit.is_scripting() or has_proxy((input, offset, weight, bias, mask)):
         return torch.ops.opdeck_functions.deform_conv2d(
             input, offset, weight, bias, stride, padding, dilation, mask
         )
@@ -99,15 +100,20 @@ def deform_conv2d(
 )
 def interpolate(
     input: Tensor,
-    size: int | list[int] | None = None,
-    scale_factor: float | list[float] | None = None,
+    size: int | list[int] | tuple[int] | tuple[int, int] | tuple[int, int, int] | None = None,
+    scale_factor: float
+    | list[float]
+    | tuple[float]
+    | tuple[float, float]
+    | tuple[float, float, float]
+    | None = None,
     mode: str = "nearest",
     align_corners: bool | None = None,
     recompute_scale_factor: bool | None = None,
     antialias: bool = False,
 ) -> Tensor:
     """`torch.nn.functional.interpolate`, by `resize` and `adaptive_average_pool`."""
-    if torch.jit.is_scripting() or is_proxy(input):
+    if torch.jit.is_scripting() or has_proxy((input, size, scale_factor)):
         return torch.ops.opdeck_functions.interpolate(
             input, size, scale_factor, mode, align_corners, recompute_scale_factor, antialias
         )
@@ -120,17 +126,24 @@ def interpolate(
     scales = _per_axis("scale_factor", scale_factor, input.ndim - 2)
     if scales and (recompute_scale_factor or mode == "area"):
         counts, scales = list(map(_scaled, input.shape[2:], scales)), None
-    if _is_autocast(input) and input.is_cuda and input.is_floating_point() and mode != "area":
+    averages_volume = mode == "area" and input.ndim == 5
+    widens = mode != "area" if input.is_cuda else averages_volume
+    if widens and _is_autocast(input) and input.is_floating_point():
         input = input.float()
+    if averages_volume:
+        return _average(input, output_size=counts).contiguous()
+    if mode == "area" and input.ndim == 3:  # PyTorch averages a signal as an image of one row.
+        rows = input.unsqueeze(2)
+        return _laid_out(_average(input, output_size=counts).unsqueeze(2), rows).squeeze(2)
     if mode == "area":
-        return _average(input, output_size=counts)
+        return _laid_out(_average(input, output_size=counts), input)
     if mode in _NEAREST_COORDINATES:
-        return _nearest(input, counts, scales, mode)
+        return _laid_out(_nearest(input, counts, scales, mode), input)
     ours = _FILTERS[mode, input.ndim - 2]
     if scales and (ours == "linear" or antialias) and not align_corners:
         scales = list(map(_effective_scale, input.shape[2:], scales))
     coordinates = "align_corners" if align_corners else "half_pixel"
-    return _resize(
+    y = _resize(
         input,
         output_size=counts,
         scale=scales,
@@ -138,6 +151,15 @@ def interpolate(
         coordinates=coordinates,
         antialias=antialias,
     )
+    return _laid_out(y, input)
+
+
+@torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
+def _laid_out(y: Tensor, x: Tensor) -> Tensor:
+    """PyTorch puts channels last for images and volumes that have them so, even with gaps."""
+    with untraced():
+        order = torch._prims_common.suggest_memory_format(x)
+    return y.contiguous(memory_format=order)
 
 
 def _check_mode(x: Tensor, mode: str, align_corners: bool | None, antialias: bool) -> None:
@@ -175,9 +197,14 @@ def _scaled(size: Any, scale: float) -> Any:
     return torch.sym_int(size * scale)
 
 
-def _effective_scale(size: Any, scale: float) -> float:
+def _effective_scale(size: Any, scale: float) -> Any:
     """PyTorch copies an axis whose size stays. From 1.5 on, only that of a single pixel does."""
-    return 1.0 if 1 < scale < 1.5 and _scaled(size, scale) == size else scale
+    if not 1 < scale < 1.5:
+        return scale
+    stays = _scaled(size, scale) == size
+    if isinstance(stays, Tensor):  # A trace must choose anew for each size.
+        return torch.full((), scale, dtype=torch.float64).masked_fill(stays, 1.0)
+    return 1.0 if stays else scale
 
 
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]

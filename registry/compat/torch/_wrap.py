@@ -10,9 +10,11 @@ from typing import Any
 
 import torch
 
-from ...core.definition import Arguments
+from ...core.backend import Backend
+from ...core.definition import Arguments, Definition
 from ...core.op import Op
 from ...core.registry import registry
+from ._graph_breaks import is_trial, trial
 from ._operators import operators, register
 
 
@@ -24,7 +26,9 @@ def wrap(op: Op[..., Any] | str) -> Callable[..., Any]:
     `torch.ops.opdeck.<name>`, whose arguments `wrap(op).flatten(*tensors, **options)` returns. A
     built-in op whose name is not reserved is `torch.ops.opdeck_ops.<name>` instead.
     """
-    return _Wrapped(_registered(op))
+    if isinstance(op, Op):  # `torch.compile` cannot hand on an op that the compiled code made.
+        return _Wrapped(_registered(op._definition, op.device, op._backend))
+    return _Wrapped(_registered_by_name(op))
 
 
 class _Wrapped:
@@ -48,8 +52,13 @@ class _Wrapped:
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def _registered(op: Op[..., Any] | str) -> str:
-    return register(op if isinstance(op, Op) else registry.get(op))
+def _registered(definition: Definition, device: str | None, backend: Backend | None) -> str:
+    return register(Op(definition, device, backend))
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _registered_by_name(name: str) -> str:
+    return register(registry.get(name))
 
 
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
@@ -60,4 +69,5 @@ def _run(name: str, tensors: Sequence[Any], options: Arguments) -> Any:
 @torch.compiler.disable  # type: ignore[untyped-decorator]
 def _run_uncompiled(name: str, tensors: Sequence[Any], options: Arguments) -> Any:
     """Where a graph breaks at `_run`, the compiler would otherwise start on the frames below."""
-    return operators[name](tensors, options)
+    operator = operators[name]
+    return trial(operator, tensors, options) if is_trial() else operator(tensors, options)
