@@ -82,6 +82,9 @@ PyMODINIT_FUNC PyInit_{module}(void) {{
     PyObject *module = capsule ? PyModule_Create(&definition) : NULL;
     if (module && PyModule_AddObjectRef(module, "entry_points", capsule)) Py_CLEAR(module);
     Py_XDECREF(capsule);
+#ifdef Py_GIL_DISABLED
+    if (module) PyUnstable_Module_SetGIL(module, Py_MOD_GIL_NOT_USED);
+#endif
     return module;
 }}
 """

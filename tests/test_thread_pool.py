@@ -1,6 +1,7 @@
 """The thread pool: forks, several callers, threads that cannot start, and Ctrl-C."""
 
 import ctypes
+import os
 import platform
 import sys
 import textwrap
@@ -16,11 +17,12 @@ from opdeck.cpu import threads
 from .conftest import SANITIZED, needs_threads, python
 
 pytestmark = [needs_threads, pytest.mark.kernels, pytest.mark.usefixtures("thread_count")]
-on_linux = pytest.mark.skipif(sys.platform != "linux", reason="counts threads in /proc")
+forks = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+QEMU = "OPDECK_TEST_QEMU" in os.environ
 
 PRELUDE = """
-import os, signal, sys, warnings
-import numpy as np
+import os, signal, sys, threading, warnings
+import numpy as np, psutil
 import opdeck
 from opdeck import ops, registry
 
@@ -28,13 +30,20 @@ warnings.simplefilter("ignore", DeprecationWarning)  # of a fork beside threads
 
 def started_by_relu(count):
     opdeck.set_num_threads(count)
-    before = len(os.listdir("/proc/self/task"))
+    before = psutil.Process().num_threads()
     assert ops.relu(np.ones(2**20, np.float32)).sum() == 2**20
-    return len(os.listdir("/proc/self/task")) - before
+    return psutil.Process().num_threads() - before
 
-def interrupted(call, after=0.2):
-    signal.signal(signal.SIGALRM, signal.default_int_handler)
-    signal.setitimer(signal.ITIMER_REAL, after)
+timers = []
+
+def press_ctrl_c(after):
+    for earlier in timers:
+        earlier.cancel()
+    timers.append(threading.Timer(after, signal.raise_signal, [signal.SIGINT]))
+    timers[-1].start()
+
+def interrupted(call):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # Background jobs start without it.
     try:
         call()
     except KeyboardInterrupt:
@@ -49,12 +58,11 @@ def run(source, **variables):
     return python("-c", PRELUDE + textwrap.dedent(source), **variables).split()
 
 
-@on_linux
 def test_workers_start_when_first_needed_and_are_kept():
     assert run("print(*map(started_by_relu, [1, 3, 3, 2, 5]))") == ["0", "2", "0", "0", "2"]
 
 
-@on_linux
+@forks
 def test_a_forked_child_starts_workers_of_its_own():
     source = """
     started_by_relu(4)
@@ -68,7 +76,7 @@ def test_a_forked_child_starts_workers_of_its_own():
     assert run(source) == ["4", "2", "3", "0"]
 
 
-@on_linux
+@forks
 def test_a_child_of_a_forkserver_that_has_loaded_opdeck_has_threads(tmp_path):
     script = tmp_path / "script.py"
     script.write_text(f"""{PRELUDE}
@@ -82,10 +90,10 @@ if __name__ == "__main__":
     assert python(script, OMP_NUM_THREADS=5) == "5 2"
 
 
+@forks
 @pytest.mark.skipif(SANITIZED, reason="the sanitizer's allocator is not safe across such a fork")
 def test_a_fork_while_another_thread_is_in_a_kernel_does_not_hang():
     source = """
-    import threading
     opdeck.set_num_threads(3)
     x, done = ones(2**18), threading.Event()
     def keep_calling():
@@ -105,7 +113,7 @@ def test_a_fork_while_another_thread_is_in_a_kernel_does_not_hang():
     assert run(source) == ["0"]
 
 
-@on_linux
+@pytest.mark.skipif(sys.platform != "linux" or QEMU, reason="needs a limit on addresses")
 @pytest.mark.skipif(SANITIZED, reason="the sanitizer needs terabytes of addresses")
 @pytest.mark.parametrize(("spare", "all_start"), [(8 << 30, True), (300 << 20, False)])
 def test_threads_that_cannot_start_only_mean_fewer_threads(spare, all_start):
@@ -136,10 +144,12 @@ def test_python_threads_can_call_at_once():
             assert_array_equal(y, value)
 
 
-@on_linux
-@pytest.mark.skipif(platform.machine() != "x86_64", reason="needs x86's number for the mode")
 def test_workers_round_as_the_caller_does():
-    upward, libm = 0x800, ctypes.CDLL("libm.so.6")
+    if sys.platform == "win32":
+        upward, libm = 0x200, ctypes.CDLL("ucrtbase")
+    else:
+        upward = 0x800 if platform.machine() == "x86_64" else 0x400000
+        libm = ctypes.CDLL(None)
     a, b = np.ones(2**22, np.float32), np.float32(25)
     nearest = np.float32(1) / b
     assert float(nearest) < 1 / 25
@@ -188,14 +198,14 @@ def test_ctrl_c_stops_a_kernel_and_the_next_call_works(call):
     # The signal must come in the kernel, however long the Python before that takes.
     def arming(kernel):
         def armed(*arguments, **keywords):
-            signal.setitimer(signal.ITIMER_REAL, 0.2)
+            press_ctrl_c(after=0.2)
             return kernel(*arguments, **keywords)
         return armed
     for library in (builds.kernels[np.dtype(dtype)] for dtype in "fd"):
         vars(library).update({{name: arming(kernel) for name, kernel in vars(library).items()}})
     for count in (1, 3):
         opdeck.set_num_threads(count)
-        print(interrupted(lambda: {call}, after=0))
+        print(interrupted(lambda: {call}))
     builds.kernels.clear()
     print(int(ops.relu(ones(2**20)).sum()))
     """
@@ -210,10 +220,10 @@ def test_a_handler_that_does_not_raise_can_call_an_op_and_the_kernel_goes_on():
         sums.append(int(ops.relu(ones(2**18)).sum()))
         if len(sums) == 3:
             raise KeyboardInterrupt
-        signal.setitimer(signal.ITIMER_REAL, 0.05)
+        press_ctrl_c(after=0.05)
     x = ones(1, 1, 10**7)
-    signal.signal(signal.SIGALRM, handle)
-    signal.setitimer(signal.ITIMER_REAL, 0.2)
+    signal.signal(signal.SIGINT, handle)
+    press_ctrl_c(after=0.2)
     try:
         ops.max_pool(x, kernel_size=6 * 10**6, stride=1)
     except KeyboardInterrupt:
@@ -222,6 +232,7 @@ def test_a_handler_that_does_not_raise_can_call_an_op_and_the_kernel_goes_on():
     assert run(source) == ["262144"] * 3
 
 
+@forks
 def test_a_child_that_a_handler_forks_in_a_kernel_gets_an_error_and_does_not_hang():
     source = """
     opdeck.set_num_threads(3)
@@ -248,9 +259,10 @@ def test_an_op_that_updates_its_arguments_finishes_before_ctrl_c():
     param, grad = np.zeros(size, np.float16), np.ones(size, np.float16)
     m, v = np.zeros((2, size), np.float32)
     def train():
+        press_ctrl_c(after=0.02)
         while True:
             ops.adam(param, grad, m, v, step=1)
     ops.adam(param[:1].copy(), grad[:1], m[:1].copy(), v[:1].copy(), step=1)
-    print(interrupted(train, after=0.02), m.min() == m.max())
+    print(interrupted(train), m.min() == m.max())
     """
     assert run(source) == ["True", "True"]

@@ -5,10 +5,9 @@
 
 #include <Python.h>
 #include <stdatomic.h>
-#include <time.h>
 
-#define MICROSECOND 1000ll
-#define MILLISECOND 1000000ll
+#include "threads.h"
+
 /* A look needs the GIL, which a busy Python thread can withhold for 5 ms. */
 #define BETWEEN_LOOKS (100 * MILLISECOND)
 
@@ -19,12 +18,6 @@ struct Interruption {
     unsigned long main_thread;
     long long next_look; /* 0 until the first question */
 };
-
-static long long now(void) {
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return time.tv_sec * 1000 * MILLISECOND + time.tv_nsec;
-}
 
 static void start_watching(Interruption *call, void (*handle_signals)(Interruption *),
                            unsigned long main_thread) {

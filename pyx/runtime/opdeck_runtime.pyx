@@ -1,3 +1,4 @@
+# cython: freethreading_compatible=True
 """All of the CPU back end that faces Python: it calls the kernels, and serves them while they run.
 
 A kernel is entered with the GIL held, and the GIL is released for each of its parallel loops.
@@ -5,7 +6,6 @@ A kernel is entered with the GIL held, and the GIL is released for each of its p
 
 cimport cython
 cimport numpy as cnp
-from cpython.contextvars cimport get_value
 from cpython.exc cimport PyErr_CheckSignals
 from cpython.pycapsule cimport PyCapsule_GetPointer
 from cpython.pythread cimport PyThread_get_thread_ident
@@ -29,6 +29,7 @@ import threading
 cdef extern from "runtime/cpu_features.h":
     bint runs_avx2()
     bint runs_avx512()
+    bint runs_neon()
 
 cdef extern from "runtime/interruption.h" nogil:
     ctypedef struct Interruption:
@@ -52,7 +53,6 @@ cdef extern from "runtime/thread_pool.h" nogil:
 
 cdef extern from *:
     const bint OPDECK_THREADS
-    bint PyGILState_Check() nogil
     const char* PyUnicode_AsUTF8AndSize(object text, Py_ssize_t* size) except NULL
 
 cdef enum:
@@ -70,14 +70,15 @@ def _become_main_thread():
 
 
 cnp.import_array()
-os.register_at_fork(after_in_child=_become_main_thread)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_become_main_thread)
 if create_pool():
     raise MemoryError("there is no memory for the thread pool")
 
 
 def supported_builds():
     """List the builds that this processor can run, the fastest last."""
-    return ["baseline"] + ["avx2"] * runs_avx2() + ["avx512"] * runs_avx512()
+    return ["baseline"] + ["neon"] * runs_neon() + ["avx2"] * runs_avx2() + ["avx512"] * runs_avx512()
 
 
 # A call in progress
@@ -93,6 +94,7 @@ cdef struct Frame:  # A pointer to either of the first two fields leads back to 
     Interruption interruption
     PyObject* scratch  # a list of arrays
     PyObject* errors  # a list, of which the first is raised
+    bint in_loop  # If so, the caller has released the GIL.
     Py_ssize_t words_used
     Word[MOST_WORDS] words
 
@@ -155,8 +157,13 @@ cdef void run_tasks(
     loop.scratch, loop.scratch_step = NULL, 0
     if items == 0 or was_stopped(loop.interruption):
         return
-    if scratch or PyGILState_Check():
-        run_with_scratch(<Frame*>call, &loop, scratch)
+    cdef Frame* frame = <Frame*>call
+    if not frame.in_loop:
+        frame.in_loop = True
+        run_with_scratch(frame, &loop, scratch)
+        frame.in_loop = False
+    elif scratch:
+        run_with_scratch(frame, &loop, scratch)
     else:  # A loop within a task need not wait for the GIL.
         run_loop(&loop)
 
@@ -263,6 +270,7 @@ cdef int convert(Frame* frame, value, const Parameter* parameter, Argument* argu
 
 
 cdef object trace = contextvars.ContextVar("opdeck.trace", default=None)
+cdef object current_trace = trace.get
 
 
 @contextlib.contextmanager
@@ -290,12 +298,13 @@ cdef class Kernel:
         cdef Frame frame
         if given + len(keywords) != count:
             raise TypeError(f"the kernel {self.entry.name.decode()} takes {', '.join(self.names)}")
-        if (entered := get_value(trace)) is not None:
+        if (entered := current_trace()) is not None:
             named = dict(zip(self.names, positional)) | keywords
             entered.append((self, {name: named[name] for name in self.names}))
             return
         frame.call = Call(allocate, run_tasks, should_stop, defer_signals, refuse)
         frame.scratch, frame.errors, frame.words_used = <PyObject*>scratch, <PyObject*>errors, 0
+        frame.in_loop = False
         start_watching(&frame.interruption, handle_signals, main_thread)
         for i in range(count):
             value = positional[i] if i < given else keywords[self.names[i]]

@@ -4,6 +4,8 @@
 #include <Python.h>
 #ifdef __AVX2__
 #include <immintrin.h>
+#elif defined(OPDECK_NEON)
+#include <arm_neon.h>
 #endif
 
 /* Cython makes a Python module of every file. Nothing imports these, and once their entrance is

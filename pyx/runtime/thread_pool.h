@@ -12,19 +12,15 @@
 #define OPDECK_THREAD_POOL_H
 
 #include <fenv.h>
-#include <pthread.h>
-#include <sched.h>
-#include <signal.h>
-#include <stdint.h>
 
 #include "abi.h"
 #include "interruption.h"
+#include "threads.h"
 
 enum {
     RANGES_PER_THREAD = 8, /* Enough that a thread which is held up leaves its share to others. */
     MOST_SHARES = 64,      /* Further threads go halves with others. */
     FIRST_PIECES = 1024,   /* A thread times this part of the items, to size its later pieces. */
-    STACK_BYTES = 1 << 20, /* Ten times what any task needs. */
     LOCK_ATTEMPTS = 200,
 };
 #define PIECE_TIME (50 * MILLISECOND)   /* How long a thread goes without asking whether to stop. */
@@ -52,8 +48,8 @@ typedef struct Loop {
 } Loop;
 
 static struct {
-    pthread_mutex_t lock;
-    pthread_cond_t loop_posted, worker_left;
+    Lock lock;
+    Condition loop_posted, worker_left;
     Loop *loops;
     int workers, spinning;
     atomic_uint posts;
@@ -63,9 +59,9 @@ static struct {
 
 /* Also in a forked child, which has none of its parent's workers and starts its own. */
 static void reset_pool(void) {
-    pthread_mutex_init(&pool.lock, NULL);
-    pthread_cond_init(&pool.loop_posted, NULL);
-    pthread_cond_init(&pool.worker_left, NULL);
+    init_lock(&pool.lock);
+    init_condition(&pool.loop_posted);
+    init_condition(&pool.worker_left);
     pool.loops = NULL;
     pool.workers = pool.spinning = 0;
     atomic_store(&pool.sleeping_callers, 0);
@@ -75,7 +71,7 @@ static void reset_pool(void) {
 /* Returns 0, or an error number. */
 static int create_pool(void) {
     reset_pool();
-    return pthread_atfork(NULL, NULL, reset_pool);
+    return call_in_children(reset_pool);
 }
 
 static inline void relax(void) {
@@ -89,11 +85,11 @@ static inline void relax(void) {
 /* The lock is held for far less time than it takes to sleep and wake. */
 static void lock_pool(void) {
     for (int attempt = 0; attempt < LOCK_ATTEMPTS; attempt++, relax())
-        if (pthread_mutex_trylock(&pool.lock) == 0) return;
-    pthread_mutex_lock(&pool.lock);
+        if (try_lock(&pool.lock)) return;
+    lock(&pool.lock);
 }
 
-static void unlock_pool(void) { pthread_mutex_unlock(&pool.lock); }
+static void unlock_pool(void) { unlock(&pool.lock); }
 
 /* Ranges */
 
@@ -154,7 +150,7 @@ static Loop *join_loop(int *thread) {
 static void leave_loop(Loop *loop) {
     if (atomic_fetch_sub(&loop->in_progress, 1) > 1 || !atomic_load(&pool.sleeping_callers)) return;
     lock_pool();
-    pthread_cond_broadcast(&pool.worker_left);
+    wake_all(&pool.worker_left);
     unlock_pool();
 }
 
@@ -165,14 +161,14 @@ static void await_post(void) {
     pool.spinning++;
     unlock_pool();
     const long long deadline = now() + WORKER_SPIN;
-    while (atomic_load(&pool.posts) == seen && now() < deadline) sched_yield();
+    while (atomic_load(&pool.posts) == seen && now() < deadline) yield_core();
     lock_pool();
     pool.spinning--;
-    if (atomic_load(&pool.posts) == seen) pthread_cond_wait(&pool.loop_posted, &pool.lock);
+    if (atomic_load(&pool.posts) == seen) wait_for(&pool.loop_posted, &pool.lock);
 }
 
 /* Workers are numbered from 1. */
-static void *work(void *number) {
+static void work(int number) {
     for (;;) {
         int thread;
         Loop *loop;
@@ -180,28 +176,14 @@ static void *work(void *number) {
         while (!(loop = join_loop(&thread))) await_post();
         unlock_pool();
         fesetenv(&loop->rounding);
-        run_ranges(loop, thread, (intptr_t)number % loop->shares);
+        run_ranges(loop, thread, number % loop->shares);
         leave_loop(loop);
     }
-    return NULL;
 }
 
 /* With the lock held. A thread that cannot start only means fewer threads. */
 static void start_workers(int wanted) {
-    pthread_attr_t attributes;
-    pthread_t worker;
-    sigset_t all, before;
-    if (pool.workers >= wanted || pthread_attr_init(&attributes)) return;
-    pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
-    pthread_attr_setstacksize(&attributes, STACK_BYTES);
-    /* Workers inherit the mask, and so leave signals to the threads that can handle them. */
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    while (pool.workers < wanted &&
-           !pthread_create(&worker, &attributes, work, (void *)(intptr_t)(pool.workers + 1)))
-        pool.workers++;
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    pthread_attr_destroy(&attributes);
+    while (pool.workers < wanted && start_thread(pool.workers + 1)) pool.workers++;
 }
 
 /* Callers */
@@ -216,8 +198,8 @@ static void post(Loop *loop) {
     atomic_fetch_add(&pool.posts, 1);
     const int missing = wanted - pool.spinning, wants_all = wanted >= pool.workers;
     unlock_pool();
-    if (missing > 0 && wants_all) pthread_cond_broadcast(&pool.loop_posted);
-    else for (int i = 0; i < missing; i++) pthread_cond_signal(&pool.loop_posted);
+    if (missing > 0 && wants_all) wake_all(&pool.loop_posted);
+    else for (int i = 0; i < missing; i++) wake_one(&pool.loop_posted);
 }
 
 static void withdraw(Loop *loop) {
@@ -229,14 +211,9 @@ static void withdraw(Loop *loop) {
 }
 
 static void sleep_until_a_worker_leaves(Loop *loop) {
-    struct timespec until;
-    clock_gettime(CLOCK_REALTIME, &until);
-    until.tv_nsec += PIECE_TIME;
-    until.tv_sec += until.tv_nsec / (1000 * MILLISECOND), until.tv_nsec %= 1000 * MILLISECOND;
     lock_pool();
     atomic_fetch_add(&pool.sleeping_callers, 1);
-    if (atomic_load(&loop->in_progress))
-        pthread_cond_timedwait(&pool.worker_left, &pool.lock, &until);
+    if (atomic_load(&loop->in_progress)) wait_at_most(&pool.worker_left, &pool.lock, PIECE_TIME);
     atomic_fetch_sub(&pool.sleeping_callers, 1);
     unlock_pool();
 }

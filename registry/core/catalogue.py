@@ -34,6 +34,9 @@ def _package(entry: "EntryPoint") -> str:
 class Catalogue(Generic[T]):
     """Everything of one kind that has a name.
 
+    Any thread may declare at any time, so a dict is changed in one step and copied for a loop. A
+    lock could be left held by a fork, or deadlock with the one under which a plugin is imported.
+
     Args:
         noun: What messages call an item.
         group: The group of entry points in which plugins list theirs.
@@ -56,7 +59,7 @@ class Catalogue(Generic[T]):
         elif self.is_reserved(name):
             raise PluginError(f"{module} cannot take the name of the built-in {self._noun} {name}")
         else:
-            self._declared.setdefault(name, {})[module] = item
+            self._declared.setdefault(name, {module: item})[module] = item
         self.changed()
 
     def reserve(self, name: str, module: str) -> None:
@@ -82,7 +85,8 @@ class Catalogue(Generic[T]):
 
     def names(self) -> list[str]:
         """List every name, importing no plugin."""
-        return sorted({*self._built_in, *self._homes, *self._declared, *self._entry_points()})
+        kinds = self._built_in, self._homes, self._declared, self._entry_points()
+        return sorted({name for kind in kinds for name in kind.copy()})
 
     def find(self, name: str) -> T:
         """Return the item of this name, importing its plugin if need be."""
@@ -94,9 +98,7 @@ class Catalogue(Generic[T]):
         """Name the package, or failing that the module, that an item comes from."""
         if self.is_built_in(name):
             return "opdeck"
-        return ", ".join(map(_package, self._entries_for(name))) or ", ".join(
-            self._declared.get(name, ())
-        )
+        return ", ".join(map(_package, self._entries_for(name))) or ", ".join(self._claims(name))
 
     def problems(self) -> list[PluginError]:
         """Load every plugin, and return what is wrong with them."""
@@ -127,12 +129,16 @@ class Catalogue(Generic[T]):
             raise self._clash(name, [_package(entry) for entry in entries])
         if entries:
             self._load(entries[0])
-        claims = self._declared.get(name, {})
+        claims = self._claims(name)
         if len(claims) > 1:
             raise self._clash(name, list(claims))
         if not claims:
             raise self._unknown(name)
         return next(iter(claims.values()))
+
+    def _claims(self, name: str) -> dict[str, T]:
+        """Return the items that have been declared with a name, by their modules."""
+        return self._declared.get(name, {}).copy()
 
     def _entry_points(self) -> dict[str, list["EntryPoint"]]:
         if self._entries is None:
@@ -150,7 +156,7 @@ class Catalogue(Generic[T]):
         if entry.name not in self._failures:
             try:
                 item = entry.load()
-                if not any(item is own for own in self._declared.get(entry.name, {}).values()):
+                if not any(item is own for own in self._claims(entry.name).values()):
                     raise TypeError(f"{entry.value} is no {self._noun} called {entry.name}")
                 return
             except (Exception, SystemExit) as error:

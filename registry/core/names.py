@@ -40,12 +40,13 @@ class OpCatalogue(Catalogue[T]):
 
     def shadowed(self) -> list[str]:
         """List the built-in ops' names that a plugin or a program has taken."""
-        return sorted(filter(self._is_claimed, self._built_in))
+        return sorted(filter(self._is_claimed, self._built_in.copy()))
 
     def names(self) -> list[str]:
         """List a name for every op, importing no plugin."""
-        own = (BUILT_IN + name if self._is_claimed(name) else name for name in self._built_in)
-        return sorted({*own, *self._declared, *self._entry_points()})
+        built_in = self._built_in.copy()
+        own = (BUILT_IN + name if self._is_claimed(name) else name for name in built_in)
+        return sorted({*own, *self._declared.copy(), *self._entry_points()})
 
     def origin(self, name: str) -> str:
         """Name the package, or failing that the module, that an op comes from."""

@@ -23,6 +23,11 @@ GENERATION = 512  # Several networks' worth of layers, in about a megabyte.
 recent: dict[Form, Plan] = {}
 _older: dict[Form, Plan] = {}
 
+# Every step on those is one operation of a dict, so is atomic even with no GIL, and threads that
+# race at worst make a plan again. A thread can still keep a plan just after `_forget`, so each form
+# has the state of the back ends in which its call began, and no later call matches it.
+_state = object()
+
 _modes = modes.current.get
 _PLAIN = frozenset({bool, float, int, str, type(None)})
 
@@ -35,7 +40,7 @@ def form_of(op: object, arrays: Sequence[Any], options: Arguments) -> Form:
         settings = marshal.dumps(options, 2)
     except ValueError:
         settings = None
-    form: Form = (op, _modes(), settings)
+    form: Form = (op, _state, _modes(), settings)
     for array in arrays:
         if type(array) is ndarray:
             flags = array.flags
@@ -116,6 +121,8 @@ def _keep(form: Form, plan: Plan) -> None:
 
 
 def _forget() -> None:
+    global _state
+    _state = object()
     recent.clear()
     _older.clear()
 
