@@ -11,7 +11,12 @@ import pytest
 from opdeck.cpu import builds
 
 FUNCTIONS = ["exp", "expm1", "log", "log1p", "sigmoid", "tanh"]
-FLAGS = {"baseline": [], "avx2": ["-march=x86-64-v3"], "avx512": ["-march=x86-64-v4"]}
+FLAGS = {
+    "baseline": [],
+    "neon": ["-DOPDECK_NEON"],
+    "avx2": ["-march=x86-64-v3"],
+    "avx512": ["-march=x86-64-v4"],
+}
 SOURCE = '#include "simd/maths.h"\n' + "".join(
     f"void apply_{name}(const real *x, real *y, ptrdiff_t count) {{"
     f"  for (ptrdiff_t i = 0; i < count; i += LANES)"

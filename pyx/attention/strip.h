@@ -27,8 +27,10 @@ PRIMITIVE void take_strip(const real *a, ptrdiff_t row_step, ptrdiff_t column_st
     _Pragma("GCC unroll 24") for (int i = 0; i < height; i++)
         offsets[i] = (i < rows ? i : rows - 1) * row_step;
     clear_tile(sums, height, vectors);
-    /* Unrolled in the source, the sums would spill. */
-    _Pragma("GCC unroll 2") for (const real *end = b + depth * NR; b != end; b += NR) {
+#ifndef OPDECK_NEON /* Unrolled there, or in the source anywhere, the sums would spill. */
+#pragma GCC unroll 2
+#endif
+    for (const real *end = b + depth * NR; b != end; b += NR) {
         add_outer_product(sums, a, offsets, b, 0, height, vectors, 0);
         a += column_step;
     }

@@ -14,6 +14,8 @@ PRIMITIVE doubles load_as_doubles(const real *from) {
     return _mm512_cvtps_pd(_mm256_loadu_ps(from));
 #elif OPDECK_REAL_BITS == 32 && defined(__AVX2__)
     return _mm256_cvtps_pd(_mm_loadu_ps(from));
+#elif OPDECK_REAL_BITS == 32 && defined(OPDECK_NEON)
+    return vcvt_f64_f32(vld1_f32(from));
 #else
     return __builtin_convertvector(*(const as_many_reals *)from, doubles);
 #endif
@@ -39,6 +41,8 @@ PRIMITIVE doubles floor_doubles(doubles values) {
     return _mm512_floor_pd(values);
 #elif defined(__AVX2__)
     return _mm256_floor_pd(values);
+#elif defined(OPDECK_NEON)
+    return vrndmq_f64(values);
 #else
     return (doubles){__builtin_floor(values[0]), __builtin_floor(values[1])};
 #endif
@@ -58,11 +62,21 @@ PRIMITIVE doubles floor_doubles(doubles values) {
 #define JOINED(pieces, type, convert) (type){pieces[0][0], pieces[0][1], pieces[1][0], pieces[1][1]}
 #endif
 
-PRIMITIVE vec reals_from(const doubles *pieces) { return JOINED(pieces, vec, cvtpd_ps); }
+PRIMITIVE vec reals_from(const doubles *pieces) {
+#if OPDECK_REAL_BITS == 32 && defined(OPDECK_NEON)
+    return vcvt_high_f32_f64(vcvt_f32_f64(pieces[0]), pieces[1]);
+#else
+    return JOINED(pieces, vec, cvtpd_ps);
+#endif
+}
 
 PRIMITIVE ivec lanes_from(const doubles *pieces) {
 #if OPDECK_REAL_BITS == 32 && defined(__AVX2__) /* The instruction gives INT32_MIN for the rest. */
     return JOINED(pieces, ivec, cvttpd_epi32);
+#elif OPDECK_REAL_BITS == 32 && defined(OPDECK_NEON) /* These saturate, but make a NaN 0. */
+    const doubles least = splat_double(INT32_MIN);
+    return vqmovn_high_s64(vqmovn_s64(vcvtq_s64_f64(greater_or_second_doubles(pieces[0], least))),
+                           vcvtq_s64_f64(greater_or_second_doubles(pieces[1], least)));
 #else
     doubles fitting[PIECES];
     for (int i = 0; i < PIECES; i++) fitting[i] = clamp_doubles(pieces[i], INT32_MIN, INT32_MAX);

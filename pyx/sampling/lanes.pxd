@@ -7,8 +7,8 @@ cdef extern from "sampling/lanes.h" nogil:
     enum:
         ZERO_CHANNELS
 
-    ctypedef unsigned long unsigned_lane
-    ctypedef unsigned long uvec  # Told that it is an integer, Cython lets it have | and >>.
+    ctypedef unsigned long long unsigned_lane
+    ctypedef unsigned long long uvec  # Told that it is an integer, Cython lets it have | and >>.
 
     const real* zero_pixel  # of ZERO_CHANNELS, which read as zeros in any dtype
 

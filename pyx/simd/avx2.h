@@ -18,6 +18,14 @@
 
 PRIMITIVE int any_lane(mask a) { return _mm256_movemask_epi8((__m256i)a) != 0; }
 
+PRIMITIVE vec permute(vec values, ivec from) {
+#if OPDECK_REAL_BITS == 64 /* Only floats can go anywhere, so a double goes as two. */
+    const uvec lower = ((uvec)from & (LANES - 1)) * 2;
+    from = (ivec)(lower | (lower + 1) << 32);
+#endif
+    return (vec)_mm256_permutevar8x32_ps((__m256)values, (__m256i)from);
+}
+
 /* Arithmetic */
 
 PRIMITIVE vec multiply_add(vec a, vec b, vec c) { return OF_REALS(fmadd)(a, b, c); }

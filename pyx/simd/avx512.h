@@ -35,6 +35,10 @@ PRIMITIVE ivec choose_lane(mask m, ivec yes, ivec no) {
     return (ivec)OF_LANES(mask_blend)(m, (__m512i)no, (__m512i)yes);
 }
 
+PRIMITIVE vec permute(vec values, ivec from) {
+    return OF_REALS(permutexvar)((__m512i)from, values);
+}
+
 /* Arithmetic */
 
 PRIMITIVE vec multiply_add(vec a, vec b, vec c) { return OF_REALS(fmadd)(a, b, c); }

@@ -14,6 +14,11 @@ PRIMITIVE int any_lane(mask a) {
     return a[0] != 0;
 }
 
+PRIMITIVE vec permute(vec values, ivec from) {
+#define PICK(i, s) values[from[i] & (LANES - 1)]
+    return (vec){EACH_LANE(PICK, 0)};
+}
+
 /* Arithmetic */
 
 PRIMITIVE vec multiply_add(vec a, vec b, vec c) { return a * b + c; }

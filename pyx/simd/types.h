@@ -75,16 +75,6 @@ PRIMITIVE ivec lane_numbers(void) { return (ivec){EACH_LANE(TIMES, 1)}; }
 PRIMITIVE vec even_lanes(vec first, vec second) { return SHUFFLE(first, second, TIMES, 2); }
 PRIMITIVE vec odd_lanes(vec first, vec second) { return SHUFFLE(first, second, ODD, 0); }
 
-PRIMITIVE vec permute(vec values, ivec from) {
-#ifdef __clang__
-    vec result = values;
-    for (int i = 0; i < LANES; i++) result[i] = values[from[i] & (LANES - 1)];
-    return result;
-#else
-    return __builtin_shuffle(values, from);
-#endif
-}
-
 PRIMITIVE void transpose(vec *rows) {
 #define EXCHANGE_BLOCKS(s) \
     _Pragma("GCC unroll 16") for (int i = 0; i < LANES; i++) if (!(i & (s))) { \

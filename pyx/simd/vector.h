@@ -4,7 +4,7 @@
  * An instruction set has one header, which defines:
  *   VECTOR_BYTES, VECTOR_REGISTERS and HAS_FMA, and through types.h the vector types;
  *   the type `mask`, with equal, at_least, is_nan, within, both, either, any_lane, choose and
- *     choose_lane;
+ *     choose_lane; and permute;
  *   multiply_add, greater_or_second, lesser_or_second, larger and vec_sqrt;
  *   multiply_add_doubles, greater_or_second_doubles and sum_of_doubles;
  *   where reals are floats: piece_of, from_float16, to_float16, and extend_halves with its inverse
@@ -21,6 +21,8 @@
 #include "avx512.h"
 #elif defined(__AVX2__)
 #include "avx2.h"
+#elif defined(OPDECK_NEON)
+#include "neon.h"
 #else
 #include "generic.h"
 #endif

@@ -11,7 +11,7 @@ cdef extern from "simd/vector.h" nogil:
         PIECES  # Registers of doubles that a vec converts to.
 
     ctypedef double real
-    ctypedef long lane
+    ctypedef long long lane
     ctypedef double vec
     ctypedef double wide
     ctypedef double doubles

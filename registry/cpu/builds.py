@@ -12,7 +12,7 @@ from ..core.backend import BuiltInBackend, backends
 from ..core.dtypes import DType
 from ..core.errors import DispatchError
 
-BUILDS = ("baseline", "avx2", "avx512")
+BUILDS = ("baseline", "neon", "avx2", "avx512")
 ANY_DTYPE = np.dtype(np.float32)
 """Whose library has the kernels that only move bytes, and so serve every dtype."""
 
