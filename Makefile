@@ -8,7 +8,10 @@ KERNELS := setup.py pyproject.toml registry/core/dtypes.py \
 	$(wildcard build_support/*.py pyx/*/* cuda/formulas/*)
 EDITABLE := -W ignore -m pip install --quiet --no-build-isolation --editable
 
-.PHONY: demo test test-peers test-oldest test-nvrtc test-sanitizers test-wheel lint bench gpu-report docs clean
+PLATFORM_TESTS := test-linux test-arm test-windows test-free-threaded
+
+.PHONY: demo test test-peers test-oldest test-nvrtc test-sanitizers test-wheel $(PLATFORM_TESTS) \
+	wheels lint lint-workflow bench gpu-report docs clean
 
 demo: .venv/built-native
 	$(BIN)/opdeck demo
@@ -65,6 +68,18 @@ test-wheel: .venv/with-lint
 	$(PYTHON) -m venv "$$folder"; \
 	"$$folder/bin/pip" install --quiet "$$(echo dist/*.whl)[demo]" "numpy==1.26.*"; \
 	cd "$$folder"; bin/opdeck doctor; bin/opdeck check; bin/opdeck demo
+
+wheels: .venv/with-wheels
+	$(BIN)/python -m build_support.wheels $(ARGS)
+
+$(PLATFORM_TESTS): test-%: .venv/with-wheels
+	$(BIN)/python -m tests.platforms $* $(ARGS)
+
+lint-workflow: build/actionlint/bin/actionlint
+	$< .github/workflows/*.yml
+
+build/actionlint/bin/actionlint:
+	micromamba create --quiet --yes --channel conda-forge --prefix "$(CURDIR)/build/actionlint" actionlint
 
 # cython-lint looks for pycodestyle on the path.
 lint: .venv/built-native .venv/with-lint

@@ -13,6 +13,7 @@ from typing import NamedTuple
 from setuptools.errors import CompileError
 
 _CORES = os.cpu_count() or 1
+_OWN_FOLDERS = {Path.cwd() / name for name in ("build", "cuda", "pyx")}
 
 
 class Step(NamedTuple):
@@ -74,8 +75,9 @@ def _record(step: Step) -> tuple[Path, str]:
 def _own_inputs(step: Step) -> list[Path]:
     """Leave out other packages' files, whose dates are new in every environment."""
     rule = dependency_file(step.output).read_text().replace("\\\n", " ")
-    listed = map(os.path.relpath, re.split(r"(?<!\\)\s+", rule.partition(": ")[2].strip()))
-    return [*step.inputs, *(Path(p) for p in listed if p.startswith(("build", "cuda", "pyx")))]
+    names = re.split(r"(?<!\\)\s+", rule.partition(": ")[2].strip())
+    listed = (Path(os.path.abspath(name.replace("\\ ", " "))) for name in names)  # noqa: PTH100
+    return [*step.inputs, *(path for path in listed if not _OWN_FOLDERS.isdisjoint(path.parents))]
 
 
 def _is_current(step: Step) -> bool:

@@ -1,6 +1,7 @@
 """Choosing among the builds of the CPU kernels."""
 
 import importlib.util
+import os
 import re
 import shutil
 import subprocess
@@ -29,7 +30,7 @@ print(*(name.split(".")[-1] for name in sys.modules if "._native.kernels" in nam
 
 @pytest.mark.parametrize("setting", ["", *BUILDS])
 def test_opdeck_cpu_chooses_the_build_and_the_default_is_the_fastest(setting):
-    fastest = max(BUILDS, key=["baseline", "avx2", "avx512"].index)
+    fastest = max(BUILDS, key=["baseline", "neon", "avx2", "avx512"].index)
     loaded = python("-c", PRINT_KERNELS_LOADED, OPDECK_CPU=setting)
     assert loaded == f"kernels_{setting or fastest}_float64"
 
@@ -103,6 +104,19 @@ def test_a_kernel_refuses_arguments_that_do_not_fit_its_signature(change, error,
         builds.kernels[x.dtype].quantize(
             **{"x": x, "y": x.copy(), "steps": 0, "threads": 1} | change
         )
+
+
+@pytest.mark.parametrize("compiler", ["cl", "CL.EXE /nologo", r'"C:\Build Tools\clang-cl.exe"'])
+def test_a_build_with_msvc_stops_at_once_and_says_what_to_use(compiler):
+    done = subprocess.run(
+        [sys.executable, "setup.py", "--version"],
+        cwd=Path(__file__).parents[1],
+        env=os.environ | {"CC": compiler},
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode
+    assert re.search("MSVC cannot build opdeck.*pip install ziglang", done.stderr)
 
 
 def test_the_wheel_gets_every_package():

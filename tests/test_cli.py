@@ -2,6 +2,7 @@
 
 import io
 import json
+import platform
 import re
 import sys
 from importlib.metadata import entry_points
@@ -16,7 +17,7 @@ import opdeck
 from opdeck.cli import main, picture
 from opdeck.cpu import builds
 
-from .conftest import BUILT_IN, python
+from .conftest import BUILDS, BUILT_IN, EMULATES, python
 
 PLUGIN = """
 @opdeck.op(outputs=lambda x: x, samples=lambda rng: [{"x": rng.standard_normal(5)}])
@@ -207,6 +208,27 @@ def test_doctor_explains_a_bad_opdeck_cpu(faults, build):
     builds.select_build("sse9")
     (fault,) = faults()
     assert "OPDECK_CPU is 'sse9'" in fault
+
+
+@pytest.mark.parametrize(("system", "name"), [("Windows", "Windows"), ("Darwin", "macOS")])
+def test_doctor_offers_no_remedy_that_the_system_lacks(run, monkeypatch, system, name):
+    monkeypatch.setattr(platform, "system", lambda: system)
+    found = {f["topic"]: f for f in json.loads(run("doctor --json").out)["findings"]}
+    assert found["emulator"]["detail"].endswith(f"runs only on Linux, and this is {name}")
+    assert found["emulator"]["remedy"] is None
+    assert ("has no CUDA" in found["gpu"]["detail"]) == (name == "macOS")
+
+
+@pytest.mark.skipif(not EMULATES, reason="needs g++")
+def test_doctor_sees_that_the_compiler_is_for_another_processor(run, monkeypatch):
+    other = "aarch64" if platform.machine() == "x86_64" else "x86_64"
+    monkeypatch.setattr(platform, "machine", lambda: other)
+    assert f"needs g++ 12 or later for {other} on the PATH, but" in run("doctor").out
+
+
+def test_doctor_says_when_a_faster_build_was_left_out(run, monkeypatch):
+    monkeypatch.setattr(builds.runtime, "supported_builds", lambda: [*BUILDS, "faster"])
+    assert "reinstall with OPDECK_BUILDS unset" in run("doctor").out
 
 
 # demo

@@ -4,6 +4,7 @@ import argparse
 import json
 import platform
 import re
+import sysconfig
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
@@ -37,8 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> bool:
     """Print the report."""
-    versions = f"opdeck {__version__}, Python {platform.python_version()}, NumPy {np.__version__}"
-    findings = [Finding("versions", "ok", versions), _build(), _threads(), _gpu(), _emulator()]
+    findings = [_versions(), _build(), _threads(), _gpu(), _emulator()]
     findings += _plugins()
     healthy = all(finding.status != "fault" for finding in findings)
     if arguments.json:
@@ -51,6 +51,13 @@ def run(arguments: argparse.Namespace) -> bool:
     return healthy
 
 
+def _versions() -> Finding:
+    kind = " free-threaded" if sysconfig.get_config_var("Py_GIL_DISABLED") else ""
+    detail = f"opdeck {__version__}, Python {platform.python_version()}{kind}"
+    detail += f", NumPy {np.__version__}, on {platform.system()} {platform.machine()}"
+    return Finding("versions", "ok", detail)
+
+
 def _build() -> Finding:
     runnable = builds.runnable_builds()
     try:
@@ -60,9 +67,12 @@ def _build() -> Finding:
         return _explained("build", "fault", error)
     except ImportError as error:
         return Finding("build", "fault", f"the kernels do not load: {error}", "reinstall opdeck")
-    detail = f"{build}; this processor can run {', '.join(runnable)}"
+    supported = builds.runtime.supported_builds()
+    detail = f"{build}; this processor can run {', '.join(supported)}"
     if build != runnable[-1]:
         return Finding("build", "note", detail, "unset OPDECK_CPU for the fastest")
+    if build != supported[-1]:
+        return Finding("build", "note", detail, "reinstall with OPDECK_BUILDS unset")
     return Finding("build", "ok", detail)
 
 
@@ -74,6 +84,8 @@ def _threads() -> Finding:
 
 
 def _gpu() -> Finding:
+    if platform.system() == "Darwin":
+        return Finding("gpu", "note", "none: macOS has no CUDA")
     try:
         require_gpu()
     except DispatchError as error:
@@ -94,7 +106,8 @@ def _gpu() -> Finding:
 
 def _emulator() -> Finding:
     if reason := compiler.obstacle():
-        return Finding("emulator", "note", reason, "install g++ to check CUDA kernels with no GPU")
+        remedy = "install g++ to check CUDA kernels with no GPU"
+        return Finding("emulator", "note", reason, remedy if platform.system() == "Linux" else None)
     return Finding("emulator", "ok", "g++ is there to run CUDA kernels on the CPU")
 
 

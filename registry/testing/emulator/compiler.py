@@ -13,6 +13,7 @@ from pathlib import Path
 from ...core.errors import DispatchError
 
 _HERE = Path(__file__).parent
+_OLDEST_GCC = 12
 _COMMON = ["-std=c++17", "-fPIC", "-U_FORTIFY_SOURCE", "-fno-stack-protector", f"-I{_HERE}"]
 _CHECKS = "thread,bounds,alignment,signed-integer-overflow,integer-divide-by-zero,shift"
 _KERNEL = ["-O1", "-ffp-contract=off", "-fno-exceptions", "-fno-strict-aliasing", "-D__restrict__="]
@@ -24,9 +25,25 @@ _KERNEL += ["-fno-gnu-unique"]
 
 def obstacle() -> str | None:
     """Say why the emulator cannot run on this machine, or return None if it can."""
-    if platform.system() != "Linux" or not shutil.which("g++"):
-        return "the CUDA emulator needs Linux, and g++ 12 or later on the PATH"
+    if (system := platform.system()) != "Linux":
+        name = "macOS" if system == "Darwin" else system
+        return f"the CUDA emulator runs only on Linux, and this is {name}"
+    machine = platform.machine()
+    needs = f"the CUDA emulator needs g++ {_OLDEST_GCC} or later for {machine} on the PATH"
+    if not (path := shutil.which("g++")):
+        return needs
+    version, target = _answer(path, "-dumpfullversion"), _answer(path, "-dumpmachine")
+    major = version.partition(".")[0]
+    is_foreign = machine in ("x86_64", "aarch64") and not target.startswith(machine)
+    if is_foreign or not major.isdecimal() or int(major) < _OLDEST_GCC:
+        return f"{needs}, but {path} is {version or 'another compiler'} for {target}"
     return None
+
+
+@functools.cache
+def _answer(program: str, option: str) -> str:
+    run = subprocess.run([program, option], capture_output=True, text=True, check=False)
+    return run.stdout.strip()
 
 
 @functools.cache
@@ -34,7 +51,7 @@ def _cache() -> Path:
     """Return the folder for this emulator's and this compiler's libraries."""
     if reason := obstacle():
         raise DispatchError(reason)
-    version = subprocess.run(["g++", "-dumpfullversion"], capture_output=True, check=False).stdout
+    version = _answer("g++", "-dumpfullversion")
     sources = [path.read_bytes() for path in sorted(_HERE.glob("*.*")) if path.suffix != ".py"]
     key = hashlib.sha256(repr([version, platform.machine(), _KERNEL, sources]).encode()).hexdigest()
     try:
