@@ -2,8 +2,8 @@
 
 OPDECK_BUILDS=avx2,avx512 builds only for the instruction sets named, where "native" is the fastest
 that this machine can run. OPDECK_SANITIZE=1 builds with AddressSanitizer and UBSan, and
-OPDECK_OPENMP=0 without threads. OPDECK_ABI3=1 builds for every Python from 3.11 on, and `make wheels`
-names a platform in OPDECK_WHEEL.
+OPDECK_OPENMP=0 without threads. OPDECK_ABI3=1 builds for every Python from 3.11 on, and
+`make wheels` names a platform in OPDECK_WHEEL.
 """
 
 import sys

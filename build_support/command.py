@@ -117,8 +117,7 @@ class BuildKernels(build_ext):
     def build_extensions(self) -> None:
         """Build them all."""
         self._toolchain = Toolchain(TARGET, getattr(self.compiler, "compiler_so", []))
-        is_foreign = TARGET is not None and TARGET != PLATFORMS["linux"]
-        self._objects = BUILD_BASE / (TARGET.tag if TARGET and is_foreign else _PYTHON)
+        self._objects = BUILD_BASE / (TARGET.tag if TARGET and TARGET.is_foreign else _PYTHON)
         sources = kernel_sources()
         builds = dict.fromkeys(m.build for m in self.extensions if isinstance(m, Library))
         translations = [_translation(path) for path in (RUNTIME, *(s.path for s in sources))]

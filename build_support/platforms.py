@@ -28,6 +28,11 @@ class Platform(NamedTuple):
         return "windows" in self.triple
 
     @property
+    def is_foreign(self) -> bool:
+        """Whether it is not that of the machine which builds the wheels."""
+        return self.subdir != "linux-64"
+
+    @property
     def folder(self) -> Path:
         """Holds all that is fetched or built for it."""
         return Path("build", "platforms", self.tag)

@@ -90,7 +90,7 @@ class Toolchain:
         self._for_windows = target.is_windows if target else sys.platform == "win32"
         self._zig = _zig(target.triple) if target else host_compiler() * self._for_windows
         # The kernels were tuned with GCC, so zig only links this wheel, against an old glibc.
-        is_ours = target == PLATFORMS["linux"] or not self._zig
+        is_ours = not target.is_foreign if target else not self._zig
         compiler = own if is_ours else [*self._zig, "-DNDEBUG", "-fwrapv", "-fPIC"]
         self._compiles_with_zig = not is_ours
         self.version = subprocess.check_output([*compiler, "--version"], text=True)

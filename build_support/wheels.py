@@ -19,7 +19,7 @@ def build(name: str, folder: Path) -> Path:
     if (sys.platform, platform.machine()) != ("linux", "x86_64"):
         sys.exit("These wheels are built on x86-64 Linux. Elsewhere, use cibuildwheel.")
     target = PLATFORMS[name]
-    if name != "linux":
+    if target.is_foreign:
         target.fetch()
     pattern = f"opdeck-*-abi3-{target.tag}.whl"
     for earlier in folder.glob(pattern):
