@@ -3,6 +3,7 @@
 import sys
 import sysconfig
 from concurrent.futures import ThreadPoolExecutor
+from types import ModuleType
 
 import numpy as np
 import pytest
@@ -11,8 +12,9 @@ from numpy.testing import assert_array_equal
 import opdeck
 from opdeck import registry
 from opdeck.core import plan_cache
+from opdeck.cpu import builds
 
-from .conftest import python
+from .conftest import BUILDS, python
 
 
 @pytest.fixture
@@ -34,6 +36,12 @@ for dtype in "efd":
 print(sys._is_gil_enabled())
 """
     assert python("-c", source) == "False"
+
+
+def test_a_library_that_another_thread_is_loading_counts_as_installed(monkeypatch):
+    name = f"opdeck.cpu._native.kernels_{BUILDS[0]}_float32"
+    monkeypatch.setitem(sys.modules, name, ModuleType(name))
+    assert builds.runnable_builds() == BUILDS
 
 
 def test_threads_can_fill_and_turn_over_the_plan_cache_at_once(threads, monkeypatch):

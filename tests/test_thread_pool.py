@@ -17,8 +17,10 @@ from opdeck.cpu import threads
 from .conftest import SANITIZED, needs_threads, python
 
 pytestmark = [needs_threads, pytest.mark.kernels, pytest.mark.usefixtures("thread_count")]
-forks = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 QEMU = "OPDECK_TEST_QEMU" in os.environ
+forks = pytest.mark.skipif(
+    not hasattr(os, "fork") or QEMU, reason="needs fork, after which qemu cannot start a thread"
+)
 
 PRELUDE = """
 import os, signal, sys, threading, warnings

@@ -7,7 +7,7 @@ from libc.math cimport INFINITY
 from libc.stdint cimport UINT32_MAX, UINT64_MAX, int64_t, uint32_t
 
 from common.indices cimport indices_of
-from common.parallel cimport allocate, should_stop
+from common.parallel cimport allocate, run_tasks, should_stop
 from detection.boxes cimport (
     CUBOID, RECTANGLE, ROTATED, Box, Floats, box_at, boxes_at, decay_of, float_at, floats_of, iou_of
 )
@@ -41,6 +41,10 @@ cdef struct Job:
     real iou_threshold
     real score_threshold
     bint can_rise  # As a negative score decays, or an infinite one to NaN, which ranks highest.
+    Call* call
+    int64_t* kept
+    real* kept_scores
+    Py_ssize_t most
 
 
 cdef inline Leader leader_of(const Job* job, Py_ssize_t block) noexcept nogil:
@@ -132,6 +136,33 @@ cdef bint start_tournament(Call* call, Job* job, Floats scores) noexcept nogil:
     return True
 
 
+cdef void select_task(
+    const void* shared, Py_ssize_t first, Py_ssize_t last, char* scratch
+) noexcept nogil:
+    """Keep one box after another. It is a single task only so that the GIL is released."""
+    cdef Job* job = <Job*>shared
+    cdef Py_ssize_t count = 0, work = 0, place
+    while count < min(job.most, job.tree.count):
+        place = job.leaders[1].place
+        if job.scores[place] < job.score_threshold:
+            break
+        job.kept[1 + count], job.kept_scores[count] = job.tree.numbers[place], job.scores[place]
+        count += 1
+        job.scores[place], job.taken[place] = -INFINITY, True
+        replay(job, place // BLOCK_BOXES)
+        if job.tree.shape == RECTANGLE:
+            work += 1 + decay_around(job, place, RECTANGLE)
+        elif job.tree.shape == CUBOID:
+            work += 1 + decay_around(job, place, CUBOID)
+        else:
+            work += 1 + decay_around(job, place, ROTATED)
+        if work > LEAVES_BETWEEN_QUESTIONS:
+            if should_stop(job.call):
+                return
+            work = 0
+    job.kept[0] = count
+
+
 cdef public void soft_nms(
     Call* call,
     AnyArray boxes,  # in: (total, the format's columns), of float32 or float64
@@ -145,7 +176,7 @@ cdef public void soft_nms(
     double score_threshold,
     Py_ssize_t most,  # from 1 to `total`, which is below 2^32
 ) noexcept nogil:
-    cdef Py_ssize_t count = 0, work = 0, number, place
+    cdef Py_ssize_t number
     cdef Job job
     cdef Tree* tree = &job.tree
     job.sigma, job.iou_threshold, job.score_threshold = sigma, iou_threshold, score_threshold
@@ -161,22 +192,5 @@ cdef public void soft_nms(
         and start_tournament(call, &job, floats_of(scores))
     ):
         return
-    while count < min(most, tree.count):
-        place = job.leaders[1].place
-        if job.scores[place] < score_threshold:
-            break
-        kept[1 + count], kept_scores[count] = tree.numbers[place], job.scores[place]
-        count += 1
-        job.scores[place], job.taken[place] = -INFINITY, True
-        replay(&job, place // BLOCK_BOXES)
-        if tree.shape == RECTANGLE:
-            work += 1 + decay_around(&job, place, RECTANGLE)
-        elif tree.shape == CUBOID:
-            work += 1 + decay_around(&job, place, CUBOID)
-        else:
-            work += 1 + decay_around(&job, place, ROTATED)
-        if work > LEAVES_BETWEEN_QUESTIONS:
-            if should_stop(call):
-                return
-            work = 0
-    kept[0] = count
+    job.call, job.kept, job.kept_scores, job.most = call, kept, kept_scores, most
+    run_tasks(call, select_task, &job, 1, 1, 0)

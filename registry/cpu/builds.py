@@ -23,8 +23,16 @@ runtime: Any = importlib.import_module(f"{_NATIVE}.opdeck_runtime")
 _requested = os.environ.get("OPDECK_CPU") or None
 
 
+def is_installed(module: str) -> bool:
+    """Tell whether a library of kernels is there, without loading it."""
+    try:
+        return find_spec(module) is not None
+    except ValueError:  # Another thread is loading it, and has yet to set its spec.
+        return True
+
+
 def _installed_builds() -> list[str]:
-    return [name for name in BUILDS if find_spec(f"{_NATIVE}.kernels_{name}_float32")]
+    return [name for name in BUILDS if is_installed(f"{_NATIVE}.kernels_{name}_float32")]
 
 
 def runnable_builds() -> list[str]:
