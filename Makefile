@@ -5,7 +5,7 @@ BIN := .venv/bin
 PEERS := .venv-peers/bin
 OLDEST := .venv-oldest/bin
 KERNELS := setup.py pyproject.toml registry/core/dtypes.py \
-	$(wildcard build_support/*.py pyx/*/* cuda/formulas/*)
+	$(wildcard build_support/*.py registry/setup_helpers/*.py pyx/*.pxd pyx/*/* cuda/formulas/*)
 EDITABLE := -W ignore -m pip install --quiet --no-build-isolation --editable
 
 PLATFORM_TESTS := test-linux test-arm test-windows test-free-threaded
@@ -60,14 +60,16 @@ test-sanitizers: .venv/built .venv/with-test
 		$(BIN)/pytest --numprocesses auto --capture=sys --ignore tests/gpu \
 		-m kernels -k "not [reference and not -reference"
 
-# A wheel built from the sdist, used from outside the checkout with the oldest NumPy.
+# A wheel built from the sdist, used from outside the checkout with the oldest NumPy and a new plugin.
 test-wheel: .venv/with-lint
 	rm -rf dist
 	$(BIN)/python -m build --quiet
 	set -e; folder=$$(mktemp -d); trap 'rm -rf "$$folder"' EXIT; \
 	$(PYTHON) -m venv "$$folder"; \
-	"$$folder/bin/pip" install --quiet "$$(echo dist/*.whl)[demo]" "numpy==1.26.*"; \
-	cd "$$folder"; bin/opdeck doctor; bin/opdeck check; bin/opdeck demo
+	"$$folder/bin/pip" install --quiet "$$(echo dist/*.whl)[demo,plugins]" "numpy==1.26.*"; \
+	cd "$$folder"; bin/opdeck doctor; bin/opdeck check; bin/opdeck demo; \
+	bin/opdeck new softcap; "$(CURDIR)/$(BIN)/ruff" check --config "$(CURDIR)/pyproject.toml" softcap/src; \
+	bin/pip install --quiet --no-build-isolation ./softcap; bin/pytest -q softcap/tests; bin/opdeck check softcap
 
 wheels: .venv/with-wheels
 	$(BIN)/python -m build_support.wheels $(ARGS)
@@ -85,7 +87,7 @@ build/actionlint/bin/actionlint:
 lint: .venv/built-native .venv/with-lint
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
-	PATH="$(BIN):$$PATH" cython-lint pyx/*/*.pyx pyx/*/*.pxd
+	PATH="$(BIN):$$PATH" cython-lint pyx/*.pxd pyx/*/*.pyx pyx/*/*.pxd examples/plugin/*/*/*.pyx
 	$(BIN)/mypy --strict registry build_support
 	$(BIN)/lint-imports --no-logo
 

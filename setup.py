@@ -13,12 +13,12 @@ from setuptools import setup
 
 sys.path.insert(0, str(Path(__file__).parent))
 
-from build_support.command import BuildKernels, command_options, extensions
+from build_support.command import BuildOpdeck, command_options, extensions
 
 setup(
     # In pyproject.toml, this would stop a setuptools older than 77, as `make gpu-report` may meet.
     license="MIT",
     ext_modules=extensions(),
-    cmdclass={"build_ext": BuildKernels},
+    cmdclass={"build_ext": BuildOpdeck},
     options=command_options(),
 )

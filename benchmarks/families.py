@@ -13,6 +13,7 @@ from . import (
     normalisation,
     onnx_models,
     optimisers,
+    plugin,
     pooling,
     products,
     resizing,
@@ -40,4 +41,5 @@ FAMILIES = {
     "accelerate": accelerate.GROUPS,
     "networks": networks.GROUPS,
     "onnx": onnx_models.GROUPS,
+    "plugin": plugin.GROUPS,
 }

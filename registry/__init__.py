@@ -1,7 +1,8 @@
 """Neural-network operators, forward and backward, for NumPy and CuPy arrays.
 
-The public names are those in `__all__` here, in `opdeck.ops`, in `opdeck.testing` and in the
-adapters of `opdeck.compat`. The modules behind them are private, and may change in any release.
+The public names are those in `__all__` here, in `opdeck.ops`, `opdeck.testing` and
+`opdeck.setup_helpers`, and in the adapters of `opdeck.compat`. The modules behind them are private,
+and may change in any release.
 """
 
 from . import ops
@@ -18,8 +19,10 @@ from .core.errors import (
     UnknownNameError,
 )
 from .core.frozen import freeze
+from .core.headers import get_include
 from .core.op import Op, op
 from .core.registry import registry
+from .cpu.module import CpuModule
 from .cpu.threads import get_num_threads, set_num_threads
 from .gpu.module import CudaModule
 from .ops.sampled_loss.huffman import huffman_tree
@@ -36,6 +39,7 @@ __version__ = "0.1.0"
 __all__ = [
     "API_VERSION",
     "Backend",
+    "CpuModule",
     "CudaModule",
     "Decline",
     "DispatchError",
@@ -45,6 +49,7 @@ __all__ = [
     "Spec",
     "UnknownNameError",
     "freeze",
+    "get_include",
     "get_num_threads",
     "huffman_tree",
     "op",

@@ -86,6 +86,7 @@ def test_no_kernel_uses_python(build, dtype):
     path = importlib.util.find_spec(f"opdeck.cpu._native.kernels_{build}_{dtype}").origin
     needed = subprocess.check_output(["nm", "-D", "--undefined-only", path], text=True)
     of_the_library = {"PyCapsule_New", "PyModule_AddObjectRef", "PyModule_Create2", "_Py_Dealloc"}
+    of_the_library |= {"PyModule_AddIntConstant"}
     assert set(re.findall(r"\b_?Py\w+", needed)) - {"Py_DecRef"} <= of_the_library
 
 
@@ -116,7 +117,7 @@ def test_a_build_with_msvc_stops_at_once_and_says_what_to_use(compiler):
         text=True,
     )
     assert done.returncode
-    assert re.search("MSVC cannot build opdeck.*pip install ziglang", done.stderr)
+    assert re.search("MSVC cannot build .*pip install ziglang", done.stderr)
 
 
 def test_the_wheel_gets_every_package():

@@ -1,19 +1,14 @@
-"""Installed plugins: the example, and ones that are broken, clash or are too new."""
+"""Installed plugins: ones that are sound, broken, clash or are too new."""
 
 import importlib.metadata
-import json
-import shutil
 import sys
-from pathlib import Path
 
 import pytest
 
 import opdeck
 from opdeck import PluginError, registry
 
-from .conftest import EMULATES, python
-
-EXAMPLE = Path(__file__).parents[1] / "examples" / "plugin"
+from .conftest import python
 
 
 def op_source(name, api=1):
@@ -26,53 +21,6 @@ def backend_source(name, api=1):
 
 def built_ins_work():
     return opdeck.ops.max_pool([[[1, 2]]], kernel_size=2).item() == 2
-
-
-USE_THE_EXAMPLE = """
-import json, pickle, sys
-from opdeck import registry
-from opdeck.testing import check
-
-found = {"listed": "rms_norm" in registry.names(), "imported": "opdeck_example" in sys.modules}
-rms_norm = pickle.loads(pickle.dumps(registry.get("rms_norm")))
-y, pullback = rms_norm.vjp([[1.0, 7.0]], [5.0, 10.0], eps=0)
-found["y"], found["d_weight"] = y[0].tolist(), pullback([[1, 1]])[1].tolist()
-
-x = [[[[1, 2, 3], [4, 9, 6], [7, 8, 5]]]]
-found["pooled"] = registry.get("max_pool", backend="fast")(x, kernel_size=2).item()
-with registry.prefer("fast"):
-    found["chosen"] = [registry.explain("max_pool", x, kernel_size=k).backend for k in (2, 3)]
-found["checked"] = [check("rms_norm").backward, check("max_pool", "fast").backend]
-print(json.dumps(found))
-"""
-
-
-@pytest.fixture(scope="module")
-def site(tmp_path_factory):
-    """A folder in which pip has installed the example."""
-    folder = tmp_path_factory.mktemp("example")
-    source, site = shutil.copytree(EXAMPLE, folder / "plugin"), folder / "site"
-    offline = ("--no-deps", "--no-build-isolation", "--no-index", "--disable-pip-version-check")
-    python("-m", "pip", "install", *offline, "--target", site, source)
-    return site
-
-
-@pytest.mark.skipif(not EMULATES, reason="the emulator cannot run here")
-def test_the_examples_cuda_kernel_passes_the_kit_on_the_emulator(site):
-    command = ("check", "rms_norm", "--backend", "cuda-emulated")
-    assert "rms_norm on cuda-emulated" in python("-m", "opdeck", *command, PYTHONPATH=site)
-
-
-def test_the_examples_op_and_kernel_are_found_run_and_checked(site):
-    assert json.loads(python("-c", USE_THE_EXAMPLE, PYTHONPATH=site)) == {
-        "listed": True,
-        "imported": False,
-        "y": pytest.approx([1, 14]),  # The root mean square of 1 and 7 is 5.
-        "d_weight": pytest.approx([0.2, 1.4]),
-        "pooled": 9,
-        "chosen": ["fast", "cython"],
-        "checked": ["reference", "fast"],
-    }
 
 
 def test_a_plugin_is_imported_only_when_its_op_is_asked_for(install):

@@ -224,7 +224,7 @@ def test_a_back_end_that_wrote_api_version_is_of_the_first_release(catalogues):
 
 
 def test_api_version_is_otherwise_an_ordinary_number():
-    assert (str(opdeck.API_VERSION), json.dumps(opdeck.API_VERSION)) == ("3", "3")
+    assert (str(opdeck.API_VERSION), json.dumps(opdeck.API_VERSION)) == ("4", "4")
     assert b"opdeck" not in pickle.dumps(opdeck.API_VERSION)
 
 
@@ -244,7 +244,7 @@ def test_check_says_when_a_stricter_kit_exists(catalogues, capsys, op_api, backe
     backend.kernel("double")(lambda x, *, out: np.add(x, x, out=out))
     assert main(["check", "double", "--backend", "mine"]) == 0
     printed = capsys.readouterr().out
-    assert f"ok    double on mine: {cases} cases\n" in printed
+    assert f"double on mine: {cases} cases;" in printed
     assert ("a stricter kit exists" in printed) == (cases == 6)
 
 

@@ -13,7 +13,7 @@ from libc.string cimport memset
 
 from common.parallel cimport run_tasks, should_stop
 from runtime.abi cimport Array, Call
-from simd.maths cimport vec_abs, vec_exp, vec_log
+from simd.maths cimport vec_abs, vec_exp, vec_log, vec_sqrt
 from simd.storage cimport load_some, store_some, stored, to_real, to_stored
 from simd.vector cimport (
     LANES, any_lane, at_least, both, ceil_divide, choose, either, equal, first_lanes, is_nan,
@@ -29,7 +29,6 @@ cdef extern from * nogil:
     """
     const bint IN_FLOATS
     const double LEAST_SHARE
-    vec vec_sqrt(vec x)
 
 cdef enum:
     STRIP = 64  # Pixels: a few cache lines of each channel.

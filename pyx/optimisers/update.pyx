@@ -1,9 +1,9 @@
 """The optimisers: one pass of a rule of cuda/formulas/optimisers.h over a parameter."""
 
-from common.parallel cimport defer_signals, run_tasks
-from runtime.abi cimport Array, Call, Numbers
-from simd.storage cimport load_some, store_some, stored
-from simd.vector cimport LANES, ceil_divide, load_reals_some, real, store_reals_some, vec
+from opdeck_kernel cimport (
+    LANES, Array, Call, Numbers, ceil_divide, defer_signals, load_reals_some, load_some, real,
+    run_tasks, store_reals_some, store_some, stored, vec
+)
 
 
 cdef extern from * nogil:

@@ -1,10 +1,15 @@
 /* What passes between the run-time, which faces Python and is compiled once, and the libraries of
- * kernels, which never touch a Python object. abi.pxd says what each part means. */
+ * kernels, which never touch a Python object. abi.pxd says what each part means.
+ *
+ * Plugins' libraries are compiled against this, and must go on loading. So a member of Call or of
+ * ArgumentKind can be added at the end, with a new ABI_VERSION, and nothing else can change. */
 #ifndef OPDECK_ABI_H
 #define OPDECK_ABI_H
 
 #include <Python.h>
 #include <stdint.h>
+
+#define ABI_VERSION 1
 
 typedef struct {
     void *data;

@@ -71,6 +71,7 @@ cdef extern from "runtime/abi.h" nogil:
         const Parameter* parameters
         Py_ssize_t parameter_count
 
+    const int COMPILED_ABI_VERSION "ABI_VERSION"
     const char* ENTRY_POINTS_CAPSULE  # The name of a capsule that holds a list of them, to a NULL.
 
 cdef enum:

@@ -13,10 +13,10 @@ from cpython.ref cimport PyObject
 from libc.stdint cimport int64_t
 
 from runtime.abi cimport (
-    ARRAY_ARGUMENT, ARRAYS_ARGUMENT, CACHE_LINE, ENTRY_POINTS_CAPSULE, FIELDS_ARGUMENT,
-    INDEX_ARRAY_ARGUMENT, INTEGER_ARGUMENT, INTEGERS_ARGUMENT, NUMBER_ARGUMENT, NUMBERS_ARGUMENT,
-    TEXT_ARGUMENT, Argument, ArgumentKind, Array, Arrays, Call, EntryPoint, Integers, Numbers,
-    Parameter, Task
+    ARRAY_ARGUMENT, ARRAYS_ARGUMENT, CACHE_LINE, COMPILED_ABI_VERSION, ENTRY_POINTS_CAPSULE,
+    FIELDS_ARGUMENT, INDEX_ARRAY_ARGUMENT, INTEGER_ARGUMENT, INTEGERS_ARGUMENT, NUMBER_ARGUMENT,
+    NUMBERS_ARGUMENT, TEXT_ARGUMENT, Argument, ArgumentKind, Array, Arrays, Call, EntryPoint,
+    Integers, Numbers, Parameter, Task
 )
 
 import contextlib
@@ -60,6 +60,7 @@ cdef enum:
     MOST_PARAMETERS = 24
     MOST_WORDS = 1024  # In one call's tuples: a dozen for each of NumPy's 64 axes, and more.
 
+ABI_VERSION = COMPILED_ABI_VERSION
 HAS_THREADS = OPDECK_THREADS
 cdef unsigned long main_thread = threading.main_thread().ident
 
@@ -78,7 +79,8 @@ if create_pool():
 
 def supported_builds():
     """List the builds that this processor can run, the fastest last."""
-    return ["baseline"] + ["neon"] * runs_neon() + ["avx2"] * runs_avx2() + ["avx512"] * runs_avx512()
+    runs = {"baseline": True, "neon": runs_neon(), "avx2": runs_avx2(), "avx512": runs_avx512()}
+    return [build for build in runs if runs[build]]
 
 
 # A call in progress
@@ -153,16 +155,16 @@ cdef void run_tasks(
     cdef Loop loop
     loop.task, loop.job, loop.items = task, job, items
     loop.interruption = &(<Frame*>call).interruption
-    loop.threads = <int>min(threads, items) if OPDECK_THREADS else 1
+    loop.threads = <int>min(max(threads, 1), items) if OPDECK_THREADS else 1
     loop.scratch, loop.scratch_step = NULL, 0
-    if items == 0 or was_stopped(loop.interruption):
+    if items <= 0 or was_stopped(loop.interruption):
         return
     cdef Frame* frame = <Frame*>call
     if not frame.in_loop:
         frame.in_loop = True
-        run_with_scratch(frame, &loop, scratch)
+        run_with_scratch(frame, &loop, max(scratch, 0))
         frame.in_loop = False
-    elif scratch:
+    elif scratch > 0:
         run_with_scratch(frame, &loop, scratch)
     else:  # A loop within a task need not wait for the GIL.
         run_loop(&loop)
@@ -325,7 +327,8 @@ def kernels_of(library):
     while entries[0] != NULL:
         kernel = Kernel.__new__(Kernel)
         kernel.entry = entries[0]
-        assert kernel.entry.parameter_count <= MOST_PARAMETERS
+        if kernel.entry.parameter_count > MOST_PARAMETERS:
+            raise TypeError(f"{kernel.entry.name.decode()} has over {MOST_PARAMETERS} parameters")
         kernel.names = tuple([
             sys.intern(kernel.entry.parameters[i].name.decode())
             for i in range(kernel.entry.parameter_count)

@@ -13,6 +13,7 @@ cdef extern from "simd/maths.h" nogil:
     vec vec_log(vec x)
     vec vec_log1p(vec x)
     vec vec_sigmoid(vec x)
+    vec vec_sqrt(vec x)
     vec vec_tanh(vec x)
 
     # A quicker exponential, for NaN or an x of at most EXP_IS_NORMAL in size. Its error grows with

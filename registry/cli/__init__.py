@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from .. import __version__
 from ..core.errors import DispatchError, MismatchError, PluginError
-from . import bench, check, demo, doctor, info, listing
+from . import bench, check, demo, doctor, info, listing, new
 
 _COMMANDS = {
     "list": listing,
@@ -16,6 +16,7 @@ _COMMANDS = {
     "bench": bench,
     "doctor": doctor,
     "demo": demo,
+    "new": new,
 }
 
 

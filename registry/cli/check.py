@@ -7,7 +7,10 @@ from typing import Any
 
 from tqdm import tqdm
 
-from ..testing.kit import check_by_api
+from ..core.audit import Flaw, flaws_of
+from ..core.dispatch import REFERENCE, loadable_backends
+from ..core.op import ops
+from ..testing.kit import Report, check_by_api
 from .common import chosen_ops, with_progress
 
 
@@ -20,6 +23,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> bool:
     """Check each op, going on past a failure."""
+    flaws = _flaws(arguments.backend)
+    if not arguments.json:
+        for flaw in flaws:
+            print(f"note  {flaw.detail}: {flaw.remedy}")
     results = []
     for name in with_progress(chosen_ops(arguments.ops, arguments.backend)):
         results.append(_result(name, arguments.backend))
@@ -27,10 +34,23 @@ def run(arguments: argparse.Namespace) -> bool:
             tqdm.write(_line(results[-1]))
     failed = sum(not result["ok"] for result in results)
     if arguments.json:
-        print(json.dumps({"ok": not failed, "results": results}, indent=2))
+        notes = [f"{flaw.detail}: {flaw.remedy}" for flaw in flaws]
+        print(json.dumps({"ok": not failed, "results": results, "notes": notes}, indent=2))
     else:
         print(f"{len(results) - failed} passed, {failed} failed")
     return not failed
+
+
+def _flaws(backend: str | None) -> list[Flaw]:
+    """List the kernels that have no op, and so that no check would reach."""
+    chosen = loadable_backends([backend] if backend else None)
+    return [flaw for found in chosen for flaw in flaws_of(found) if not flaw.has_op]
+
+
+def _lacks_backward_kernel(name: str, report: Report) -> bool:
+    has_gradient = ops.find(name)._definition.gradient is not None
+    on_reference = report.backward == REFERENCE.name != report.backend
+    return has_gradient and (report.backward is None or on_reference)
 
 
 def _result(name: str, backend: str | None) -> dict[str, Any]:
@@ -40,6 +60,7 @@ def _result(name: str, backend: str | None) -> dict[str, Any]:
         message = f"{type(error).__name__}: {error}"
         return {"ok": False, "op": name, "backend": backend, "error": message}
     result = {"ok": True, **dataclasses.asdict(report), "op": name}
+    result["forward_only"] = _lacks_backward_kernel(name, report)
     if api == 1:
         result["note"] = (
             "these are the trials of plugin API 1; a stricter kit exists, for an op and a "
@@ -55,4 +76,7 @@ def _line(result: dict[str, Any]) -> str:
     declined = f", {result['declined']} declined" if result["declined"] else ""
     note = f"\nnote  {result['op']}: {result['note']}" if "note" in result else ""
     cases = f"{result['passed']} cases{declined}"
+    if result["forward_only"]:
+        lack = f"forward only, as it has no kernel for {result['op']}_backward"
+        return f"part  {result['op']} on {result['backend']}: {cases}; {lack}{note}"
     return f"ok    {result['op']} on {result['backend']}{backward}: {cases}{note}"

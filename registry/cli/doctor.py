@@ -12,7 +12,9 @@ import numpy as np
 
 from .. import __version__
 from ..core.arrays import array_module, require_gpu
+from ..core.audit import flaws_of
 from ..core.backend import backends
+from ..core.dispatch import loadable_backends
 from ..core.errors import DispatchError
 from ..core.names import BACKWARD, BUILT_IN
 from ..core.op import ops
@@ -121,7 +123,10 @@ def _plugins() -> Iterator[Finding]:
     problems = [*ops.problems(), *backends.problems()]
     for problem in problems:
         yield Finding("plugins", "fault", str(problem), "upgrade or uninstall the package named")
-    if not problems:
+    flaws = [flaw for backend in loadable_backends() for flaw in flaws_of(backend)]
+    for detail, remedy, has_op in flaws:
+        yield Finding("plugins", "fault" if has_op else "note", detail, remedy)
+    if not problems and not any(flaw.has_op for flaw in flaws):
         origins = {c.origin(name) for c in (ops, backends) for name in c.names()} - {"opdeck"}
         yield Finding("plugins", "ok", ", ".join(sorted(origins)) or "none installed")
     for name in ops.shadowed():

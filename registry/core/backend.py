@@ -1,5 +1,6 @@
 """Back ends: named sets of kernels for one device."""
 
+import functools
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias, TypeVar
@@ -7,9 +8,10 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 from .abstract_eval import AbstractCall
 from .arrays import DEVICES, Array
 from .catalogue import Catalogue, is_built_in
-from .definition import Definition
+from .definition import STRICT_API, Definition
 from .errors import API_VERSION, declared_api
-from .names import BUILT_IN, PLUGIN, qualify
+from .names import BUILT_IN, PLUGIN, catalogue, qualify
+from .signatures import misfit
 
 Kernel: TypeAlias = Callable[..., Any]
 Strided: TypeAlias = Mapping[str, Callable[[Array], bool]]
@@ -72,7 +74,7 @@ class Backend:
         Where the result's size depends on the data, `out` is None and the kernel returns it.
 
         A built-in op whose name is not reserved is written "opdeck.<name>". The bare name means
-        a plugin's op.
+        a plugin's op, which may be declared later.
         """
         return self._registrar(op_name)
 
@@ -83,6 +85,10 @@ class Backend:
         qualified_name = qualify(op_name.removeprefix(BUILT_IN).removeprefix(PLUGIN), built_in)
 
         def register(function: K) -> K:
+            if self._api >= STRICT_API and not self._built_in:
+                for op in catalogue.declared(qualified_name):
+                    if fault := misfit(op._definition, function, self._api):
+                        raise TypeError(f"{self.name}'s kernel for {op.name} {fault}")
             self._kernels[qualified_name] = Offer(function, self._api, **terms)
             backends.changed()
             return function
@@ -95,10 +101,22 @@ class Backend:
         Only a back end that runs other back ends' kernels has more than one.
         """
         offer = self._kernels.get(definition.qualified_name)
+        if offer and not self._built_in and (fault := self._misfit(definition)):
+            offer = offer._replace(kernel=functools.partial(_refuse, fault))
         return [offer] if offer else []
+
+    def _misfit(self, definition: Definition) -> str | None:
+        """Say why its kernel for an op cannot be called, or return None if it can."""
+        kernel = self._kernels[definition.qualified_name].kernel
+        fault = misfit(definition, kernel, self._api)
+        return fault and f"{self.name}'s kernel for {definition.name} {fault}"
 
     def __repr__(self) -> str:
         return f"<opdeck back end {self.name!r} for {self.device}>"
+
+
+def _refuse(fault: str, /, *arrays: Any, **options: Any) -> None:
+    raise TypeError(fault)
 
 
 class BuiltInBackend(Backend):

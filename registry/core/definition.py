@@ -20,6 +20,8 @@ Workload: TypeAlias = Callable[[Generator], Arguments]
 Reader: TypeAlias = Callable[[str, Any], Any]
 ErrorScale: TypeAlias = Callable[..., Any] | Literal["absolute"]
 REQUIRED = inspect.Parameter.empty
+STRICT_API = 4
+"""From this version on, a plugin's flags and its kernels' parameters are checked."""
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -128,6 +130,10 @@ class Definition:
             *(name for addition in self.additions for name in addition.nullable),
         }
         self._required = [name for name, default in self.options.items() if default is REQUIRED]
+        # The built-in ops check their own.
+        strict = self.api >= STRICT_API and not self.built_in
+        flags = (name for name, default in self.options.items() if type(default) is bool)
+        self._flags = [name for name in flags if strict and name not in self.varying]
         self._check_additions()
         self._check_error_scale()
 
@@ -226,6 +232,8 @@ class Definition:
 
     def normalise(self, specs: Arguments, options: Arguments) -> Arguments:
         """Check shapes and options, and return the options in the form that kernels get."""
+        if self._flags:
+            options = options | {name: flag(name, options[name]) for name in self._flags}
         changes = self.check(specs | options) if self.check else None
         normalised = options | dict(changes or {})
         return normalised | self.read_varying(options) if self.varying else normalised
@@ -253,6 +261,15 @@ def same_in_both_layouts(*arrays: str) -> Callable[[F], F]:
         return function
 
     return record
+
+
+def flag(name: str, value: Any) -> bool:
+    """Return an option as a bool. 0 and 1 will do."""
+    if type(value) is bool:
+        return value
+    if not isinstance(value, (int, np.integer, np.bool_)) or value not in (0, 1):
+        raise TypeError(f"{name} is {value!r}, but must be True or False")
+    return bool(value)
 
 
 def as_names(names: str | Iterable[str]) -> tuple[str, ...]:

@@ -1,6 +1,6 @@
 """The floating-point dtypes: one table, read by the core, both back ends and the build.
 
-setup.py runs this file by its path, so it imports nothing else of opdeck's.
+The build imports this before the kernels exist, so it imports nothing else of opdeck's.
 """
 
 import functools

@@ -2,7 +2,7 @@
 
 from typing import NoReturn
 
-API_VERSION = 3
+API_VERSION = 4
 """Rises whenever a dtype is added, or a released op takes more. Version 2 brought bfloat16."""
 
 INPUT_ERRORS = (IndexError, MemoryError, TypeError, ValueError)

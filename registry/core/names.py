@@ -4,7 +4,7 @@ A reserved name always means opdeck's op. Any other means a plugin's or a progra
 declares it, and otherwise opdeck's. A prefix settles the matter whatever is installed.
 """
 
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from .._reserved import RESERVED_OPS
 from .catalogue import Catalogue
@@ -37,6 +37,12 @@ class OpCatalogue(Catalogue[T]):
     def is_built_in(self, name: str) -> bool:
         """Tell whether a name finds an op of opdeck's own."""
         return name.removeprefix(BUILT_IN) in self._built_in and not self._is_claimed(name)
+
+    def declared(self, qualified_name: str) -> list[T]:
+        """List the ops of a qualified name that have been declared so far, importing nothing."""
+        if qualified_name.startswith(PLUGIN):
+            return list(self._claims(qualified_name.removeprefix(PLUGIN)).values())
+        return [self.find(qualified_name)] if self.is_built_in(qualified_name) else []
 
     def shadowed(self) -> list[str]:
         """List the built-in ops' names that a plugin or a program has taken."""
@@ -72,3 +78,7 @@ class OpCatalogue(Catalogue[T]):
 
     def _entries_for(self, name: str) -> list["EntryPoint"]:
         return super()._entries_for(name) or super()._entries_for(name.removesuffix(BACKWARD))
+
+
+catalogue: OpCatalogue[Any] = OpCatalogue("op", "opdeck.ops")
+"""Of `Op`s, a class that the modules below `op.py` cannot name."""

@@ -23,7 +23,7 @@ from .definition import (
 )
 from .errors import API_VERSION, INPUT_ERRORS, declared_api, raise_named
 from .intake import Intake
-from .names import OpCatalogue
+from .names import OpCatalogue, catalogue
 from .plan import Plan, Wrapper
 from .plan_cache import Form, form_of, recent
 from .streams import hand_back
@@ -201,7 +201,7 @@ class Op(Generic[P, R]):
         return f"<opdeck op {self.name}{f' on {pin}' if pin else ''}>"
 
 
-ops: OpCatalogue[Op[..., Any]] = OpCatalogue("op", "opdeck.ops")
+ops: OpCatalogue[Op[..., Any]] = catalogue
 
 
 @functools.lru_cache(maxsize=4096)

@@ -10,12 +10,14 @@ import numpy.typing as npt
 from ..core.abstract_eval import abstract_eval
 from ..core.arrays import Array, channels_to_first, channels_to_last
 from ..core.autodiff import floating_outputs, run_forward
-from ..core.definition import Arguments, Definition, Generator
+from ..core.definition import Arguments, Definition, Generator, Samples
 from ..core.dispatch import REFERENCE
 from ..core.dtypes import arithmetic_dtype, is_float
 from ..core.errors import API_VERSION, INPUT_ERRORS
 from ..core.op import Op
 from ..core.tree import leaves, map_leaves
+
+ExtraSamples: TypeAlias = Samples | Iterable[Arguments]
 
 _SMALL = 1e-4  # Two axes make values that are too small to change a float32 sum.
 
@@ -105,23 +107,44 @@ def outputs_of(definition: Definition, arguments: Arguments) -> Any:
     return abstract_eval(definition, arrays, options).outputs
 
 
-def samples_of(definition: Definition, rng: Generator, api: int = API_VERSION) -> list[Arguments]:
-    """Return the samples that an op had in a version of the API, and an empty one.
+def as_samples(given: ExtraSamples) -> Samples:
+    """Read a function like an op's `samples`, or the samples themselves, as such a function."""
+    if callable(given):
+        return given
+    samples = list(given)
+    if not all(isinstance(sample, dict) for sample in samples):
+        raise TypeError(
+            "samples must be a list of dicts of arguments, or a function that gives one"
+        )
+    return lambda rng: samples
+
+
+def samples_of(
+    definition: Definition, rng: Generator, api: int = API_VERSION, extra: Samples | None = None
+) -> list[Arguments]:
+    """Return the samples that an op had in a version of the API, any extra ones, and an empty one.
 
     A backward op's come from its forward op's.
     """
     if definition.forward:
-        forward: Op[..., Any] = Op(definition.forward, "cpu", REFERENCE)
-        samples = samples_of(definition.forward, rng, api)
-        # An op that keeps any dtype can have samples that give only integers.
-        differentiable = (s for s in samples if floating_outputs(outputs_of(definition.forward, s)))
-        complete = [backward_arguments(forward, sample, rng) for sample in differentiable]
-        return complete + list(_asking_for_one_gradient(definition, complete[0]))
+        return backward_samples(definition, samples_of(definition.forward, rng, api, extra), rng)
     sources = [definition.samples, *(a.samples for a in definition.additions if a.api <= api)]
-    samples = [sample for source in sources if source for sample in source(rng)]
+    samples = [sample for source in (*sources, extra) if source for sample in source(rng)]
     if not samples:
         raise ValueError(f"{definition.name} has no samples: declare some with samples=")
     return samples + list(_emptied(definition, samples[0]))
+
+
+def backward_samples(
+    definition: Definition, samples: list[Arguments], rng: Generator
+) -> list[Arguments]:
+    """Return the samples of a backward op that follow from some of its forward op's."""
+    assert definition.forward
+    forward: Op[..., Any] = Op(definition.forward, "cpu", REFERENCE)
+    # An op that keeps any dtype can have samples that give only integers.
+    differentiable = (s for s in samples if floating_outputs(outputs_of(forward._definition, s)))
+    complete = [backward_arguments(forward, sample, rng) for sample in differentiable]
+    return complete + [one for s in complete[:1] for one in _asking_for_one_gradient(definition, s)]
 
 
 def _asking_for_one_gradient(definition: Definition, sample: Arguments) -> Iterator[Arguments]:

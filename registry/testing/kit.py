@@ -4,15 +4,16 @@ import functools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
 from ..core import modes
 from ..core.arrays import Array, Spec, array_module, require_gpu
+from ..core.audit import flaws_of
 from ..core.autodiff import floating_outputs
-from ..core.backend import Offer, backends
-from ..core.definition import Arguments, Definition, Generator
+from ..core.backend import Backend, Offer, backends
+from ..core.definition import Arguments, Definition, Generator, Samples
 from ..core.dispatch import REFERENCE, line_up, obstacle
 from ..core.dtypes import installed_dtypes, is_float
 from ..core.errors import DispatchError, MismatchError
@@ -23,9 +24,12 @@ from .cases import (
     CHANNELS_LAST,
     FORMS,
     HOST_FORMS,
+    ExtraSamples,
     Forms,
     arrays_of,
+    as_samples,
     backward_arguments,
+    backward_samples,
     in_dtype,
     map_arrays,
     outputs_of,
@@ -39,8 +43,15 @@ from .runs import DeclinedError, outcome, repeated_outcome
 
 _THREAD_COUNTS = (1, 2, 7)
 _FEW_SAMPLES = 4
-_EMULATOR = "cuda-emulated"
+EMULATOR = "cuda-emulated"
 _EMULATED_ELEMENTS = 2**17  # In a workload's arrays. The emulator takes seconds over more.
+
+Part: TypeAlias = int | Literal["gradient", "workload"]
+"""One sample by its number, the reference's gradient on them all, or the workload."""
+
+
+class AllDeclinedError(DispatchError):
+    """A kernel has declined every case, so nothing was checked."""
 
 
 @dataclass(frozen=True)
@@ -62,7 +73,13 @@ class Report:
     backward: str | None
 
 
-def check(op: Op[..., Any] | str, backend: str | None = None, *, seed: int = 0) -> Report:
+def check(
+    op: Op[..., Any] | str,
+    backend: Backend | str | None = None,
+    *,
+    seed: int = 0,
+    samples: ExtraSamples = (),
+) -> Report:
     """Hold an op's kernel, and its backward kernel if there is one, to the reference.
 
     The trials are those of the plugin API that the op or the back end was written for, whichever
@@ -70,50 +87,69 @@ def check(op: Op[..., Any] | str, backend: str | None = None, *, seed: int = 0) 
 
     Args:
         op: An op, or its name.
-        backend: The back end to check. By default the op's pin, or else the one that would run it.
+        backend: A back end or its name. By default the op's pin, or else the one that would run it.
         seed: Seeds the samples.
+        samples: More samples than the op's own: dicts of arguments, or a function that yields them
+            when given a NumPy `Generator`.
 
     Raises:
         MismatchError: At the first fault, with the sample that shows it.
         DispatchError: If the back end has no kernel for the op, or declines every sample.
     """
-    return check_by_api(op, backend, seed)[0]
+    return check_by_api(op, backend, seed, as_samples(samples))[0]
 
 
-def check_by_api(op: Op[..., Any] | str, backend: str | None, seed: int) -> tuple[Report, int]:
-    """Do the work of `check`, and also return the oldest API whose trials it used."""
+def check_by_api(
+    op: Op[..., Any] | str,
+    backend: Backend | str | None,
+    seed: int,
+    extra: Samples | None = None,
+    part: Part | None = None,
+) -> tuple[Report, int]:
+    """Do the work of `check`, or a part, and also return the oldest API whose trials it used."""
     op = op if isinstance(op, Op) else ops.find(op)
-    definition, name = op._definition, backend or op.backend
+    named = backend if isinstance(backend, Backend) else backends.find(backend) if backend else None
+    definition, chosen = op._definition, named or op._backend
     rng = np.random.default_rng(seed)
-    forward = _pinned(definition, name, op.device or "cpu")
-    api, device = _api_of(forward), str(forward.device)
-    samples = samples_of(definition, rng, api)
+    forward = pinned(definition, chosen, op.device or "cpu")
+    api, device = api_of(forward), str(forward.device)
+    samples = samples_of(definition, rng, api, extra)
     if device == "cuda":
         require_gpu()
-    passed, declined = _check_kernel(forward, samples)
+    numbered = {n: sample for n, sample in enumerate(samples) if part in (None, n)}
+    counts = [_check_kernel(forward, numbered)]
 
     backward, gradient = None, definition.gradient
     if gradient:
-        if not gradient.surrogate:
+        if not gradient.surrogate and part in (None, "gradient"):
             check_derivatives(definition, samples, rng)
-        if name is None or not obstacle(backends.find(name), gradient.backward, device):
-            backward = _pinned(gradient.backward, name, device)
-            counts = _check_kernel(backward, samples_of(gradient.backward, rng, _api_of(backward)))
-            passed, declined = passed + counts[0], declined + counts[1]
-            api = min(api, _api_of(backward))
-    if _api_of(forward) > 1:
-        newer = backward if backward and _api_of(backward) > 1 else None
-        _check_variations(forward, newer, samples, rng)
-        counts = _check_workload(forward, newer, rng)
-        passed, declined = passed + counts[0], declined + counts[1]
+        if chosen is None or not obstacle(chosen, gradient.backward, device):
+            backward = pinned(gradient.backward, chosen, device)
+            api = min(api, api_of(backward))
+            if part is None:
+                own = dict(enumerate(samples_of(gradient.backward, rng, api_of(backward), extra)))
+            else:
+                following = backward_samples(gradient.backward, list(numbered.values()), rng)
+                own = dict(enumerate(following, min(numbered, default=0)))
+            counts.append(_check_kernel(backward, own))
+    if api_of(forward) > 1:
+        newer = backward if backward and api_of(backward) > 1 else None
+        _check_variations(forward, newer, numbered, rng)
+        if part in (None, "workload"):
+            counts.append(_check_workload(forward, newer, rng))
+    passed, declined = map(sum, zip(*counts, strict=True))
     checked = backward.backend if backward else None
     return Report(op.name, str(forward.backend), passed, declined, checked), api
 
 
-def _pinned(definition: Definition, name: str | None, device: str) -> Op[..., Any]:
-    choices = [backends.find(name)] if name else line_up(definition, device, ())
+def pinned(definition: Definition, backend: Backend | None, device: str) -> Op[..., Any]:
+    """Pin an op to a back end, or to the one that would run it."""
+    choices = [backend] if backend else line_up(definition, device, ())
     if not choices:
         raise DispatchError(f"{definition.name} has no {device} kernel to check")
+    if backend and (reason := obstacle(backend, definition, backend.device)):
+        hints = "".join(f". {f.detail}: {f.remedy}" for f in flaws_of(backend) if not f.has_op)
+        raise DispatchError(f"{definition.name} is pinned to {backend.name}, but {reason}{hints}")
     return Op(definition, choices[0].device, choices[0])
 
 
@@ -123,18 +159,18 @@ def _offer_of(op: Op[..., Any]) -> Offer | None:
     return next(iter(op._backend._offers(op._definition)), None)
 
 
-def _api_of(op: Op[..., Any]) -> int:
+def api_of(op: Op[..., Any]) -> int:
     """Return the version of the API whose trials a pinned op gets."""
     offer = _offer_of(op)
     return min(op._definition.api, offer.api) if offer else op._definition.api
 
 
-def _check_kernel(op: Op[..., Any], samples: list[Arguments]) -> tuple[int, int]:
+def _check_kernel(op: Op[..., Any], samples: dict[int, Arguments]) -> tuple[int, int]:
     """Return how many cases passed, and how many were declined."""
     passed, refusals = 0, []
-    for number, sample in enumerate(samples):
+    for number, sample in samples.items():
         forms = _forms_for(op, number)
-        for dtype in installed_dtypes(_api_of(op)):
+        for dtype in installed_dtypes(api_of(op)):
             arguments = in_dtype(op._definition, sample, dtype)
             try:
                 with _blaming(op, f"sample {number}", arguments):
@@ -142,15 +178,15 @@ def _check_kernel(op: Op[..., Any], samples: list[Arguments]) -> tuple[int, int]
                 passed += 1
             except DeclinedError as refusal:
                 refusals.append(refusal)
-    if not passed:
-        raise DispatchError(f"{op.name}: {op.backend} declined every sample: {refusals[0]}")
+    if refusals and not passed:
+        raise AllDeclinedError(f"{op.name}: {op.backend} declined every sample: {refusals[0]}")
     return passed, len(refusals)
 
 
 def _forms_for(op: Op[..., Any], number: int) -> Forms:
     """Return the ways of lying in memory in which a sample is tried."""
     # The core copies the others before a kernel sees them, so the slow emulator is spared repeats.
-    if op.backend == _EMULATOR and _api_of(op) > 1 and number >= _FEW_SAMPLES:
+    if op.backend == EMULATOR and api_of(op) > 1 and number >= _FEW_SAMPLES:
         return {CHANNELS_LAST: FORMS[CHANNELS_LAST]}
     return FORMS | HOST_FORMS if op.device == "cpu" else FORMS
 
@@ -184,11 +220,14 @@ def _both_passes(
 
 
 def _check_variations(
-    forward: Op[..., Any], backward: Op[..., Any] | None, samples: list[Arguments], rng: Generator
+    forward: Op[..., Any],
+    backward: Op[..., Any] | None,
+    samples: dict[int, Arguments],
+    rng: Generator,
 ) -> None:
     """Put each sample through the trials that came with API 2."""
     definition, gradient = forward._definition, forward._definition.gradient
-    for number, sample in enumerate(samples):
+    for number, sample in samples.items():
         mixed = with_mixed_magnitudes(definition, sample, definition.arrays, rng)
         for op, arguments in _both_passes(forward, backward, mixed, rng):
             if gradient and op is backward:
@@ -199,7 +238,9 @@ def _check_variations(
 
     # Only the CPU's kernels promise a sample's very bits. Elsewhere a few samples test the claim.
     exact = _runs_on_the_cpu(forward) and _offer_of(forward) is not None
-    for number, sample in enumerate(samples if exact else samples[:_FEW_SAMPLES]):
+    for number, sample in samples.items():
+        if not exact and number >= _FEW_SAMPLES:
+            break
         for dtype in (np.float32, np.float64) if exact else (np.float64,):
             arguments = in_dtype(definition, sample, dtype)
             with suppress(DeclinedError), _blaming(forward, f"sample {number}", arguments):
@@ -215,7 +256,7 @@ def _check_workload(
         return 0, 0
     workload = definition.workload(rng)
     elements = sum(array.size for array in arrays_of(definition, workload))
-    if forward.backend == _EMULATOR and elements > _EMULATED_ELEMENTS:
+    if forward.backend == EMULATOR and elements > _EMULATED_ELEMENTS:
         return 0, 0
     for op, arguments in _both_passes(forward, backward, workload, rng):
         try:
@@ -228,7 +269,7 @@ def _check_workload(
 
 
 def _runs_on_the_cpu(op: Op[..., Any]) -> bool:
-    return op.device == "cpu" and op.backend != _EMULATOR
+    return op.device == "cpu" and op.backend != EMULATOR
 
 
 def _verified_outcome(op: Op[..., Any], arguments: Arguments, **how: Any) -> list[Array]:
@@ -289,7 +330,7 @@ def _check_forms(
             ours, theirs = (_as_computed(definition, arguments, side) for side in (got, other))
             if fault := difference_by_the_largest(ours, theirs, 2 * definition.tolerance, scale):
                 raise MismatchError(f"with inputs that are {label}, the result {fault}")
-        if _api_of(op) > 1 and not all(map(same_bits, results, wanted)):
+        if api_of(op) > 1 and not all(map(same_bits, results, wanted)):
             _verified_outcome(op, arguments, form=form)
 
     def broadcast(name: str, array: Array) -> Array:

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 
 from ...core.arrays import Array, Spec, SymbolicSize, to_host
+from ...core.definition import flag as flag
 
 T = TypeVar("T")
 
@@ -78,15 +79,6 @@ def proportion(name: str, value: Any) -> float:
     if not 0 <= (number := real(name, value)) <= 1:
         raise ValueError(f"{name} is {number}, but must be from 0 to 1")
     return number
-
-
-def flag(name: str, value: Any) -> bool:
-    """Return an option as a bool. 0 and 1 will do."""
-    if type(value) is bool:
-        return value
-    if not isinstance(value, (int, np.integer, np.bool_)) or value not in (0, 1):
-        raise TypeError(f"{name} is {value!r}, but must be True or False")
-    return bool(value)
 
 
 def choice(name: str, value: Any, *choices: str) -> str:

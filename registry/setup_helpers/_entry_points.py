@@ -40,7 +40,9 @@ def find_entry_points(source: str) -> list[EntryPoint]:
         for name, parameters in _SIGNATURE.findall(code)
     ]
     if len(found) != code.count("cdef public"):
-        raise ValueError("write `cdef public void name(Call* call, ...) noexcept nogil:`")
+        raise ValueError(
+            "write an entry point as `cdef public void name(Call* call, ...) noexcept nogil:`"
+        )
     return found
 
 
@@ -69,7 +71,7 @@ const EntryPoint {name}_entry = {{"{name}", run_{name}, {name}_parameters, {len(
 
 
 def library_module(module: str, entries: Iterable[EntryPoint]) -> str:
-    """Return a Python module whose one attribute, `entry_points`, is a capsule of the list."""
+    """Return a Python module with `abi_version`, and `entry_points`, a capsule of the list."""
     names = [f"{entry.name}_entry" for entry in entries]
     return f"""#include "runtime/abi.h"
 
@@ -81,6 +83,7 @@ PyMODINIT_FUNC PyInit_{module}(void) {{
     PyObject *capsule = PyCapsule_New(entries, ENTRY_POINTS_CAPSULE, NULL);
     PyObject *module = capsule ? PyModule_Create(&definition) : NULL;
     if (module && PyModule_AddObjectRef(module, "entry_points", capsule)) Py_CLEAR(module);
+    if (module && PyModule_AddIntConstant(module, "abi_version", ABI_VERSION)) Py_CLEAR(module);
     Py_XDECREF(capsule);
 #ifdef Py_GIL_DISABLED
     if (module) PyUnstable_Module_SetGIL(module, Py_MOD_GIL_NOT_USED);

@@ -1,14 +1,13 @@
-"""The files of kernels in pyx/, and the dtypes for which each is compiled."""
+"""A file of kernels, and the dtypes for which it is compiled."""
 
 import re
-import runpy
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from .entry_points import EntryPoint, find_entry_points
+from ..core.dtypes import FLOAT_TYPES
+from ._entry_points import EntryPoint, find_entry_points
 
-FLOAT_TYPES: dict[str, Any] = runpy.run_path("registry/core/dtypes.py")["FLOAT_TYPES"]
-RUNTIME = Path("pyx/runtime/opdeck_runtime.pyx")
+_SET_BY_THE_MODULE = re.compile(r"^cdef [^(:=#\n]*?(\w+) *=", re.M)
 
 
 class Variant(NamedTuple):
@@ -23,12 +22,23 @@ class Source:
 
     `# dtypes: float64` names the only ones whose libraries need it. `# dtypes: arithmetic` says
     that it never reads or writes an array's elements, so the 16-bit types can share float32's code.
+
+    Args:
+        path: Relative to the project.
+        root: The folder in which its cimports and includes are found.
+        module: Its name, if it is a Python module and not a file of kernels.
     """
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, root: Path, module: str | None = None) -> None:
         text = path.read_text(encoding="utf-8")
         named = re.search(r"^# dtypes: (.*)", text, re.M)
-        self.path = path
+        if module is None and (variable := _SET_BY_THE_MODULE.search(text)):
+            raise ValueError(
+                f"{path} sets {variable[1]} outside a function, which would never happen, as a "
+                "file of kernels is not imported: use an enum, or a function that returns the value"
+            )
+        self.path, self.root = path, root
+        self.module = module or ".".join(path.relative_to(root).with_suffix("").parts)
         self.entry_points: list[EntryPoint] = find_entry_points(text)
         self._dtypes = named[1].split() if named else list(FLOAT_TYPES)
         if self._dtypes != ["arithmetic"] and not FLOAT_TYPES.keys() >= set(self._dtypes):
@@ -42,8 +52,3 @@ class Source:
             return Variant(row.arithmetic, (real,))
         flags = (real, f"-DOPDECK_STORED={row.storage}", f"-DOPDECK_{dtype.upper()}")
         return Variant(dtype, flags) if dtype in self._dtypes else None
-
-
-def kernel_sources() -> list[Source]:
-    """List every file but the run-time."""
-    return [Source(path) for path in sorted(Path("pyx").rglob("*.pyx")) if path != RUNTIME]

@@ -12,8 +12,9 @@ from typing import NamedTuple
 
 from setuptools.errors import CompileError
 
+from ..core.headers import get_include
+
 _CORES = os.cpu_count() or 1
-_OWN_FOLDERS = {Path.cwd() / name for name in ("build", "cuda", "pyx")}
 
 
 class Step(NamedTuple):
@@ -73,11 +74,16 @@ def _record(step: Step) -> tuple[Path, str]:
 
 
 def _own_inputs(step: Step) -> list[Path]:
-    """Leave out other packages' files, whose dates are new in every environment."""
     rule = dependency_file(step.output).read_text().replace("\\\n", " ")
     names = re.split(r"(?<!\\)\s+", rule.partition(": ")[2].strip())
-    listed = (Path(os.path.abspath(name.replace("\\ ", " "))) for name in names)  # noqa: PTH100
-    return [*step.inputs, *(path for path in listed if not _OWN_FOLDERS.isdisjoint(path.parents))]
+    listed = (Path(name.replace("\\ ", " ")).resolve() for name in names)
+    return [*step.inputs, *filter(_is_own, listed)]
+
+
+def _is_own(path: Path) -> bool:
+    """Leave out other packages' files, whose dates are new in every environment."""
+    in_project = path.is_relative_to(Path.cwd()) and "site-packages" not in path.parts
+    return in_project or path.is_relative_to(get_include())
 
 
 def _is_current(step: Step) -> bool:
