@@ -53,6 +53,7 @@ class BuildOpdeck(BuildKernels):
     """Also compiles the run-time, and can build for another platform."""
 
     _base = BUILD_BASE
+    _keeps_other_builds = True  # The Makefile's environments share them, and it tracks their dates.
     _flags = ("-Icuda", *["-O1", "-g1", "-fno-wrapv", *SANITIZERS] * SANITIZE)
     _python_flags = ("-DPy_LIMITED_API=0x{:02X}{:02X}0000".format(*OLDEST_PYTHON),) * ABI3
 

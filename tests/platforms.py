@@ -79,10 +79,21 @@ def site_with_wheel(name):
     return site
 
 
+def compile_with_gcc(arm):
+    """Compile a few files as a source build on ARM would, since the wheel's compiler is clang."""
+    prefix = conda_environment(arm.folder / "gcc", "linux-64", "gcc_impl_linux-aarch64=14")
+    command = [prefix / "bin" / "aarch64-conda-linux-gnu-gcc", "-O1", "-c", "-o", os.devnull]
+    command += ["-Ipyx", "-Icuda", f"-I{arm.includes()[0]}", "-include", "runtime/prelude.h"]
+    command += ["-DOPDECK_NEON", "-DOPDECK_REAL_BITS=32", "-DOPDECK_STORED=float"]
+    for name in ("normalisation/row_norm", "resizing/permuted", "sampling/taps"):
+        subprocess.run([*command, "-DOPDECK_FLOAT32", f"build/cython/pyx/{name}.c"], check=True)
+
+
 def on_arm():
     """Yield the aarch64 wheel under qemu, with the oldest glibc that it allows."""
     require("qemu-aarch64", "Debian has it in qemu-user.")
     site, arm = site_with_wheel("arm"), PLATFORMS["arm"]
+    compile_with_gcc(arm)
     glibc = conda_environment(arm.folder / "glibc", arm.subdir, "sysroot_linux-aarch64=2.28")
     qemu = ["qemu-aarch64", "-cpu", "neoverse-n1", "-L", glibc / "aarch64-conda-linux-gnu/sysroot"]
     # Tests start sys.executable, which must therefore be something that this machine can run.

@@ -119,6 +119,11 @@ ENTRY_POINT = "cdef public void f(Call* call, int threads) noexcept nogil:\n    
     [
         ("a.pyx", f"cdef double SCALE = 2\n{ENTRY_POINT}", "sets SCALE outside a function"),
         ("a.pyx", "cdef public void f(int threads):\n    pass\n", "write an entry point as"),
+        ("a.pyx", f"cdef:\n    int n\n    double SCALE = 2\n{ENTRY_POINT}", "sets SCALE outside"),
+        ("a.pyx", ENTRY_POINT.replace("int", "real cap, int"), "cap is a real, but must be"),
+        ("a.pyx", ENTRY_POINT.replace("int threads", "Array x"), "must be `int threads`"),
+        ("a.pyx", "cdef inline int g(\n    int a\n) nogil:\n    return a\n", "must mark g as"),
+        ("a.pyx", f"{ENTRY_POINT}    with gil:\n        print()\n", "has `with gil`"),
         ("a.pyx", "", "has no `cdef public void"),
         ("a.c", ENTRY_POINT, "must be a .pyx file"),
     ],

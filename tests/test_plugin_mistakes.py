@@ -156,6 +156,51 @@ def test_each_back_end_and_sample_gets_its_own_test(name):
     }
 
 
+def test_declining_every_sample_fails():
+    def unwilling(x, *, out, negate):
+        raise opdeck.Decline("no")
+
+    declare()
+    backend = backend_with(unwilling)
+    with pytest.raises(opdeck.DispatchError, match="declined every sample"):
+        conformance_tests("signed")(backend, 0)
+
+
+def test_an_op_whose_own_back_end_does_not_load_does_not_pass_on_its_reference(install, capsys):
+    source = """
+    @opdeck.op(outputs=lambda x: x, samples=lambda rng: [{"x": rng.random(3)}])
+    def same(x):
+        return x
+    """
+    install("halved", source, ops=["same"], backends=["missing"])
+    assert main(["check", "same"]) == 1
+    assert "the back end missing from halved 1.0 cannot be loaded" in capsys.readouterr().out
+    with pytest.raises(opdeck.PluginError, match="back end missing"):
+        conformance_tests("same")
+
+
+@pytest.mark.parametrize(("api", "status"), [(3, 0), (4, 1)])
+def test_nor_does_one_whose_own_kernel_is_misspelt(api, status):
+    declare(api)
+    backend_with(right, "singed", api)
+    assert main(["check", "signed"]) == status
+
+
+def test_an_option_written_as_an_array_is_refused():
+    with pytest.raises(TypeError, match="mean would be an array: put \\* before the options"):
+        opdeck.op(outputs=lambda x: x, api=4)(lambda x, mean=False: x)
+
+
+@pytest.mark.parametrize("api", [1, 4])
+def test_a_kernel_can_take_an_option_that_the_check_adds(api):
+    @opdeck.op(outputs=lambda x: x, check=lambda x: {"count": x.size}, api=api)
+    def counted(x):
+        return x
+
+    backend_with(lambda x, *, out, count: out.fill(count), "counted", api)
+    assert counted([0.0, 0.0]).tolist() == [2, 2]
+
+
 def test_a_wrong_gradient_fails_its_own_test():
     op = declare()
 

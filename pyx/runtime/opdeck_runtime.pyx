@@ -204,13 +204,19 @@ cdef void refuse(Call* call, const char* message) noexcept with gil:
 cdef Array as_array(value, const Parameter* parameter) except *:
     if value is None:
         return Array(NULL, NULL, 0, 0, 0)
+    if not cnp.PyArray_Check(value):
+        raise TypeError(f"a kernel's {parameter.name.decode()} is a {type(value)}, and no array")
     cdef cnp.ndarray array = value
     cdef Py_ssize_t size = cnp.PyArray_ITEMSIZE(array)
     cdef bint fits = (
         size in (4, 8) if parameter.kind == INDEX_ARRAY_ARGUMENT else parameter.size in (0, size)
     )
     if not (fits and cnp.PyArray_ISCARRAY_RO(array)):
-        raise TypeError(f"a kernel's {parameter.name.decode()} has not been prepared for it")
+        wanted = f"{parameter.size}-byte elements, and not {value.dtype}"
+        raise TypeError(
+            f"a kernel's {parameter.name.decode()} has not been prepared for it: it needs "
+            f"{'to be aligned and C-contiguous' if fits else wanted}"
+        )
     return Array(
         cnp.PyArray_DATA(array), <const Py_ssize_t*>cnp.PyArray_DIMS(array),
         cnp.PyArray_NDIM(array), cnp.PyArray_SIZE(array), size,

@@ -32,7 +32,8 @@ typedef unsigned_lane uvec __attribute__((vector_size(VECTOR_BYTES)));
 typedef uint16_t halves __attribute__((vector_size(LANES * 2)));
 typedef double wide __attribute__((vector_size(LANES * 8)));
 /* Compilers keep these in registers, where they pass a `wide` through memory. */
-typedef double doubles __attribute__((vector_size(VECTOR_BYTES), aligned(8), may_alias));
+typedef double aligned_doubles __attribute__((vector_size(VECTOR_BYTES), may_alias));
+typedef aligned_doubles doubles __attribute__((aligned(8))); /* As one typedef, ARM's GCC fails. */
 typedef uint64_t double_bits __attribute__((vector_size(VECTOR_BYTES)));
 enum { DOUBLES = VECTOR_BYTES / 8, PIECES = LANES / DOUBLES };
 

@@ -2,12 +2,14 @@
 
 import argparse
 import dataclasses
+import faulthandler
 import json
+from contextlib import suppress
 from typing import Any
 
 from tqdm import tqdm
 
-from ..core.audit import Flaw, flaws_of
+from ..core.audit import Flaw, faults_around, flaws_of
 from ..core.dispatch import REFERENCE, loadable_backends
 from ..core.op import ops
 from ..testing.kit import Report, check_by_api
@@ -23,6 +25,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> bool:
     """Check each op, going on past a failure."""
+    with suppress(AttributeError, ValueError):  # Standard error may be no file.
+        faulthandler.enable()  # A plugin's kernel can crash.
     flaws = _flaws(arguments.backend)
     if not arguments.json:
         for flaw in flaws:
@@ -55,6 +59,8 @@ def _lacks_backward_kernel(name: str, report: Report) -> bool:
 
 def _result(name: str, backend: str | None) -> dict[str, Any]:
     try:
+        if backend is None and (fault := next(faults_around(name), None)):
+            raise fault
         report, api = check_by_api(name, backend, seed=0)
     except Exception as error:  # A plugin's kernel can raise anything.
         message = f"{type(error).__name__}: {error}"

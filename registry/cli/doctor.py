@@ -122,9 +122,9 @@ def _explained(topic: str, status: Literal["note", "fault"], error: DispatchErro
 def _plugins() -> Iterator[Finding]:
     problems = [*ops.problems(), *backends.problems()]
     for problem in problems:
-        yield Finding("plugins", "fault", str(problem), "upgrade or uninstall the package named")
+        yield Finding("plugins", "fault", str(problem), "mend, upgrade or uninstall its package")
     flaws = [flaw for backend in loadable_backends() for flaw in flaws_of(backend)]
-    for detail, remedy, has_op in flaws:
+    for detail, remedy, has_op, _ in flaws:
         yield Finding("plugins", "fault" if has_op else "note", detail, remedy)
     if not problems and not any(flaw.has_op for flaw in flaws):
         origins = {c.origin(name) for c in (ops, backends) for name in c.names()} - {"opdeck"}

@@ -40,9 +40,14 @@ class Catalogue(Generic[T]):
     Args:
         noun: What messages call an item.
         group: The group of entry points in which plugins list theirs.
+
+    Attributes:
+        state: Is replaced at every change. A thread can add to a cache just after another has
+            cleared it, so the cache's keys hold the state from before each value was worked out.
     """
 
     def __init__(self, noun: str, group: str) -> None:
+        self.state = object()
         self._noun = noun
         self._group = group
         self._built_in: dict[str, T] = {}
@@ -72,6 +77,7 @@ class Catalogue(Generic[T]):
 
     def changed(self) -> None:
         """Tell the listeners that an item was added or altered."""
+        self.state = object()
         for listener in self._listeners:
             listener()
 

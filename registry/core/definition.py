@@ -80,6 +80,7 @@ class Definition:
     elementwise: bool = False
     per_sample: tuple[str, ...] = ()
     per_region: tuple[str, ...] = ()
+    window: ByName | None = None
     tolerance: float
     error_scale: ErrorScale | None = None
     api: int
@@ -111,6 +112,8 @@ class Definition:
         self.require_arrays("lists", self.lists)
         self.require_arrays("per_sample", self.per_sample)
         self.require_arrays("per_region", self.per_region)
+        if self.window and (not self.per_sample or self.per_region or self.lists):
+            raise ValueError(f"{self.name}: window needs per_sample, and no per_region or lists")
         self.per_sample = tuple(self.arrays) if self.elementwise else self.per_sample
         self.require_arrays("mutates", self.mutates)
         self.require_arrays("layout", [self.layout] if self.layout else [])
@@ -132,6 +135,8 @@ class Definition:
         self._required = [name for name, default in self.options.items() if default is REQUIRED]
         # The built-in ops check their own.
         strict = self.api >= STRICT_API and not self.built_in
+        if strict and (early := [n for n, d in self.arrays.items() if type(d) is bool]):
+            raise TypeError(f"{self.name}: {early[0]} would be an array: put * before the options")
         flags = (name for name, default in self.options.items() if type(default) is bool)
         self._flags = [name for name in flags if strict and name not in self.varying]
         self._check_additions()

@@ -45,13 +45,19 @@ def loadable_backends(names: Iterable[str] | None = None) -> list[Backend]:
     return found
 
 
-@functools.lru_cache(maxsize=1024)
 def line_up(definition: Definition, device: str, preferred: tuple[str, ...]) -> tuple[Backend, ...]:
     """Return the back ends to try in turn for an op that is pinned to none.
 
     The preferred ones come first, then the device's default. Only an op that the default lacks
     goes on to other plugins' back ends, and only a plugin's op goes on to its reference.
     """
+    return _line_up(definition, device, preferred, backends.state)
+
+
+@functools.lru_cache(maxsize=1024)
+def _line_up(
+    definition: Definition, device: str, preferred: tuple[str, ...], _state: object
+) -> tuple[Backend, ...]:
     chosen = [backends.find(name) for name in preferred]
     default = backends.find(DEFAULTS[device])
     if not obstacle(default, definition, device):
@@ -63,7 +69,7 @@ def line_up(definition: Definition, device: str, preferred: tuple[str, ...]) -> 
     return tuple(b for b in dict.fromkeys(chosen) if not obstacle(b, definition, device))
 
 
-backends.on_change(line_up.cache_clear)
+backends.on_change(_line_up.cache_clear)
 
 
 def choose(

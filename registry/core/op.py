@@ -225,6 +225,7 @@ def op(
     elementwise: bool = False,
     per_sample: str | Iterable[str] = (),
     per_region: Iterable[str] = (),
+    window: Callable[..., Mapping[str, Any]] | None = None,
     tolerance: float = 16,
     error_scale: ErrorScale | None = None,
     workload: Workload | None = None,
@@ -262,6 +263,9 @@ def op(
             and is the result's too. They may be Dask arrays, as may all of an elementwise op's.
         per_region: For a result with a row for each region instead: the array with each region's
             sample, and then the others that have a row for each.
+        window: For an op whose every result depends on one sliding window of its `per_sample`
+            arrays: returns a dict with `kernel_size`, and perhaps `stride`, `padding` and
+            `dilation`, as `conv` takes them. Dask arrays may then have spatial chunks.
         tolerance: How many roundings of its error scale an element may be off by; 0 for exact.
             Under API 1, they are roundings of the largest value.
         error_scale: The size of the terms that make each element, where they can cancel. By
@@ -296,6 +300,7 @@ def op(
                 elementwise=elementwise,
                 per_sample=as_names(per_sample),
                 per_region=as_names(per_region),
+                window=_by_name(window),
                 tolerance=tolerance,
                 error_scale=error_scale,
                 api=version,

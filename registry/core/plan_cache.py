@@ -20,13 +20,9 @@ GENERATION = 512  # Several networks' worth of layers, in about a megabyte.
 
 # When `recent` is full it becomes `_older`, whose plans return to it as they are used. So a stream
 # of new shapes never evicts a plan that is in use, and a hit costs one look-up and no lock.
+# Each step is one operation of a dict, so with no GIL, threads that race at worst plan again.
 recent: dict[Form, Plan] = {}
 _older: dict[Form, Plan] = {}
-
-# Every step on those is one operation of a dict, so is atomic even with no GIL, and threads that
-# race at worst make a plan again. A thread can still keep a plan just after `_forget`, so each form
-# has the state of the back ends in which its call began, and no later call matches it.
-_state = object()
 
 _modes = modes.current.get
 _PLAIN = frozenset({bool, float, int, str, type(None)})
@@ -40,7 +36,7 @@ def form_of(op: object, arrays: Sequence[Any], options: Arguments) -> Form:
         settings = marshal.dumps(options, 2)
     except ValueError:
         settings = None
-    form: Form = (op, _state, _modes(), settings)
+    form: Form = (op, backends.state, _modes(), settings)
     for array in arrays:
         if type(array) is ndarray:
             flags = array.flags
@@ -121,8 +117,6 @@ def _keep(form: Form, plan: Plan) -> None:
 
 
 def _forget() -> None:
-    global _state
-    _state = object()
     recent.clear()
     _older.clear()
 

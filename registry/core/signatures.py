@@ -22,8 +22,10 @@ def _misfit(definition: Definition, kernel: Callable[..., Any], api: int) -> str
     arrays = [name for name in definition.arrays if name not in later]
     options = ["out", *(name for name in definition.options if name not in later)]
     signature = inspect.signature(kernel, follow_wrapped=False)
+    # A plugin's check can add options of its own, which only a call can tell.
+    may_add = not definition.built_in and (definition.forward or definition).check
     try:
-        signature.bind(*arrays, **dict.fromkeys(options))
+        (signature.bind_partial if may_add else signature.bind)(*arrays, **dict.fromkeys(options))
     except TypeError as error:
         takes_any = any(p.kind is p.VAR_KEYWORD for p in signature.parameters.values())
         lacking = [name for name in options if name not in signature.parameters and not takes_any]

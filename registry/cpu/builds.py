@@ -27,6 +27,8 @@ def is_installed(module: str) -> bool:
     """Tell whether a library of kernels is there, without loading it."""
     try:
         return find_spec(module) is not None
+    except ModuleNotFoundError:
+        return False
     except ValueError:  # Another thread is loading it, and has yet to set its spec.
         return True
 

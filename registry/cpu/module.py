@@ -10,7 +10,7 @@ from ..core.arrays import DType
 from ..core.backend import backends
 from ..core.dtypes import FLOAT_TYPES
 from ..core.errors import Decline, PluginError
-from .builds import BUILDS, current_build, is_installed, runtime
+from .builds import BUILDS, current_build, is_installed, requested_build, runtime
 from .threads import threads_for
 
 
@@ -48,16 +48,24 @@ class CpuModule:
         if library is None:
             library = self._libraries[dtype] = self._load(np.dtype(dtype))
         kernel = library.get(entry_point)
+        if not library:
+            raise Decline(f"{self._name} was not built for {np.dtype(dtype).name}")
         if kernel is None:
             raise PluginError(
                 f"{self._name} has no entry point {entry_point!r}, but only {', '.join(library)}"
             )
-        kernel(*arguments, threads_for(work))
+        try:
+            kernel(*arguments, threads_for(work))
+        except TypeError as error:
+            raise TypeError(
+                f"{error}. {entry_point} of {self._name} was given {len(arguments)} arguments and "
+                f"dtype={np.dtype(dtype)}, and `run` adds the threads"
+            ) from None
 
     def _load(self, dtype: DType) -> dict[str, Any]:
         name = f"{self._name}_{self._build()}_{dtype.name}"
         if dtype.name not in FLOAT_TYPES or not is_installed(name):
-            raise Decline(f"{self._name} was not built for {dtype.name}")
+            return {}
         library = importlib.import_module(name)
         if library.abi_version > runtime.ABI_VERSION:
             raise PluginError(
@@ -72,14 +80,24 @@ class CpuModule:
         supported = runtime.supported_builds()
         name = self._name
         built = [b for b in BUILDS if any(is_installed(f"{name}_{b}_{d}") for d in FLOAT_TYPES)]
+        if not built:
+            raise PluginError(
+                f"{name} has no libraries: install its package, whose setup.py must give that name "
+                "to kernel_extensions"
+            )
         if not set(built) & set(supported):
             raise PluginError(
                 f"this processor can run the builds {', '.join(supported)}, but {self._name} has "
-                f"{', '.join(built) or 'none'}: install its package, with OPDECK_BUILDS unset"
+                f"{', '.join(built)}: install its package again, with OPDECK_BUILDS unset"
             )
         runnable = [build for build in built if build in supported]
-        limit = BUILDS.index(current_build())
-        return ([b for b in runnable if BUILDS.index(b) <= limit] or runnable[:1])[-1]
+        no_faster = [b for b in runnable if BUILDS.index(b) <= BUILDS.index(current_build())]
+        if requested_build() and not no_faster:
+            raise PluginError(
+                f"OPDECK_CPU is {requested_build()!r}, but {name} has only {', '.join(built)}: "
+                "install its package again, with OPDECK_BUILDS unset"
+            )
+        return no_faster[-1] if no_faster else runnable[0]
 
     def __repr__(self) -> str:
         return f"opdeck.CpuModule({self._name!r})"

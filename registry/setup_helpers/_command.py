@@ -69,7 +69,10 @@ def kernel_extensions(name: str, sources: Iterable[str | os.PathLike[str]]) -> l
             raise ValueError(
                 f"kernel_extensions: {path} must be a .pyx file in the project, by a relative path"
             )
-    return [*libraries(name, [Source(path, path.parent) for path in paths], THIS_MACHINE)]
+    files = [Source(path, path.parent) for path in paths]
+    for file in files:
+        file.check()
+    return [*libraries(name, files, THIS_MACHINE)]
 
 
 def _cython_version() -> str:
@@ -93,6 +96,7 @@ class BuildKernels(build_ext):
     _flags: Sequence[str] = ()
     _python_flags: Sequence[str] = ()
     """Only for what faces Python."""
+    _keeps_other_builds = False
 
     def finalize_options(self) -> None:
         """Keep modules in the project, where an editable install would use a temporary folder."""
@@ -137,6 +141,12 @@ class BuildKernels(build_ext):
         subprocess.run([*self._toolchain.link, *ext.extra_objects, "-o", linked], check=True)
         module.parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(linked, module)
+
+    def copy_extensions_to_source(self) -> None:
+        """For an editable install, also remove any library that an earlier one left out of date."""
+        super().copy_extensions_to_source()
+        if not self._keeps_other_builds:
+            self._remove_other_libraries()
 
     def _modules(self) -> list[Module]:
         return [module for module in self.extensions if isinstance(module, Module)]
@@ -188,8 +198,6 @@ class BuildKernels(build_ext):
 
     def _remove_other_libraries(self) -> None:
         """A wheel takes all that is in the folder, whichever build left it there."""
-        if self.editable_mode:
-            return
         wanted = {Path(self.get_ext_fullpath(module.name)) for module in self.extensions}
         for module in self._modules():
             path = Path(self.get_ext_fullpath(module.name))

@@ -23,6 +23,7 @@ _TYPES = {
     "bint": ("INTEGER", "0", "integer"),
     "double": ("NUMBER", "0", "number"),
 }
+_PUBLIC_TYPES = ("Array", "Numbers", "Py_ssize_t", "int", "bint", "double")
 
 
 class EntryPoint(NamedTuple):
@@ -44,6 +45,19 @@ def find_entry_points(source: str) -> list[EntryPoint]:
             "write an entry point as `cdef public void name(Call* call, ...) noexcept nogil:`"
         )
     return found
+
+
+def check_public(entry: EntryPoint) -> None:
+    """Refuse a plugin's entry point unless `CpuModule.run` is documented to call it."""
+    for type_name, parameter in entry.parameters:
+        is_pointer = type_name.endswith("*") and type_name not in _TYPES
+        if not (is_pointer or type_name in _PUBLIC_TYPES):
+            raise ValueError(
+                f"{entry.name}'s parameter {parameter} is a {type_name}, but must be a pointer or "
+                f"one of {', '.join(_PUBLIC_TYPES)}"
+            )
+    if [type_name for type_name, _ in entry.parameters[-1:]] != ["int"]:
+        raise ValueError(f"{entry.name}'s last parameter must be `int threads`")
 
 
 def _passing(type_name: str, argument: str) -> tuple[str, str, str]:

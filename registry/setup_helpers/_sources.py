@@ -5,9 +5,18 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..core.dtypes import FLOAT_TYPES
-from ._entry_points import EntryPoint, find_entry_points
+from ._entry_points import EntryPoint, check_public, find_entry_points
 
-_SET_BY_THE_MODULE = re.compile(r"^cdef [^(:=#\n]*?(\w+) *=", re.M)
+# What Cython accepts, but a file of kernels cannot have, since it is never imported.
+_MISTAKES = {
+    r"^cdef(?: |:\n(?: .*\n|\n)*? )[^(:=\n]*?(\w+) *=": (
+        "sets {} outside a function, which would never happen: use an enum, or write it in place"
+    ),
+    r"^cdef [^(:=]*?(\w+)\([^:]*\)(?![^:]*noexcept)[\w\s]*:": (
+        "must mark {} as `noexcept nogil`, or each call would wait for the GIL"
+    ),
+    r"\b(with gil|assert|raise)\b": "has `{}`, but a kernel can use no Python",
+}
 
 
 class Variant(NamedTuple):
@@ -32,17 +41,24 @@ class Source:
     def __init__(self, path: Path, root: Path, module: str | None = None) -> None:
         text = path.read_text(encoding="utf-8")
         named = re.search(r"^# dtypes: (.*)", text, re.M)
-        if module is None and (variable := _SET_BY_THE_MODULE.search(text)):
-            raise ValueError(
-                f"{path} sets {variable[1]} outside a function, which would never happen, as a "
-                "file of kernels is not imported: use an enum, or a function that returns the value"
-            )
         self.path, self.root = path, root
         self.module = module or ".".join(path.relative_to(root).with_suffix("").parts)
-        self.entry_points: list[EntryPoint] = find_entry_points(text)
+        self._code = re.sub(r'(?s:""".*?""")|#.*', "", text)
+        try:
+            self.entry_points: list[EntryPoint] = find_entry_points(text)
+        except ValueError as error:
+            raise ValueError(f"in {path}, {error}") from None
         self._dtypes = named[1].split() if named else list(FLOAT_TYPES)
         if self._dtypes != ["arithmetic"] and not FLOAT_TYPES.keys() >= set(self._dtypes):
             raise ValueError(f"{path} names the dtypes {self._dtypes}, but some are unknown")
+
+    def check(self) -> None:
+        """Refuse a plugin's file if it would build, and then be wrong, be slow or crash."""
+        for pattern, message in _MISTAKES.items():
+            if found := re.search(pattern, self._code, re.M):
+                raise ValueError(f"{self.path} {message.format(found[1])}")
+        for entry in self.entry_points:
+            check_public(entry)
 
     def variant_for(self, dtype: str) -> Variant | None:
         """Return how it is compiled for a dtype's library, or None if that has no use for it."""

@@ -140,4 +140,6 @@ def toolchain_here(compiler: Sequence[str], abi3: bool) -> Toolchain:
     version = "3" if abi3 else sysconfig.get_config_var("py_version_nodot")
     threading = "t" * bool(sysconfig.get_config_var("Py_GIL_DISABLED"))
     library = Path(sys.base_prefix, "libs", f"python{version}{threading}.lib")
-    return windows_toolchain(f"{THIS_MACHINE}-windows-gnu", headers, library)
+    toolchain = windows_toolchain(f"{THIS_MACHINE}-windows-gnu", headers, library)
+    toolchain.compile += ["-DPy_GIL_DISABLED=1"] * bool(threading)  # Its pyconfig.h does not say.
+    return toolchain

@@ -57,6 +57,8 @@ def check_independence(
     batched = _batched(definition, arguments)
     if not batched:
         return
+    if not all(spec.ndim for spec in leaves(outputs_of(definition, arguments))):
+        raise MismatchError("the result has no axis 0, which per_sample says is the batch")
     outputs = floating_outputs(outputs_of(definition, arguments))
     if any(None in spec.shape for spec in leaves(outputs)):
         backward = None

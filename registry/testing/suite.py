@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 
 from ..core.arrays import require_gpu
+from ..core.audit import faults_around
 from ..core.backend import Backend, backends
+from ..core.definition import Samples
 from ..core.dispatch import REFERENCE, loadable_backends, obstacle
-from ..core.errors import DispatchError
+from ..core.errors import DispatchError, MismatchError
 from ..core.op import Op, ops
 from .cases import ExtraSamples, as_samples, samples_of
 from .kit import EMULATOR, AllDeclinedError, Part, api_of, check_by_api, pinned
@@ -55,6 +57,8 @@ def conformance_tests(
         try:
             report, _ = check_by_api(found, backend, seed, extra, part)
         except AllDeclinedError as error:
+            if part == 0 and _declines_all(found, backend, seed, extra):
+                raise
             pytest.skip(str(error))
         if part == "workload" and not report.passed:
             pytest.skip(f"{backend.name} does not take the workload")
@@ -64,6 +68,8 @@ def conformance_tests(
 
 def _chosen(op: Op[..., Any], given: Iterable[Backend | str] | None) -> Iterator[Backend]:
     if given is None:
+        if fault := next(faults_around(op._definition.qualified_name), None):
+            raise fault
         able = [b for b in loadable_backends() if not obstacle(b, op._definition, b.device)]
         yield from [backend for backend in able if backend is not REFERENCE] or [REFERENCE]
         return
@@ -72,6 +78,16 @@ def _chosen(op: Op[..., Any], given: Iterable[Backend | str] | None) -> Iterator
         if reason := obstacle(backend, op._definition, backend.device):
             raise DispatchError(f"{backend.name} cannot run {op.name}: {reason}")
         yield backend
+
+
+def _declines_all(op: Op[..., Any], backend: Backend, seed: int, extra: Samples) -> bool:
+    try:
+        check_by_api(op, backend, seed, extra)
+    except AllDeclinedError:
+        return True
+    except MismatchError:  # Another sample's test shows that.
+        pass
+    return False
 
 
 def _why_it_cannot_run(backend: Backend) -> str | None:

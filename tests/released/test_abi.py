@@ -59,8 +59,8 @@ def test_what_a_plugin_lacks_is_named(compiled, monkeypatch):
             affine(module, np.ones(2, dtype))
     with pytest.raises(opdeck.PluginError, match="no entry point 'afine', but only affine"):
         affine(module, np.ones(2), "afine")
-    with pytest.raises(opdeck.PluginError, match=r"json\.kernels has none: install its package"):
-        affine(opdeck.CpuModule("json.kernels"), np.ones(2))
+    with pytest.raises(opdeck.PluginError, match="kernels has no libraries: install its package"):
+        affine(opdeck.CpuModule("no_such_package.kernels"), np.ones(2))
 
 
 def test_the_names_that_kernels_may_cimport_are_kept():
