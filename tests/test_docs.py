@@ -17,8 +17,8 @@ def python_blocks(page):
     return re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
 
 
-NEEDS_PEERS = ROOT / "docs" / "other-libraries.md"
-STANDALONE = [page for page in PAGES if python_blocks(page) and page != NEEDS_PEERS]
+NEEDS_PEERS = [ROOT / "docs" / name for name in ("dask.md", "other-libraries.md")]
+STANDALONE = [page for page in PAGES if python_blocks(page) and page not in NEEDS_PEERS]
 
 
 def assert_runs(page, folder):

@@ -62,6 +62,10 @@ def _check_pool(
     return options
 
 
+def _window(kernel_size: Any, stride: Any, padding: Any, dilation: Any) -> Arguments:
+    return {"kernel_size": kernel_size, "stride": stride, "padding": padding, "dilation": dilation}
+
+
 def _pooled(x: Spec, **options: Any) -> Spec:
     _, counts = _windows(x, **options)
     return resized(x, counts, options["channels_last"])
@@ -167,6 +171,7 @@ def _divisors(axes: Sequence[Axis], counts: Sequence[int], count_include_pad: bo
     layout="x",
     tolerance=0,
     per_sample="x",
+    window=_window,
     samples=functools.partial(samples.pool, return_indices=True),
     workload=samples.stem,
 )
@@ -251,6 +256,7 @@ def max_pool_backward(dy: Array, x: Array, indices: Array, *, channels_last: boo
     outputs=_pooled,
     layout="x",
     per_sample="x",
+    window=_window,
     error_scale="absolute",
     samples=functools.partial(samples.pool, count_include_pad=False),
     workload=samples.stem,

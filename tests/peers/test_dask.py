@@ -8,14 +8,14 @@ import distributed
 import ml_dtypes
 import numpy as np
 import pytest
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 
 from opdeck import ops, registry
 from opdeck.core.tree import leaves, map_leaves
 from opdeck.ops.samples.roi import random_boxes, random_volumes
 from opdeck.testing.cases import samples_of
 
-from ..conftest import BUILT_IN, NAMESAKE
+from ..conftest import BUILT_IN, NAMESAKE, python
 
 PER_SAMPLE = [name for name in BUILT_IN if registry.get(name)._definition.per_sample]
 X = np.random.default_rng(0).standard_normal((7, 40, 8, 9), np.float32)
@@ -41,6 +41,57 @@ def test_a_graph_keeps_the_options_of_its_own_call(holder):
     lazy = ops.max_pool(LAZY, kernel_size=size, stride=4)
     size[:] = [3, 3]
     assert_array_equal(lazy.compute(), ops.max_pool(X, kernel_size=2, stride=4))
+
+
+@pytest.mark.parametrize("holder", [np.ndarray.tolist, np.copy])
+@pytest.mark.parametrize("chunks", [LAZY.chunks, (3, -1, 4, 4)], ids=["batch", "spatial"])
+def test_a_graph_keeps_the_weights_and_boxes_of_its_own_call(holder, chunks):
+    x, weight, boxes = da.from_array(X, chunks), X[:2, :, :1, :1], np.float32([[1, 1, 6, 6]])
+    given = holder(weight), holder(boxes)
+    lazy = ops.conv(x, given[0]), ops.roi_max_pool(x, given[1], [2], output_size=2)
+    for array in given:
+        array[0] = holder(np.zeros_like(array[0]))
+    assert_allclose(lazy[0].compute(), ops.conv(X, weight), rtol=1e-5, atol=1e-5)
+    assert_array_equal(lazy[1].compute(), ops.roi_max_pool(X, boxes, [2], output_size=2))
+
+
+@pytest.mark.parametrize("chunks", [LAZY.chunks, (3, -1, 4, 4)], ids=["batch", "spatial"])
+def test_equal_calls_share_their_keys_and_others_do_not(chunks):
+    x, weight = da.from_array(X, chunks), X[:2, :, :3, :3]
+    first, again = ops.conv(x, weight), ops.conv(x, weight.copy())
+    assert first.name == again.name
+    assert set(first.__dask_graph__()) == set(again.__dask_graph__())
+    pinned = registry.get("conv", backend="reference")
+    others = ops.conv(x, -weight), ops.conv(-x, weight), ops.conv(x, weight, padding=1)
+    assert len({array.name for array in (first, pinned(x, weight), *others)}) == 5
+
+
+WITH_QUERY_PLANNING = """
+import dask, dask.array as da, numpy as np
+from opdeck import ops
+
+assert da.array_expr_enabled()
+x = np.random.default_rng(0).random((3, 2, 9, 10))
+
+def network(x, weight):
+    maps = ops.conv(x + 1, weight, padding=1)
+    y, indices = ops.max_pool(maps, kernel_size=2, return_indices=True)
+    crops = ops.roi_max_pool(y, [[0, 0, 3, 3], [1, 0, 2, 4]], [2, 0], output_size=2)
+    return y[1:], indices, ops.resize(y, scale=1.5), ops.relu(crops).sum(axis=0)
+
+for chunks in [(2, -1, -1, -1), (2, -1, 4, 3)]:
+    lazy = da.from_array(x, chunks)
+    for weight in (x[:, :, :3, :3], x[:, :, 3:6, :3]):
+        for found, expected in zip(network(lazy, weight), network(x, weight)):
+            np.testing.assert_allclose(found.compute(), expected)
+    assert network(lazy, weight)[0].name == network(lazy, weight)[0].name
+    once, twice = (ops.conv(lazy, n * weight) for n in (1, 2))
+    np.testing.assert_allclose((twice - once).compute(), ops.conv(x, weight))
+"""
+
+
+def test_calls_work_with_query_planning():
+    python("-c", WITH_QUERY_PLANNING, DASK_ARRAY__QUERY_PLANNING=True)
 
 
 def test_pooling_convolution_activations_and_regions_are_per_sample():
@@ -106,7 +157,7 @@ def test_each_box_goes_to_the_block_with_its_image(rng, images):
         (
             lambda: ops.relu(LAZY.rechunk({2: 4})),
             ValueError,
-            r"axis 0 alone: use .rechunk\(\('auto', -1",
+            r"axis 0 alone: use the op through .map_blocks\(\), or .rechunk\(\('auto', -1",
         ),
         (lambda: ops.relu(LAZY[LAZY[:, 0, 0, 0] > 0]), ValueError, "chunks of unknown size"),
         (

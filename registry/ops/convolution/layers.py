@@ -106,6 +106,11 @@ def convolved(x: Spec, weight: Spec, **options: Any) -> Spec:
     return Spec(join_shape(batch, weight.shape[0], counts, options["channels_last"]), x.dtype)
 
 
+def _window(weight: Spec, channels_last: bool, **options: Any) -> Arguments:
+    window = {name: options[name] for name in ("stride", "padding", "dilation")}
+    return window | {"kernel_size": split_shape(weight.shape, channels_last)[2]}
+
+
 def _check_fused_conv(
     x: Spec, weight: Spec, residual: Spec | None, activation: Any, **given: Any
 ) -> Arguments:
@@ -172,6 +177,7 @@ def _transposed(
     layout="x",
     tolerance=_TOLERANCE,
     per_sample="x",
+    window=_window,
     error_scale="absolute",
     samples=samples.conv,
     workload=samples.residual_layer,
@@ -235,6 +241,7 @@ def conv_backward(
     layout="x",
     tolerance=_TOLERANCE,
     per_sample=("x", "residual"),
+    window=_window,
     error_scale=scales.fused_conv,
     samples=samples.fused_conv,
     workload=samples.residual_block_end,

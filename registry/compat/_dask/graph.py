@@ -1,0 +1,130 @@
+"""A call's tasks, and the Dask arrays that they make."""
+
+import bisect
+import itertools
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial
+from typing import Any, TypeAlias
+
+import dask.array as da
+import numpy as np
+from dask.core import flatten
+from dask.highlevelgraph import HighLevelGraph
+
+from ...core.arrays import Array, DType
+from .chunks import Chunks, is_lazy
+
+Task: TypeAlias = Hashable
+"""A key, or a function followed by such tasks. Constants go into the function with `partial`, since
+Dask would look into any others for keys."""
+
+Slices: TypeAlias = tuple[slice, ...]
+Block: TypeAlias = tuple[int, ...]
+
+
+def slices_of(window: Sequence[range]) -> Slices:
+    """Return the index for a window."""
+    return tuple(slice(part.start, part.stop) for part in window)
+
+
+def _itself(value: Any) -> Any:
+    return value
+
+
+def cut(index: Slices, array: Array) -> Array:
+    """Copy a part of an array, so that the rest can be freed."""
+    return array[index].copy()
+
+
+def join(shape: Sequence[int], places: Sequence[Any], *pieces: Array) -> Array:
+    """Put each piece at its place in a new array."""
+    whole = np.empty_like(pieces[0], shape=shape, order="C")
+    for place, piece in zip(places, pieces, strict=True):
+        whole[place] = piece
+    return whole
+
+
+class _Source:
+    """A Dask array's keys, and where its chunks begin and end."""
+
+    def __init__(self, array: Any) -> None:
+        self.array = array
+        self.keys = {key[1:]: key for key in flatten(array.__dask_keys__())}
+        self._edges = [[0, *itertools.accumulate(chunks)] for chunks in array.chunks]
+
+    def overlaps(self, axis: int, wanted: range) -> list[tuple[int, slice | None, slice]]:
+        """List the chunks in a range: each one's number, its part unless whole, and its place."""
+        edges, found = self._edges[axis], []
+        first = min(bisect.bisect_right(edges, wanted.start), len(edges) - 1) - 1
+        for number in range(first, max(bisect.bisect_left(edges, wanted.stop), first + 1)):
+            start, stop = edges[number : number + 2]
+            low, high = max(start, wanted.start), min(stop, wanted.stop)
+            part = None if (low, high) == (start, stop) else slice(low - start, high - start)
+            found.append((number, part, slice(low - wanted.start, high - wanted.start)))
+        return found
+
+
+class Graph:
+    """Gathers tasks under keys that depend only on the call, so that equal calls share their work.
+
+    Args:
+        name: The op's.
+        token: Tells this call from any that could give another result.
+    """
+
+    def __init__(self, name: str, token: str) -> None:
+        self._name, self._token = name, token
+        self._tasks: dict[Hashable, Task] = {}
+        self._sources: dict[int, _Source] = {}
+        self._results = itertools.count()
+
+    def add(self, kind: str, function: Callable[..., Any], *inputs: Task) -> Task:
+        """Add a task, and return its key. Dashboards group tasks by `kind`."""
+        key = (f"{self._name}-{kind}-{self._token}", len(self._tasks))
+        self._tasks[key] = (function, *inputs)
+        return key
+
+    def constant(self, value: Any) -> Task:
+        """Add a value, which a cluster then sends to each worker only once."""
+        return self.add("constant", partial(_itself, value))
+
+    def window(self, array: Any, window: Sequence[range]) -> Task:
+        """Return a task for a window of an array, which needs only the chunks that it overlaps."""
+        if not is_lazy(array):
+            return self.constant(array[slices_of(window)])
+        if id(array) not in self._sources:
+            self._sources[id(array)] = _Source(array)
+        source, pieces, places = self._sources[id(array)], [], []
+        for overlap in itertools.product(*itertools.starmap(source.overlaps, enumerate(window))):
+            block, parts, place = zip(*overlap, strict=True)
+            piece = source.keys[block]
+            if any(parts):
+                index = tuple(part or slice(None) for part in parts)
+                piece = self.add("halo", partial(cut, index), piece)
+            pieces.append(piece)
+            places.append(place)
+        shape = tuple(map(len, window))
+        return pieces[0] if len(pieces) == 1 else (partial(join, shape, places), *pieces)
+
+    def array(
+        self, blocks: dict[Block, Task], chunks: Sequence[Chunks], dtype: DType, like: Array
+    ) -> Any:
+        """Return the Dask array with a task for each block, on the device of `like`."""
+        name = f"{self._name}-{self._token}{next(self._results)}"
+        meta = np.empty_like(like, dtype, shape=(0,) * len(chunks))
+        inputs = [source.array for source in self._sources.values()]
+        if not getattr(da, "array_expr_enabled", bool)():
+            shared = f"{name}-inputs"
+            below = HighLevelGraph.from_collections(shared, dict(self._tasks), inputs)
+            layers = {**below.layers, name: {(name, *at): task for at, task in blocks.items()}}
+            graph = HighLevelGraph(layers, {**below.dependencies, name: {shared}})
+            return da.Array(graph, name, tuple(chunks), meta=meta)
+
+        # With query planning, an array takes a graph only as any Dask collection does: by being
+        # rebuilt, with new tasks for the keys that it had.
+        blank = da.empty(tuple(map(sum, chunks)), chunks=tuple(chunks), dtype=dtype)
+        model = blank.map_blocks(partial(_itself), name, name=name, meta=meta)
+        tasks = {key: task for array in inputs for key, task in array.__dask_graph__().items()}
+        tasks |= {key: blocks[key[1:]] for key in flatten(model.__dask_keys__())}
+        rebuild, arguments = model.__dask_postpersist__()
+        return rebuild(tasks | self._tasks, *arguments)
