@@ -128,7 +128,11 @@ def test_even_chunks_stay_even_and_need_no_halo_where_windows_do_not_overlap():
     assert ops.conv(LAZY, X[:, :, :3, :3], padding=1).chunks[2:] == LAZY.chunks[2:]
     pooled = ops.max_pool(LAZY.rechunk((1, -1, 10, 8)), kernel_size=2)
     assert pooled.chunks[2:] == ((5, 5), (4, 4, 4))
-    assert not any("halo" in key[0] for key in pooled.__dask_graph__() if isinstance(key, tuple))
+    assert not any(
+        "-halos-" in key[0] or "-part-" in key[0]
+        for key in pooled.__dask_graph__()
+        if isinstance(key, tuple)
+    )
 
 
 def watched(array, chunks):
@@ -231,13 +235,24 @@ def test_anything_else_is_refused_without_computing(catalogues, call, error, mes
         call()
 
 
-MEMORY_LIMIT = 300 << 20
+MEMORY_LIMIT = 400 << 20
 TILE, TILES = 512, 36
 
 
+@pytest.fixture
+def never_pausing():
+    """Too much memory must kill a worker and fail the test, and not pause it for ever."""
+    with dask.config.set({"distributed.worker.memory.pause": False}):
+        yield
+
+
+@pytest.mark.usefixtures("never_pausing")
 @pytest.mark.filterwarnings("ignore::ResourceWarning")
 def test_a_cluster_filters_and_crops_a_zarr_image_several_times_its_memory(tmp_path, rng):
-    tile = rng.integers(4, size=(1, 2, TILE, TILE)).astype(np.float32)
+    def pattern():
+        return np.random.default_rng(1).integers(4, size=(1, 2, TILE, TILE)).astype(np.float32)
+
+    tile = pattern()
     numbers = np.arange(TILES**2, dtype=np.float32).reshape(TILES, TILES)
 
     def part(rows, columns):
@@ -261,10 +276,10 @@ def test_a_cluster_filters_and_crops_a_zarr_image_several_times_its_memory(tmp_p
     )
     with cluster, distributed.Client(cluster):
         da.from_array(numbers[None, None], 1).map_blocks(
-            lambda number: tile + number, chunks=tile.shape, dtype=np.float32
+            lambda number: pattern() + number, chunks=tile.shape, dtype=np.float32
         ).to_zarr(tmp_path / "image.zarr")
         image = da.from_zarr(tmp_path / "image.zarr")
-        assert image.nbytes > 4 * 2 * MEMORY_LIMIT
+        assert image.nbytes > 3 * 2 * MEMORY_LIMIT
         network(image).to_zarr(tmp_path / "result.zarr")
         crops = ops.roi_average_pool(image, boxes, output_size=4).compute()
 

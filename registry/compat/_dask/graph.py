@@ -2,6 +2,7 @@
 
 import bisect
 import itertools
+import math
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from typing import Any, TypeAlias
@@ -21,6 +22,8 @@ Dask would look into any others for keys."""
 Slices: TypeAlias = tuple[slice, ...]
 Block: TypeAlias = tuple[int, ...]
 
+_THIN = 1 / 8  # Of a chunk.
+
 
 def slices_of(window: Sequence[range]) -> Slices:
     """Return the index for a window."""
@@ -34,6 +37,14 @@ def _itself(value: Any) -> Any:
 def cut(index: Slices, array: Array) -> Array:
     """Copy a part of an array, so that the rest can be freed."""
     return array[index].copy()
+
+
+def _cut_each(indices: Sequence[Slices], array: Array) -> list[Array]:
+    return [cut(index, array) for index in indices]
+
+
+def _item(number: int, items: Sequence[Array]) -> Array:
+    return items[number]
 
 
 def join(shape: Sequence[int], places: Sequence[Any], *pieces: Array) -> Array:
@@ -50,7 +61,13 @@ class _Source:
     def __init__(self, array: Any) -> None:
         self.array = array
         self.keys = {key[1:]: key for key in flatten(array.__dask_keys__())}
+        self._chunks = array.chunks
         self._edges = [[0, *itertools.accumulate(chunks)] for chunks in array.chunks]
+
+    def share_of(self, block: Block, part: Slices) -> float:
+        """Return how much of a chunk a part of it is."""
+        whole = math.prod(sizes[n] for sizes, n in zip(self._chunks, block, strict=True))
+        return math.prod(side.stop - side.start for side in part) / max(int(whole), 1)
 
     def overlaps(self, axis: int, wanted: range) -> list[tuple[int, slice | None, slice]]:
         """List the chunks in a range: each one's number, its part unless whole, and its place."""
@@ -76,6 +93,7 @@ class Graph:
         self._name, self._token = name, token
         self._tasks: dict[Hashable, Task] = {}
         self._sources: dict[int, _Source] = {}
+        self._halos: dict[Task, tuple[Task, list[Slices]]] = {}
         self._results = itertools.count()
 
     def add(self, kind: str, function: Callable[..., Any], *inputs: Task) -> Task:
@@ -100,11 +118,22 @@ class Graph:
             piece = source.keys[block]
             if any(parts):
                 index = tuple(part or slice(None) for part in parts)
-                piece = self.add("halo", partial(cut, index), piece)
+                piece = self._part(piece, index, source.share_of(block, place))
             pieces.append(piece)
             places.append(place)
         shape = tuple(map(len, window))
         return pieces[0] if len(pieces) == 1 else (partial(join, shape, places), *pieces)
+
+    def _part(self, chunk: Task, index: Slices, share: float) -> Task:
+        """Cut all of a chunk's thin parts in one task, as a task costs far more than they do."""
+        if share > _THIN:
+            return self.add("part", partial(cut, index), chunk)
+        if chunk not in self._halos:
+            indices: list[Slices] = []
+            self._halos[chunk] = self.add("halos", partial(_cut_each, indices), chunk), indices
+        key, indices = self._halos[chunk]
+        indices.append(index)
+        return partial(_item, len(indices) - 1), key
 
     def array(
         self, blocks: dict[Block, Task], chunks: Sequence[Chunks], dtype: DType, like: Array
