@@ -34,7 +34,7 @@ _lazy.libraries.append(_lazy.LazyLibrary("Dask", "dask.array", "Array", f"{__nam
 API_VERSION: int = _errors.PublishedVersion(_errors.API_VERSION)
 """The newest version of the plugin API. A plugin's `api=` is a number, and not this name."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "API_VERSION",
