@@ -17,7 +17,7 @@ def python_blocks(page):
     return re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
 
 
-NEEDS_PEERS = [ROOT / "docs" / name for name in ("dask.md", "other-libraries.md")]
+NEEDS_PEERS = [ROOT / "docs" / name for name in ("dask.md", "jax.md", "onnx.md", "pytorch.md")]
 STANDALONE = [page for page in PAGES if python_blocks(page) and page not in NEEDS_PEERS]
 
 
