@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+import opdeck
 from opdeck import ops, registry
 from opdeck.core.tree import leaves, map_leaves
 from opdeck.ops.samples.roi import random_boxes, random_volumes
@@ -64,6 +65,23 @@ def test_equal_calls_share_their_keys_and_others_do_not(chunks):
     pinned = registry.get("conv", backend="reference")
     others = ops.conv(x, -weight), ops.conv(-x, weight), ops.conv(x, weight, padding=1)
     assert len({array.name for array in (first, pinned(x, weight), *others)}) == 5
+    square = np.ascontiguousarray(weight)
+    assert ops.conv(x, square).name != ops.conv(x, square.swapaxes(2, 3)).name
+
+
+def test_a_redeclared_op_and_another_handle_get_keys_of_their_own(catalogues):
+    def declare(factor):
+        @opdeck.op(outputs=lambda x: x, per_sample="x")
+        def scaled(x, *, handle=None):
+            return factor * x
+
+        return scaled
+
+    once, twice = declare(1), declare(2)
+    assert_array_equal(dask.compute(once(LAZY), twice(LAZY)), [X, 2 * X])
+    assert twice(LAZY).name == twice(LAZY).name
+    with dask.config.set({"tokenize.ensure-deterministic": True}):
+        assert twice(LAZY, handle=object()).name != twice(LAZY, handle=object()).name
 
 
 WITH_QUERY_PLANNING = """

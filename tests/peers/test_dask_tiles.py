@@ -135,6 +135,38 @@ def test_even_chunks_stay_even_and_need_no_halo_where_windows_do_not_overlap():
     )
 
 
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda: ops.conv(LAZY, X[:, :, :3, :3], padding=2, stride=(2, 1)),
+        lambda: ops.conv_transpose(LAZY, X.swapaxes(0, 1)[..., :3, :3], stride=2),
+        lambda: ops.max_pool(LAZY, kernel_size=2, padding=1),
+        lambda: ops.resize(LAZY, scale=0.3),
+    ],
+)
+def test_regular_chunks_give_regular_chunks(call):
+    for *chunks, last in call().chunks[2:]:
+        assert len(set(chunks)) == 1
+        assert last <= chunks[0]
+
+
+def test_resize_does_not_drop_a_mask():
+    with pytest.raises(TypeError, match="masked array"):
+        ops.resize(da.ma.masked_greater(LAZY, 0), scale=2).compute()
+
+
+def test_a_plugin_can_reflect_further_than_its_window_reaches(catalogues):
+    @opdeck.op(
+        outputs=lambda x: opdeck.Spec((*x.shape[:2], x.shape[2] + 6), x.dtype),
+        per_sample="x",
+        window=lambda: {"kernel_size": 1, "padding": 3},
+    )
+    def reflected(x):
+        return np.pad(x, ((0, 0), (0, 0), (3, 3)), "reflect")
+
+    assert_same(reflected, {"x": X[0]}, {"x": da.from_array(X[0], (-1, -1, (1, 22, 1)))})
+
+
 def watched(array, chunks):
     """Return a Dask array, and the set of the spatial places of those chunks that get read."""
     read = set()

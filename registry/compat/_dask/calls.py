@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 from dask.array.utils import meta_from_array
-from dask.base import tokenize
 
 from ...core.abstract_eval import abstract_eval, stand_in
 from ...core.arrays import PYTHON_VALUES, Array, Spec, as_array, is_cupy
@@ -18,6 +17,7 @@ from ...core.snapshot import snapshot
 from ...core.tree import leaves, map_leaves
 from .chunks import Chunks, is_lazy
 from .graph import Block, Graph, Task
+from .tokens import token_of
 
 
 def form_of(value: Any) -> Any:
@@ -69,7 +69,7 @@ class LazyCall:
         first = next(a for _, a in self.definition.each_array(named) if is_lazy(a))
         self.like: Array = meta_from_array(first)
         self.batch: Chunks = tuple(first.chunks[0])
-        self.graph = Graph(op.name, tokenize(op, self.named, self.given))
+        self.graph = Graph(op.name, token_of(op, self.named, self.given))
 
     @property
     def channels_last(self) -> bool:

@@ -1,7 +1,9 @@
 """Which Dask arrays an op can take, and how their chunks divide an axis."""
 
 import itertools
+import math
 from collections.abc import Sequence
+from fractions import Fraction
 from typing import Any, TypeAlias
 
 import dask.array as da
@@ -22,10 +24,16 @@ def ranges_of(chunks: Sequence[int]) -> list[range]:
     return list(itertools.starmap(range, itertools.pairwise([0, *itertools.accumulate(chunks)])))
 
 
-def ranges_between(cuts: Sequence[int], size: int) -> list[range]:
-    """Divide an axis at some places, with no empty part unless the axis is empty."""
-    inner = sorted({cut for cut in cuts if 0 < cut < size})
-    return list(itertools.starmap(range, itertools.pairwise([0, *inner, size])))
+def tiles_over(cuts: Sequence[int], pixels: int, results: int, scale: Fraction) -> list[range]:
+    """Divide an axis of the result, which has `scale` elements for each of the input's.
+
+    The tiles follow the input's chunks, which meet at `cuts`, and are regular if those are.
+    """
+    places = [math.ceil(cut * scale) for cut in cuts]
+    if any(places[:1]) and list(cuts) == list(range(cuts[0], pixels, cuts[0])):
+        places = list(range(0, results, places[0]))
+    inner = sorted({place for place in places if 0 < place < results})
+    return list(itertools.starmap(range, itertools.pairwise([0, *inner, results])))
 
 
 def check_chunks(

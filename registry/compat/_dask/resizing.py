@@ -4,20 +4,21 @@ import importlib
 import math
 import operator
 from collections.abc import Sequence
+from fractions import Fraction
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ... import ops
-from ...core.arrays import Array, Spec, densify, device_of, entering, place_of
+from ...core.arrays import Array, Spec, as_array, densify, device_of, entering, place_of
 from ...core.definition import Definition
 from ...core.dispatch import DEFAULTS
 from ...lowering.common import scalings
 from ...lowering.resizing import resampling
 from ...ops.common.layout import split_shape
 from .calls import LazyCall
-from .chunks import ranges_between
+from .chunks import tiles_over
 from .graph import Task
 from .tiles import Span, cuts_of, in_layout, spatial_of, tiled, window_of
 
@@ -58,13 +59,14 @@ def _spans(settings: tuple[Any, ...], cuts: Sequence[int]) -> list[Span]:
     if not results:
         return [Span(range(0), range(0), range(0))]
     scaling = scalings.interpolation(*settings)
-    parts = ranges_between([cut * results // pixels for cut in cuts], results)
+    parts = tiles_over(cuts, pixels, results, Fraction(results, pixels))
     return [Span(part, scalings.pixels_for(scaling, part), part) for part in parts]
 
 
 def _resize_tile(
     settings: Sequence[tuple[Any, ...]], spans: Sequence[Span], y: Spec, is_last: bool, x: Array
 ) -> Array:
+    x = as_array("x", x)
     with entering(place_of(x)):
         out = np.empty_like(x, y.dtype, "C", shape=y.shape)
         if out.size:

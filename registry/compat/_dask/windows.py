@@ -6,6 +6,7 @@ that is not really there, and are cropped away.
 """
 
 from collections.abc import Mapping, Sequence
+from fractions import Fraction
 from functools import partial
 from typing import Any
 
@@ -20,7 +21,7 @@ from ...ops.common.checks import sizes
 from ...ops.common.windows import Axis, padding_in_numbers, window_axes, window_options
 from ...ops.convolution.products import layer_axes
 from .calls import LazyCall, run_op
-from .chunks import is_lazy, ranges_between
+from .chunks import is_lazy, tiles_over
 from .graph import Slices, Task
 from .tiles import Span, cuts_of, in_layout, spatial_of, tiled, window_of
 
@@ -134,12 +135,14 @@ def _sliding(axis: Axis, count: int, cuts: Sequence[int]) -> list[Span]:
     """Give each chunk the windows that would start in it with no padding."""
     size, stride, spans = axis.size, axis.stride, []
     is_padded = axis.before or axis.after
-    for results in ranges_between([-(-cut // stride) for cut in cuts], count):
-        # At least one whole window fits, as in the whole array, so the op's checks still pass.
-        start = max(min(results.start * stride - axis.before, size - axis.extent), 0)
+    # With room for a whole window the op's checks still pass, and its padding can be a reflection.
+    least = max(axis.extent, axis.before + 1, axis.after + 1)
+    for results in tiles_over(cuts, size, count, Fraction(1, stride)):
+        start = max(min(results.start * stride - axis.before, size - least), 0)
         start -= start % stride
         stop = max((results.stop - 1) * stride - axis.before, start) + axis.extent
         if is_padded:  # What is left over decides the last windows, and "same".
+            stop = max(stop, start + least)
             stop += (size - stop) % stride
         stop = size if results.stop == count else min(stop, size)
         made = count - (size - stop) // stride if is_padded else results.stop
@@ -150,7 +153,7 @@ def _sliding(axis: Axis, count: int, cuts: Sequence[int]) -> list[Span]:
 def _spreading(axis: Axis, count: int, cuts: Sequence[int]) -> list[Span]:
     """Give each chunk of the input a stride of results for each of its elements."""
     stride, spans = axis.stride, []
-    for results in ranges_between([cut * stride for cut in cuts], axis.size):
+    for results in tiles_over(cuts, count, axis.size, Fraction(stride)):
         first = -(-(results.start + axis.before - axis.extent + 1) // stride)
         first = max(min(first, results.start // stride, count - 1), 0)
         reaching = (results.stop - 1 + axis.before) // stride + 1
