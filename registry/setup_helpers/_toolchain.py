@@ -35,6 +35,8 @@ _COMPILE += ["-fvisibility=hidden", "-Wno-psabi"]
 _GCC = ["-fpeel-loops", "-ftree-vectorize"]
 # A loop is unrolled where inlining has made its count a constant, and is rightly left elsewhere.
 _CLANG = ["-Wno-pass-failed", "-Wno-unreachable-code", "-Xclang", "-fno-pch-timestamp"]
+# A Python can pass on the flags of its own link-time optimisation, which another compiler refuses.
+_LTO = ("-flto", "-ffat-lto-objects", "-fuse-linker-plugin")
 
 _NO_MSVC = (
     "MSVC cannot build opdeck's kernels, which use the vector extensions of GCC and clang. Install "
@@ -121,8 +123,10 @@ class Toolchain:
     def flags_of(self, build: str) -> list[str]:
         """Return the flags that select an instruction set."""
         flags = [f.replace("x86-64-", "x86_64_") if self._is_zig else f for f in _FLAGS[build]]
-        # Or clang would split each vector in two.
-        return flags + ["-mprefer-vector-width=512"] * (self._is_clang and build == "avx512")
+        if self._is_clang:  # Or it would split each vector in two.
+            return flags + ["-mprefer-vector-width=512"] * (build == "avx512")
+        # Or GCC would move so many loads ahead that the GEMM's sums spill.
+        return flags + ["-fno-schedule-insns"] * (build == "neon")
 
 
 def windows_toolchain(triple: str, python_headers: Path, python_library: Path) -> Toolchain:
@@ -136,7 +140,7 @@ def toolchain_here(compiler: Sequence[str], abi3: bool) -> Toolchain:
     """Return this machine's toolchain. `compiler` is the command that setuptools would use."""
     headers = Path(sysconfig.get_path("include"))
     if sys.platform != "win32":
-        return Toolchain(compiler, headers)
+        return Toolchain([word for word in compiler if not word.startswith(_LTO)], headers)
     version = "3" if abi3 else sysconfig.get_config_var("py_version_nodot")
     threading = "t" * bool(sysconfig.get_config_var("Py_GIL_DISABLED"))
     library = Path(sys.base_prefix, "libs", f"python{version}{threading}.lib")
