@@ -195,6 +195,8 @@ ENDLESS = {
 
 @pytest.mark.parametrize("call", ENDLESS.values(), ids=ENDLESS)
 def test_ctrl_c_stops_a_kernel_and_the_next_call_works(call):
+    if QEMU and "roi_average_align" in call:
+        pytest.skip("under qemu, it does not stop within the time that `python` waits")
     source = f"""
     from opdeck.cpu import builds
     # The signal must come in the kernel, however long the Python before that takes.
