@@ -308,7 +308,7 @@ def verified(op, *arrays, channels_last, threads, **options):
 @any_layout
 def test_max_pool_matches_the_reference(kernels, form, data, channels_last, threads):
     x, options = data.draw(poolings(form))
-    if data.draw(st.booleans(), "with ties and extremes"):
+    if data.draw(st.booleans(), label="with ties and extremes"):
         x = np.select([x > 2, x > 1.7, x < -0.5], [nan, inf, -inf], x.round()).astype(x.dtype)
     y = verified(kernels.max_pool, x, channels_last=channels_last, threads=threads, **options)
     for layout in (x, np.moveaxis(to_last(x), -1, 1)):
