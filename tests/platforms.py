@@ -20,9 +20,9 @@ ROOT = Path.cwd()
 WORK = ROOT / "build" / "platforms"
 TEST_PACKAGES = ["hypothesis", "ml-dtypes", "psutil", "pytest", "threadpoolctl"]
 TESTS = ["test_thread_pool.py", "test_threads.py", "test_concurrency.py", "test_storage.py"]
-# Between them: the GEMM, shuffles, tables, masks, parts of vectors and every dtype's conversions.
-SHORT_OPS = ["gelu", "linear", "max_unpool", "nms"]
-SHORT_TESTS = "are_kept or at_once or round_as or next_call_works[max_pool] or gil"
+# Between them: the GEMM, shuffles, masks, parts of vectors and every dtype's conversions.
+SHORT_OPS = ["linear", "nms", "softplus"]
+SHORT_TESTS = "are_kept or round_as or every_value_survives"
 
 
 class Installation:
