@@ -2,18 +2,22 @@
 
 import json
 import shutil
+from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
 
 import pytest
 
 from opdeck.cli import main
-from opdeck.setup_helpers import kernel_extensions
 
 from .conftest import EMULATES, python
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "plugin"
-compiles = pytest.mark.skipif(version("Cython") < "3.1", reason="needs Cython 3.1")
+
+if version("Cython").startswith("0."):
+    pytest.skip("this is Brainstorm's environment, with old build tools", allow_module_level=True)
+
+kernel_extensions = import_module("opdeck.setup_helpers").kernel_extensions
 
 
 @pytest.fixture(autouse=True)
@@ -35,7 +39,6 @@ def passed(folder, variables):
     return [line.partition("::")[2] for line in lines if line.startswith("PASSED")]
 
 
-@compiles
 def test_a_new_plugin_builds_and_passes_its_tests_and_the_kit():
     assert main(["new", "soft_cap"]) == 0
     variables = installed("./soft_cap")
@@ -66,7 +69,6 @@ print(json.dumps(found))
 """
 
 
-@compiles
 def test_the_examples_op_and_kernels_are_found_run_and_checked():
     variables = installed(f"./{shutil.copytree(EXAMPLE, 'plugin')}")
     assert json.loads(python("-c", USE_THE_EXAMPLE, **variables)) == {
