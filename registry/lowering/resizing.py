@@ -19,7 +19,7 @@ from .common.scalings import Scaling, Table
 Shape: TypeAlias = tuple[int, ...]
 
 _LARGEST_JOINED_BIN = 4096  # Pixels. Its weights should stay in the first-level cache.
-_filtering = operator.itemgetter("mode", "coordinates", "antialias", "cubic_a")
+filtering_of = operator.itemgetter("mode", "coordinates", "antialias", "cubic_a")
 
 
 class Resampling(NamedTuple):
@@ -114,7 +114,7 @@ class Resizing(Lowering):
     @serves("resize")
     def _resize(self, x: Array, *, out: Array, scale: Any, **options: Any) -> None:
         if out.size:
-            settings = scale, _filtering(options), options["channels_last"]
+            settings = scale, filtering_of(options), options["channels_last"]
             self.resample(x, out, _interpolating(x.shape, out.shape, *settings, False))
 
     @serves("resize_backward")
@@ -122,7 +122,7 @@ class Resizing(Lowering):
         self, dy: Array, x: Array, *, out: Array, scale: Any, **options: Any
     ) -> None:
         if dy.size:
-            settings = scale, _filtering(options), options["channels_last"]
+            settings = scale, filtering_of(options), options["channels_last"]
             self.resample(dy, out, _interpolating(out.shape, dy.shape, *settings, True))
         else:
             out.fill(0)

@@ -3,6 +3,7 @@
 import bisect
 import itertools
 import math
+import operator
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from typing import Any, TypeAlias
@@ -41,10 +42,6 @@ def cut(index: Slices, array: Array) -> Array:
 
 def _cut_each(indices: Sequence[Slices], array: Array) -> list[Array]:
     return [cut(index, array) for index in indices]
-
-
-def _item(number: int, items: Sequence[Array]) -> Array:
-    return items[number]
 
 
 def join(shape: Sequence[int], places: Sequence[Any], *pieces: Array) -> Array:
@@ -133,7 +130,7 @@ class Graph:
             self._halos[chunk] = self.add("halos", partial(_cut_each, indices), chunk), indices
         key, indices = self._halos[chunk]
         indices.append(index)
-        return partial(_item, len(indices) - 1), key
+        return operator.itemgetter(len(indices) - 1), key
 
     def array(
         self, blocks: dict[Block, Task], chunks: Sequence[Chunks], dtype: DType, like: Array

@@ -2,7 +2,6 @@
 
 import importlib
 import math
-import operator
 from collections.abc import Sequence
 from fractions import Fraction
 from functools import partial
@@ -15,14 +14,12 @@ from ...core.arrays import Array, Spec, as_array, densify, device_of, entering, 
 from ...core.definition import Definition
 from ...core.dispatch import DEFAULTS
 from ...lowering.common import scalings
-from ...lowering.resizing import resampling
+from ...lowering.resizing import filtering_of, resampling
 from ...ops.common.layout import split_shape
 from .calls import LazyCall
 from .chunks import tiles_over
 from .graph import Task
 from .tiles import Span, cuts_of, in_layout, spatial_of, tiled, window_of
-
-_filtering = operator.itemgetter("mode", "coordinates", "antialias", "cubic_a")
 
 
 def serves(definition: Definition) -> bool:
@@ -40,7 +37,7 @@ def run(call: LazyCall) -> Any:
         )
     before, after = spatial_of(call, x.shape), spatial_of(call, y.shape)
     scales = options["scale"] or [None] * len(before)
-    settings = [(*own, *_filtering(options)) for own in zip(before, after, scales, strict=True)]
+    settings = [(*own, *filtering_of(options)) for own in zip(before, after, scales, strict=True)]
     axes = [_spans(own, cuts) for own, cuts in zip(settings, cuts_of(call, x), strict=True)]
     channels = split_shape(y.shape, call.channels_last)[1]
 
