@@ -41,6 +41,10 @@ def _filter(image: Any) -> Any:
     return ops.max_pool(ops.conv(image, _WEIGHT, padding=1), kernel_size=_POOL)
 
 
+def _filter_with_overlap(image: Any) -> Any:
+    return ops.max_pool(ops.conv(image, _WEIGHT, padding=1), kernel_size=3, stride=2, padding=1)
+
+
 def _correlate(block: Any) -> Any:
     planes = block[0].astype(np.float32)
     correlate = partial(scipy.ndimage.correlate, mode="constant")
@@ -101,13 +105,15 @@ def _on_a_cluster(job: Callable[[Any], Any], path: Path) -> tuple[float, float, 
 def measure() -> Iterator[tuple[str, float, str]]:
     """Filter a small image and a large one, and crop the large one."""
     with tempfile.TemporaryDirectory() as name:
-        small, large, ours, theirs = (Path(name, f"{n}.zarr") for n in range(4))
+        small, large, ours, theirs, spare = (Path(name, f"{n}.zarr") for n in range(5))
         _write(small, _SMALL)
         _write(large, _LARGE)
         for what, network, source, target in [
             ("a 0.15 GB Zarr image", _filter, small, ours),
             ("a 1.5 GB one, of 9.9 times the area", _filter, large, ours),
             ("that one, by `map_overlap` with SciPy", _filter_with_scipy, large, theirs),
+            ("the 0.15 GB one, pooling with overlap", _filter_with_overlap, small, spare),
+            ("the 1.5 GB one, pooling with overlap", _filter_with_overlap, large, spare),
         ]:
             seconds, memory, _ = _on_a_cluster(
                 lambda x, n=network, t=target: _store(n(x), t), source

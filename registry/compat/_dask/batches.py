@@ -19,7 +19,7 @@ def run(call: LazyCall) -> Any:
     split = list(definition.each_array(_per_sample(call)))
     regions = [name for name in definition.per_region if call.named[name] is not None]
     names = [name for name, _ in split] + regions
-    function, fixed = partial(run_op, call.op, names), call.fixed(*names)
+    function, fixed = partial(run_op, call.op, names), graph.constant(call.fixed(*names))
 
     def block(number: int, *rows: Any) -> Task:
         inputs = [graph.window(a, [samples[number], *map(range, a.shape[1:])]) for _, a in split]

@@ -44,7 +44,8 @@ def run_op(op: Op[..., Any], names: Sequence[str], fixed: Arguments, *blocks: An
     return op(**arguments)
 
 
-def _nth_leaf(number: int, result: Any) -> Array:
+def nth_leaf(number: int, result: Any) -> Array:
+    """Pick one of an op's results."""
     return leaves(result)[number]
 
 
@@ -84,10 +85,9 @@ class LazyCall:
         is_list = type(value) in PYTHON_VALUES
         return np.asarray(array, spec and spec.dtype, like=self.like) if is_list else array
 
-    def fixed(self, *split: str) -> Task:
-        """Return a task for the options, and all the arrays but some, as a dict."""
-        whole = {name: value for name, value in self.named.items() if name not in split}
-        return self.graph.constant(whole | self.given)
+    def fixed(self, *split: str) -> Arguments:
+        """Return the options, and all the arrays but some."""
+        return {name: value for name, value in self.named.items() if name not in split} | self.given
 
     def results(
         self, blocks: dict[Block, Task], chunks_of: Callable[[Spec], Sequence[Chunks]]
@@ -96,7 +96,7 @@ class LazyCall:
         numbers = itertools.count()
 
         def result(spec: Spec) -> Any:
-            pick, zeros = partial(_nth_leaf, next(numbers)), (0,) * spec.ndim
+            pick, zeros = partial(nth_leaf, next(numbers)), (0,) * spec.ndim
             own: dict[Block, Task] = {
                 (*at, *zeros)[: spec.ndim]: (pick, task) for at, task in blocks.items()
             }

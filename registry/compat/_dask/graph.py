@@ -15,6 +15,7 @@ from dask.highlevelgraph import HighLevelGraph
 
 from ...core.arrays import Array, DType
 from .chunks import Chunks, is_lazy
+from .rereading import Rereads
 
 Task: TypeAlias = Hashable
 """A key, or a function followed by such tasks. Constants go into the function with `partial`, since
@@ -55,8 +56,8 @@ def join(shape: Sequence[int], places: Sequence[Any], *pieces: Array) -> Array:
 class _Source:
     """A Dask array's keys, and where its chunks begin and end."""
 
-    def __init__(self, array: Any) -> None:
-        self.array = array
+    def __init__(self, array: Any, rereads: Rereads) -> None:
+        self.array, self.rereads = array, rereads
         self.keys = {key[1:]: key for key in flatten(array.__dask_keys__())}
         self._chunks = array.chunks
         self._edges = [[0, *itertools.accumulate(chunks)] for chunks in array.chunks]
@@ -91,6 +92,7 @@ class Graph:
         self._tasks: dict[Hashable, Task] = {}
         self._sources: dict[int, _Source] = {}
         self._halos: dict[Task, tuple[Task, list[Slices]]] = {}
+        self._constants: dict[int, Task] = {}
         self._results = itertools.count()
 
     def add(self, kind: str, function: Callable[..., Any], *inputs: Task) -> Task:
@@ -101,25 +103,46 @@ class Graph:
 
     def constant(self, value: Any) -> Task:
         """Add a value, which a cluster then sends to each worker only once."""
-        return self.add("constant", partial(_itself, value))
+        if id(value) not in self._constants:  # Its task keeps it alive, so its id stays its own.
+            self._constants[id(value)] = self.add("constant", partial(_itself, value))
+        return self._constants[id(value)]
 
-    def window(self, array: Any, window: Sequence[range]) -> Task:
-        """Return a task for a window of an array, which needs only the chunks that it overlaps."""
+    def window(
+        self,
+        array: Any,
+        window: Sequence[range],
+        *,
+        halo: Callable[[Sequence[range]], Task] | None = None,
+        again: bool = False,
+    ) -> Task:
+        """Return a task for a window of an array, which needs only the chunks that it overlaps.
+
+        Args:
+            array: A Dask array, or one in memory.
+            window: A range for each axis.
+            halo: Returns the task for a thin part of a chunk, if that is not to be cut from it.
+            again: Whether to use a second read of the chunks.
+        """
         if not is_lazy(array):
             return self.constant(array[slices_of(window)])
-        if id(array) not in self._sources:
-            self._sources[id(array)] = _Source(array)
-        source, pieces, places = self._sources[id(array)], [], []
+        source, pieces, places = self._source_of(array), [], []
         for overlap in itertools.product(*itertools.starmap(source.overlaps, enumerate(window))):
             block, parts, place = zip(*overlap, strict=True)
-            piece = source.keys[block]
-            if any(parts):
-                index = tuple(part or slice(None) for part in parts)
-                piece = self._part(piece, index, source.share_of(block, place))
+            piece = source.rereads.key_for(source.keys[block]) if again else source.keys[block]
+            share = source.share_of(block, place)
+            if halo and 0 < share <= _THIN:
+                piece = halo([axis[part] for axis, part in zip(window, place, strict=True)])
+            elif any(parts):
+                piece = self._part(piece, tuple(part or slice(None) for part in parts), share)
             pieces.append(piece)
             places.append(place)
         shape = tuple(map(len, window))
         return pieces[0] if len(pieces) == 1 else (partial(join, shape, places), *pieces)
+
+    def _source_of(self, array: Any) -> _Source:
+        if id(array) not in self._sources:
+            self._sources[id(array)] = _Source(array, Rereads(array, self._token))
+        return self._sources[id(array)]
 
     def _part(self, chunk: Task, index: Slices, share: float) -> Task:
         """Cut all of a chunk's thin parts in one task, as a task costs far more than they do."""
@@ -139,11 +162,14 @@ class Graph:
         name = f"{self._name}-{self._token}{next(self._results)}"
         meta = np.empty_like(like, dtype, shape=(0,) * len(chunks))
         inputs = [source.array for source in self._sources.values()]
+        rereads = [source.rereads for source in self._sources.values()]
+        own = self._tasks | {key: task for some in rereads for key, task in some.tasks.items()}
         if not getattr(da, "array_expr_enabled", bool)():
             shared = f"{name}-inputs"
-            below = HighLevelGraph.from_collections(shared, dict(self._tasks), inputs)
+            below = HighLevelGraph.from_collections(shared, own, inputs)
+            needs = set(below.dependencies[shared]).union(*(some.layers() for some in rereads))
             layers = {**below.layers, name: {(name, *at): task for at, task in blocks.items()}}
-            graph = HighLevelGraph(layers, {**below.dependencies, name: {shared}})
+            graph = HighLevelGraph(layers, {**below.dependencies, shared: needs, name: {shared}})
             return da.Array(graph, name, tuple(chunks), meta=meta)
 
         # With query planning, an array takes a graph only as any Dask collection does: by being
@@ -153,4 +179,4 @@ class Graph:
         tasks = {key: task for array in inputs for key, task in array.__dask_graph__().items()}
         tasks |= {key: blocks[key[1:]] for key in flatten(model.__dask_keys__())}
         rebuild, arguments = model.__dask_postpersist__()
-        return rebuild(tasks | self._tasks, *arguments)
+        return rebuild(tasks | own, *arguments)

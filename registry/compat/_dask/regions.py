@@ -91,7 +91,8 @@ def _groups(
     for own in groups_of(np.stack(keys, axis=1)):
         start, stop = first[own].min(axis=0), np.minimum(last[own].max(axis=0) + 1, sizes)
         samples = range(images[own].min(), images[own].max() + 1)
-        window = window_of(call, x, samples, list(map(range, start.tolist(), stop.tolist())))
+        spatial = list(map(range, start.tolist(), stop.tolist()))
+        window = call.graph.window(x, window_of(call, x, samples, spatial))
         moved = placed.rows[own] - start @ placed.axes, images[own] - samples.start
         yield numbers[own], call.graph.add("boxes", partial(crop, *moved), window)
 

@@ -2,7 +2,8 @@
 
 import importlib
 import math
-from collections.abc import Sequence
+import operator
+from collections.abc import Callable, Sequence
 from fractions import Fraction
 from functools import partial
 from typing import Any
@@ -18,8 +19,7 @@ from ...lowering.resizing import filtering_of, resampling
 from ...ops.common.layout import split_shape
 from .calls import LazyCall
 from .chunks import tiles_over
-from .graph import Task
-from .tiles import Span, cuts_of, in_layout, spatial_of, tiled, window_of
+from .tiles import Span, Tiling, cuts_of, in_layout, spatial_of, tiled
 
 
 def serves(definition: Definition) -> bool:
@@ -38,30 +38,29 @@ def run(call: LazyCall) -> Any:
     before, after = spatial_of(call, x.shape), spatial_of(call, y.shape)
     scales = options["scale"] or [None] * len(before)
     settings = [(*own, *filtering_of(options)) for own in zip(before, after, scales, strict=True)]
-    axes = [_spans(own, cuts) for own, cuts in zip(settings, cuts_of(call, x), strict=True)]
     channels = split_shape(y.shape, call.channels_last)[1]
 
-    def task_for(samples: range, spans: Sequence[Span]) -> Task:
+    def function_for(samples: range, spans: Sequence[Span]) -> Callable[..., Array]:
         shape = in_layout(call, len(samples), channels, [len(span.results) for span in spans])
-        resize = partial(_resize_tile, settings, spans, Spec(shape, y.dtype), call.channels_last)
-        return call.graph.add(
-            "tile", resize, window_of(call, x, samples, [s.pixels for s in spans])
-        )
+        return partial(_resize_tile, spans, Spec(shape, y.dtype), call.channels_last)
 
-    return tiled(call, axes, task_for)
+    tiles = [
+        tiles_over(cuts, pixels, results, Fraction(results, pixels)) if results else [range(0)]
+        for cuts, pixels, results in zip(cuts_of(call, x), before, after, strict=True)
+    ]
+    spans = [partial(_span, own) for own in settings]
+    inputs = [(x, operator.attrgetter("pixels"))]
+    return tiled(call, Tiling(spans, inputs, settings, function_for), tiles)
 
 
-def _spans(settings: tuple[Any, ...], cuts: Sequence[int]) -> list[Span]:
-    pixels, results = settings[:2]
+def _span(settings: tuple[Any, ...], results: range) -> Span:
     if not results:
-        return [Span(range(0), range(0), range(0))]
-    scaling = scalings.interpolation(*settings)
-    parts = tiles_over(cuts, pixels, results, Fraction(results, pixels))
-    return [Span(part, scalings.pixels_for(scaling, part), part) for part in parts]
+        return Span(results, range(0), results)
+    return Span(results, scalings.pixels_for(scalings.interpolation(*settings), results), results)
 
 
 def _resize_tile(
-    settings: Sequence[tuple[Any, ...]], spans: Sequence[Span], y: Spec, is_last: bool, x: Array
+    spans: Sequence[Span], y: Spec, is_last: bool, settings: Sequence[tuple[Any, ...]], x: Array
 ) -> Array:
     x = as_array("x", x)
     with entering(place_of(x)):

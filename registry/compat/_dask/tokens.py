@@ -9,6 +9,7 @@ from dask.base import tokenize
 
 from ...core.definition import Arguments, Definition
 from ...core.op import Op
+from . import halos
 from .chunks import is_lazy
 
 _declarations: weakref.WeakKeyDictionary[Definition, str] = weakref.WeakKeyDictionary()
@@ -19,7 +20,10 @@ def token_of(op: Op[..., Any], named: Arguments, options: Arguments) -> str:
     definition = op._definition
     # Dask knows an op by its name, which a notebook can give to another function.
     own = definition.built_in or _declarations.setdefault(definition, uuid.uuid4().hex)
-    return str(tokenize(op, own, _told_apart([named, options]), ensure_deterministic=False))
+    # An array and its persisted copy have one name, but give their halos through different tasks.
+    afresh = [halos.are_afresh(array) for _, array in definition.each_array(named)]
+    arguments = _told_apart([named, options])
+    return str(tokenize(op, own, arguments, afresh, ensure_deterministic=False))
 
 
 def _told_apart(value: Any) -> Any:

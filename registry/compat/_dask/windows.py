@@ -5,9 +5,10 @@ windows are some of the whole array's. The results near the window's inner edges
 that is not really there, and are cropped away.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from fractions import Fraction
 from functools import partial
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -22,8 +23,8 @@ from ...ops.common.windows import Axis, padding_in_numbers, window_axes, window_
 from ...ops.convolution.products import layer_axes
 from .calls import LazyCall, run_op
 from .chunks import is_lazy, tiles_over
-from .graph import Slices, Task
-from .tiles import Span, cuts_of, in_layout, spatial_of, tiled, window_of
+from .graph import Slices
+from .tiles import Span, Tiling, cuts_of, in_layout, spatial_of, tiled
 
 _TRANSPOSED = (ops.conv_transpose._definition, ops.unpool._definition)
 _WINDOW = {"kernel_size": None, "stride": 1, "padding": 0, "dilation": 1}
@@ -41,35 +42,34 @@ def run(call: LazyCall) -> Any:
     arrays = {name: call.as_array(name, call.named[name], specs[name]) for name in names}
     x, is_transposed = arrays[names[0]], definition in _TRANSPOSED
     counts = spatial_of(call, leaves(call.checked.outputs)[0].shape)
-    cuts = cuts_of(call, x)
+    cuts, pixels = cuts_of(call, x), spatial_of(call, x.shape)
     if is_transposed:
-        each = zip(_transposed_axes(call), spatial_of(call, x.shape), cuts, strict=True)
-        axes = [_spreading(axis, count, own) for axis, count, own in each]
+        axes = _transposed_axes(call)
+        spans = [partial(_spreading, *own) for own in zip(axes, pixels, strict=True)]
     else:
-        windows = _declared_axes(call, arrays)
+        axes = _declared_axes(call, arrays)
+        spans = [partial(_sliding, *own) for own in zip(axes, counts, strict=True)]
         # Only a residual is lazy, or another array that a plugin's op reads as it does the first.
         if not is_lazy(x):
-            cuts = _cuts_of_others(call, arrays, windows)
-        axes = [_sliding(*own) for own in zip(windows, counts, cuts, strict=True)]
-    fixed = call.fixed(*names)
+            cuts = _cuts_of_others(call, arrays, axes)
+    scales = [Fraction(axis.stride) ** (1 if is_transposed else -1) for axis in axes]
+    tiles = list(map(tiles_over, cuts, pixels, counts, scales))
 
-    def task_for(samples: range, spans: Sequence[Span]) -> Task:
-        inputs = [
-            window_of(
-                call, a, samples, [s.made if _is_residual(call, n) else s.pixels for s in spans]
-            )
-            for n, a in arrays.items()
-        ]
+    def function_for(_: range, spans: Sequence[Span]) -> Callable[..., list[Array]]:
         crop = [slice(s.results.start - s.made.start, s.results.stop - s.made.start) for s in spans]
         index = in_layout(call, slice(None), slice(None), crop)
         changes = {"output_size": tuple(len(span.made) for span in spans)} if is_transposed else {}
-        task: tuple[Any, ...] = (partial(_run_tile, call.op, names, changes, index), fixed, *inputs)
+        function = partial(_run_tile, call.op, names, changes, index)
         if definition is ops.max_pool._definition and call.checked.options["return_indices"]:
             window, dtype = [span.pixels for span in spans], call.checked.outputs[1].dtype
-            task = (partial(_index_the_plane, window, spatial_of(call, x.shape), dtype), task)
-        return call.graph.add("tile", *task)
+            return partial(_index_the_plane, window, pixels, dtype, function)
+        return function
 
-    return tiled(call, axes, task_for)
+    inputs = [
+        (array, attrgetter("made" if _is_residual(call, name) else "pixels"))
+        for name, array in arrays.items()
+    ]
+    return tiled(call, Tiling(spans, inputs, call.fixed(*names), function_for), tiles)
 
 
 def _is_residual(call: LazyCall, name: str) -> bool:
@@ -131,36 +131,32 @@ def _transposed_axes(call: LazyCall) -> list[Axis]:
     return window_axes(options["output_size"], *window)
 
 
-def _sliding(axis: Axis, count: int, cuts: Sequence[int]) -> list[Span]:
-    """Give each chunk the windows that would start in it with no padding."""
-    size, stride, spans = axis.size, axis.stride, []
+def _sliding(axis: Axis, count: int, results: range) -> Span:
+    """Find the pixels for some of an axis's `count` windows."""
+    size, stride = axis.size, axis.stride
     is_padded = axis.before or axis.after
     # With room for a whole window the op's checks still pass, and its padding can be a reflection.
     least = max(axis.extent, axis.before + 1, axis.after + 1)
-    for results in tiles_over(cuts, size, count, Fraction(1, stride)):
-        start = max(min(results.start * stride - axis.before, size - least), 0)
-        start -= start % stride
-        stop = max((results.stop - 1) * stride - axis.before, start) + axis.extent
-        if is_padded:  # What is left over decides the last windows, and "same".
-            stop = max(stop, start + least)
-            stop += (size - stop) % stride
-        stop = size if results.stop == count else min(stop, size)
-        made = count - (size - stop) // stride if is_padded else results.stop
-        spans.append(Span(results, range(start, stop), range(start // stride, made)))
-    return spans
+    start = max(min(results.start * stride - axis.before, size - least), 0)
+    start -= start % stride
+    stop = max((results.stop - 1) * stride - axis.before, start) + axis.extent
+    if is_padded:  # What is left over decides the last windows, and "same".
+        stop = max(stop, start + least)
+        stop += (size - stop) % stride
+    stop = size if results.stop == count else min(stop, size)
+    made = count - (size - stop) // stride if is_padded else results.stop
+    return Span(results, range(start, stop), range(start // stride, made))
 
 
-def _spreading(axis: Axis, count: int, cuts: Sequence[int]) -> list[Span]:
-    """Give each chunk of the input a stride of results for each of its elements."""
-    stride, spans = axis.stride, []
-    for results in tiles_over(cuts, count, axis.size, Fraction(stride)):
-        first = -(-(results.start + axis.before - axis.extent + 1) // stride)
-        first = max(min(first, results.start // stride, count - 1), 0)
-        reaching = (results.stop - 1 + axis.before) // stride + 1
-        stop = min(max(reaching, count - (axis.size - results.stop) // stride, first + 1), count)
-        made = range(first * stride, axis.size - (count - stop) * stride)
-        spans.append(Span(results, range(first, stop), made))
-    return spans
+def _spreading(axis: Axis, count: int, results: range) -> Span:
+    """Find those of the input's `count` elements whose windows reach some results."""
+    stride = axis.stride
+    first = -(-(results.start + axis.before - axis.extent + 1) // stride)
+    first = max(min(first, results.start // stride, count - 1), 0)
+    reaching = (results.stop - 1 + axis.before) // stride + 1
+    stop = min(max(reaching, count - (axis.size - results.stop) // stride, first + 1), count)
+    made = range(first * stride, axis.size - (count - stop) * stride)
+    return Span(results, range(first, stop), made)
 
 
 # Tasks
@@ -178,10 +174,14 @@ def _run_tile(
 
 
 def _index_the_plane(
-    window: Sequence[range], plane: Sequence[int], dtype: Any, result: list[Array]
+    window: Sequence[range],
+    plane: Sequence[int],
+    dtype: Any,
+    pool: Callable[..., list[Array]],
+    *arguments: Any,
 ) -> list[Array]:
     """Turn `max_pool`'s positions in a window into those in the whole plane."""
-    y, local = result
+    y, local = pool(*arguments)
     places = np.unravel_index(local, tuple(map(len, window)))
     flat: Array = 0
     for place, part, size in zip(places, window, plane, strict=True):
