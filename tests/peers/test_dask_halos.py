@@ -8,6 +8,7 @@ import dask.array as da
 import numpy as np
 import pytest
 from dask.callbacks import Callback
+from dask.core import get_deps
 from numpy.testing import assert_allclose
 
 from opdeck import ops
@@ -15,7 +16,7 @@ from opdeck.compat._dask import halos
 from opdeck.core.tree import leaves
 
 from ..conftest import python
-from .test_dask_tiles import WINDOWED, random_window
+from .test_dask_tiles import WINDOWED, declare_median, random_window
 
 WEIGHT = np.random.default_rng(0).standard_normal((2, 2, 3, 3))
 
@@ -32,6 +33,9 @@ class Store:
         if part.size:
             self.reads[repr(index)] += 1
         return part
+
+    def __setitem__(self, index, values):
+        self.array[index] = values
 
     def lazy(self, chunks=(1, -1, 32, 32)):
         return da.from_array(self, chunks, name=False)
@@ -53,6 +57,11 @@ def conv(x):
 
 def stem(x):
     return ops.max_pool(conv((x * 2).astype(np.float64)), kernel_size=3, stride=2, padding=1)
+
+
+def add(x):
+    """Has the name of a cheap step, but is a user's."""
+    return x + 1
 
 
 def most_chunks_held(array):
@@ -87,6 +96,10 @@ def test_the_chunks_in_memory_do_not_grow_with_the_image(network):
         (True, 1 << 20, stem, 3),
         (True, 1, lambda x: ops.max_pool(x, kernel_size=2), 1),
         (True, 1, lambda x: conv(np.sin(x)), 1),
+        (True, 1, lambda x: conv(x[..., 32:, :90].swapaxes(2, 3)), 2),
+        (True, 1, lambda x: conv(np.float32(2) * x), 2),
+        (True, 1, lambda x: conv(x.map_blocks(add) if hasattr(x, "dask") else add(x)), 1),
+        (True, 1, lambda x: conv(sum([1] * 400, x)), 1),
         (
             True,
             1,
@@ -197,6 +210,36 @@ def test_annotated_reads_are_not_copied():
 def test_calls_that_take_their_halos_differently_have_different_keys():
     first = conv(store_of(2).lazy())
     assert conv(first).name == conv(first).name != conv(first.persist()).name
+
+
+@pytest.mark.usefixtures("rereading")
+@pytest.mark.parametrize(
+    "network",
+    [conv, lambda x: conv(conv(x)), lambda x: conv(ops.conv(x, WEIGHT[..., :1, :1]))],
+    ids=["one", "two", "pointwise first"],
+)
+def test_a_result_can_be_stored_over_its_source(network):
+    store = store_of(4)
+    expected = network(store.array)
+    network(store.lazy()).store(store)
+    assert_allclose(store.array, expected, atol=1e-12)
+
+
+@pytest.mark.usefixtures("rereading")
+def test_equal_calls_have_equal_tasks_whether_or_not_they_share_an_input():
+    lazy = store_of(2).lazy()
+    once = conv(lazy)
+    pairs = [(once, once), (conv(lazy), conv(lazy))]
+    first, second = (ops.fused_conv(x, WEIGHT, residual=r, padding=1) for x, r in pairs)
+    assert get_deps(dict(first.dask))[0] == get_deps(dict(second.dask))[0]
+
+
+@pytest.mark.usefixtures("rereading", "catalogues")
+def test_neither_an_annotated_op_nor_a_plugins_runs_again():
+    lazy = store_of(2).lazy()
+    with dask.annotate(resources={"GPU": 1}):
+        assert not halos.recipe_for(conv(lazy))
+    assert not halos.recipe_for(declare_median()(lazy, size=3)[0])
 
 
 def test_a_recipe_goes_with_its_array():

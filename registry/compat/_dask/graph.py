@@ -32,7 +32,7 @@ def slices_of(window: Sequence[range]) -> Slices:
     return tuple(slice(part.start, part.stop) for part in window)
 
 
-def _itself(value: Any) -> Any:
+def _first(value: Any, *_: Any) -> Any:
     return value
 
 
@@ -88,24 +88,28 @@ class Graph:
     """
 
     def __init__(self, name: str, token: str) -> None:
-        self._name, self._token = name, token
+        self._name, self.token = name, token
         self._tasks: dict[Hashable, Task] = {}
         self._sources: dict[int, _Source] = {}
         self._halos: dict[Task, tuple[Task, list[Slices]]] = {}
-        self._constants: dict[int, Task] = {}
+        self._shared: dict[str, Task] = {}
         self._results = itertools.count()
 
     def add(self, kind: str, function: Callable[..., Any], *inputs: Task) -> Task:
         """Add a task, and return its key. Dashboards group tasks by `kind`."""
-        key = (f"{self._name}-{kind}-{self._token}", len(self._tasks))
+        key = (f"{self._name}-{kind}-{self.token}", len(self._tasks))
         self._tasks[key] = (function, *inputs)
         return key
 
     def constant(self, value: Any) -> Task:
         """Add a value, which a cluster then sends to each worker only once."""
-        if id(value) not in self._constants:  # Its task keeps it alive, so its id stays its own.
-            self._constants[id(value)] = self.add("constant", partial(_itself, value))
-        return self._constants[id(value)]
+        return self.add("constant", partial(_first, value))
+
+    def shared(self, token: str, value: Any) -> Task:
+        """Add a constant only once for each token."""
+        if token not in self._shared:
+            self._shared[token] = self.constant(value)
+        return self._shared[token]
 
     def window(
         self,
@@ -139,9 +143,17 @@ class Graph:
         shape = tuple(map(len, window))
         return pieces[0] if len(pieces) == 1 else (partial(join, shape, places), *pieces)
 
+    def follow_rereads(self, key: Task, block: Block) -> None:
+        """Have a task wait for its block's second reads, as its result may be stored over them."""
+        reads = [
+            source.rereads.made_for(source.keys.get(block)) for source in self._sources.values()
+        ]
+        if halos := [self._halos[read][0] for read in dict.fromkeys(reads) if read in self._halos]:
+            self._tasks[key] = (_first, self._tasks[key], *halos)
+
     def _source_of(self, array: Any) -> _Source:
         if id(array) not in self._sources:
-            self._sources[id(array)] = _Source(array, Rereads(array, self._token))
+            self._sources[id(array)] = _Source(array, Rereads(array, self.token))
         return self._sources[id(array)]
 
     def _part(self, chunk: Task, index: Slices, share: float) -> Task:
@@ -159,7 +171,7 @@ class Graph:
         self, blocks: dict[Block, Task], chunks: Sequence[Chunks], dtype: DType, like: Array
     ) -> Any:
         """Return the Dask array with a task for each block, on the device of `like`."""
-        name = f"{self._name}-{self._token}{next(self._results)}"
+        name = f"{self._name}-{self.token}{next(self._results)}"
         meta = np.empty_like(like, dtype, shape=(0,) * len(chunks))
         inputs = [source.array for source in self._sources.values()]
         rereads = [source.rereads for source in self._sources.values()]
@@ -175,7 +187,7 @@ class Graph:
         # With query planning, an array takes a graph only as any Dask collection does: by being
         # rebuilt, with new tasks for the keys that it had.
         blank = da.empty(tuple(map(sum, chunks)), chunks=tuple(chunks), dtype=dtype)
-        model = blank.map_blocks(partial(_itself), name, name=name, meta=meta)
+        model = blank.map_blocks(partial(_first), name, name=name, meta=meta)
         tasks = {key: task for array in inputs for key, task in array.__dask_graph__().items()}
         tasks |= {key: blocks[key[1:]] for key in flatten(model.__dask_keys__())}
         rebuild, arguments = model.__dask_postpersist__()

@@ -1,15 +1,34 @@
 """Reading a stored array's chunks a second time, under other keys."""
 
+import operator
 from collections.abc import Hashable
 from functools import cached_property
 from typing import Any
 
-from dask.core import flatten, get_dependencies
-from dask.utils import funcname
+import numpy as np
+from dask.core import flatten
 
-# Dask's functions for a read, and for the steps that often follow one and cost little beside it.
-_READS = frozenset({"getter", "getter_nofancy", "getter_inline"})
-_CHEAP = frozenset({"getitem", "transpose", "astype", "add", "sub", "mul", "truediv"})
+_READS = frozenset({"getter", "getter_nofancy", "getter_inline"})  # Dask's own functions.
+# The steps that often follow a read, and cost little beside it.
+_CHEAP_IN_DASK = frozenset({"getitem", "astype"})
+_CHEAP = (
+    *(operator.add, operator.sub, operator.mul, operator.truediv),
+    *(np.add, np.subtract, np.multiply, np.divide, np.transpose, np.swapaxes),
+)
+_MOST_STEPS = 16
+
+
+def _name_in_dask(function: Any) -> str | None:
+    is_dasks = str(getattr(function, "__module__", "")).startswith("dask.")
+    return getattr(function, "__name__", None) if is_dasks else None
+
+
+def _is_cheap(task: Any) -> bool:
+    function = getattr(task, "func", None)
+    is_alias = function is None and hasattr(task, "target")
+    return (
+        is_alias or _name_in_dask(function) in _CHEAP_IN_DASK or any(function is f for f in _CHEAP)
+    )
 
 
 class Rereads:
@@ -35,19 +54,23 @@ class Rereads:
         layers = getattr(graph, "layers", {}).values()
         return {} if any(layer.annotations for layer in layers) else graph
 
-    def key_for(self, key: Hashable) -> Hashable:
+    def key_for(self, key: Hashable, steps: int = 0) -> Hashable:
         """Return the key of a chunk's copy, or its own if it is not simply read from a store."""
         if key not in self._keys:
-            self._keys[key] = self._copy(key)
+            self._keys[key] = self._copy(key, steps) if steps <= _MOST_STEPS else key
         return self._keys[key]
 
-    def _copy(self, key: Hashable) -> Hashable:
+    def made_for(self, key: Hashable) -> Hashable:
+        """Return the key of a chunk's copy if one has been made, and otherwise None."""
+        return None if (copy := self._keys.get(key)) == key else copy
+
+    def _copy(self, key: Hashable, steps: int) -> Hashable:
         task = self._graph.get(key)
-        is_task = hasattr(task, "func") and hasattr(task, "substitute")  # And not a plain tuple.
-        function = funcname(task.func) if is_task else None
-        needs = get_dependencies(self._graph, key) if function in _CHEAP else ()
-        renamed = {need: copy for need in needs if (copy := self.key_for(need)) != need}
-        if not (renamed or function in _READS):
+        if not hasattr(task, "substitute"):  # It is data, or a task in the form of a tuple.
+            return key
+        needs = sorted(task.dependencies, key=str) if _is_cheap(task) else ()
+        renamed = {need: copy for need in needs if (copy := self.key_for(need, steps + 1)) != need}
+        if not (renamed or _name_in_dask(getattr(task, "func", None)) in _READS):
             return key
         name, *block = key if isinstance(key, tuple) else [key]
         new = (f"reread-{name}-{self._token}", *block)

@@ -5,6 +5,8 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
+import dask
+
 from ...core.arrays import Spec
 from ...core.tree import leaves
 from ...ops.common.layout import join_shape, split_shape
@@ -82,6 +84,8 @@ def tiled(call: LazyCall, tiling: Tiling, tiles: Sequence[Sequence[range]]) -> A
             place, spans = zip(*numbered, strict=True)
             task = _task_for(call, tiling, call.graph, readers, samples, spans)
             blocks[in_layout(call, number, 0, place)] = call.graph.add("tile", *task)
+    for block, key in blocks.items():
+        call.graph.follow_rereads(key, block)
     spatial = [tuple(map(len, own)) for own in tiles]
 
     def chunks_of(spec: Spec) -> Sequence[Chunks]:
@@ -90,7 +94,8 @@ def tiled(call: LazyCall, tiling: Tiling, tiles: Sequence[Sequence[range]]) -> A
         )
 
     results = call.results(blocks, chunks_of)
-    if len(recipes) == len(readers):
+    # A plugin's op may be costly or random, and an annotation can say where an op must run.
+    if len(recipes) == len(readers) and call.definition.built_in and not dask.get_annotations():
         ops = 1 + sum(recipe.ops for recipe in recipes)
         for number, result in enumerate(leaves(results)):
             task_for = partial(_afresh, call, tiling, recipes, number)
@@ -110,7 +115,11 @@ def _task_for(
         read(window_of(call, array, samples, list(map(range_of, spans))))
         for read, (array, range_of) in zip(readers, tiling.inputs, strict=True)
     ]
-    return tiling.function_for(samples, spans), graph.constant(tiling.fixed), *windows
+    return (
+        tiling.function_for(samples, spans),
+        graph.shared(call.graph.token, tiling.fixed),
+        *windows,
+    )
 
 
 def _afresh(
