@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 
 import opdeck
 
@@ -40,6 +40,21 @@ def test_each_head_adds_weighted_samples_of_its_own_levels(attend, dtype, own_dt
     assert y.ravel().tolist() == [3 + 2 * 6, 75]
     assert dvalue[0, :, :, 0].T.tolist() == [[0.5, 0.5, 1.5], [2.25, 0.75, 0]]
     assert dlocations.reshape(4, 2).tolist() == [[4, -3], [-16, -12], [120, -100], [0, 0]]
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+@pytest.mark.parametrize("depth", [5, 32])
+def test_many_queries_have_the_bits_that_they_do_a_few_at_a_time(rng, dtype, depth):
+    """With this many, the CPU's kernel packs each head."""
+    shapes, each = [(5, 7), (3, 2)], (2, 1100, 3, 2, 8)
+    value = rng.standard_normal((2, 41, 3, depth)).astype(dtype)
+    locations, weights = rng.uniform(-0.2, 1.2, (*each, 2)), rng.random(each).astype(dtype)
+    op = opdeck.ops.deformable_attention
+    y, _, dlocations, dweights = both_passes(op, value, locations, weights, shapes)
+    for some in (np.s_[:, :550], np.s_[:, 550:]):
+        own, _, *gradients = both_passes(op, value, locations[some], weights[some], shapes)
+        for found, expected in zip((y, dlocations, dweights), (own, *gradients), strict=True):
+            assert_array_equal(found[some], expected)
 
 
 def test_a_location_that_is_not_finite_spoils_only_its_own_head(attend):

@@ -1,16 +1,19 @@
 """`deformable_attention` and its gradients.
 
-Each head of each level is a channels-last map, which is read where it lies. A block has one head's
-points on one level, for a run of queries, and a row for each query. Where one query has more points
-than a block holds, its block is taken in several parts.
+Each head of each level is a channels-last map. A block has one head's points on one level, for a
+run of queries, and a row for each query. Where one query has more points than a block holds, its
+block is taken in several parts.
+
+In `value`, a head's pixels lie far apart, and so can use only a few of a cache's sets. If they are
+read many times, the heads are therefore packed and worked on one at a time.
 """
 
 from libc.stdint cimport int64_t
 from libc.string cimport memset
 
 from common.pack cimport Steps, pack, unpack
-from common.parallel cimport run_tasks, should_stop, touch_pages
-from runtime.abi cimport CACHE_LINE, AnyArray, Array, Call, Integers
+from common.parallel cimport SCRATCH_BYTES, allocate, run_tasks, should_stop, touch_pages
+from runtime.abi cimport CACHE_LINE, AnyArray, Array, Call, Integers, Task
 from sampling.coordinates cimport coordinate_at, set_coordinate
 from sampling.interpolate cimport Pixels, dot_with_pixels, interpolate
 from sampling.scatter cimport Destination, Scatter, scatter_gradients
@@ -23,6 +26,9 @@ from simd.vector cimport ceil_divide, prefetch, real, whole_vectors
 cdef enum:
     PARTS_BETWEEN_STOPS = 64
     MOST_SUMS = 1 << 16  # In the rows of a run of queries, unless one row has more.
+    # Packing a head pays from so many points for each of its pixels, and so many in all.
+    MANY_POINTS_EACH = 4
+    MANY_POINTS = 1 << 14
 
 
 cdef struct Job:
@@ -38,6 +44,8 @@ cdef struct Job:
     Py_ssize_t points  # of a query's head, on each level
     Py_ssize_t run, runs  # queries in a block, and blocks for an image's
     Py_ssize_t parts  # of a block
+    real* packed  # One head of one image, or NULL if all are read where they lie.
+    Py_ssize_t packed_image, packed_head
 
 
 cdef struct Level:
@@ -66,7 +74,7 @@ cdef Job job_of(
     job.levels, job.points = weights.shape[3], weights.shape[4]
     job.run, job.parts = max(BLOCK // job.points, 1), ceil_divide(job.points, BLOCK)
     job.run = min(job.run, job.queries, max(MOST_SUMS // max(job.depth, 1), 1))
-    job.runs = ceil_divide(job.queries, job.run)
+    job.runs, job.packed = ceil_divide(job.queries, job.run), NULL
     return job
 
 
@@ -96,7 +104,9 @@ cdef inline Block block_at(
 
 
 cdef inline Block block_by_run(const Job* job, Py_ssize_t number) noexcept nogil:
-    """The heads count fastest, as they do in memory."""
+    """The heads count fastest, as they do in memory, unless only the packed one is in hand."""
+    if job.packed:
+        return block_at(job, job.packed_image, job.packed_head, number)
     cdef Py_ssize_t each = number // job.heads
     return block_at(job, each // job.runs, number % job.heads, each % job.runs)
 
@@ -125,12 +135,25 @@ cdef inline Py_ssize_t map_offset(
 
 cdef inline Pixels map_of(const Level* level, Block block) noexcept nogil:
     cdef const Job* job = level.job
+    cdef Py_ssize_t pitch = whole_vectors(job.depth)
+    if job.packed:
+        return Pixels(job.packed + level.first_pixel * pitch, pitch, job.depth, True)
     cdef const stored* first = job.value + map_offset(level, block.image, block.head)
     return Pixels(first, head_steps(job).pixel, job.depth, False)
 
 
 cdef inline double rows_bytes(const Job* job) noexcept nogil:
     return <double>job.run * whole_vectors(job.depth) * sizeof(real)
+
+
+cdef inline void prefetch_rows(
+    const Job* job, const stored* first, Py_ssize_t rows, Py_ssize_t channels
+) noexcept nogil:
+    """The rows of one head are too far apart for the processor to see them coming."""
+    cdef Py_ssize_t row, byte, step = head_steps(job).pixel * sizeof(stored)
+    for row in range(rows):
+        for byte from 0 <= byte <= channels * <Py_ssize_t>sizeof(stored) by CACHE_LINE:
+            prefetch(<size_t>first + row * step + byte)
 
 
 cdef inline bint is_stopped(const Job* job, Py_ssize_t part) noexcept nogil:
@@ -150,6 +173,7 @@ cdef void locate_points(
     for query in range(block.queries):
         index = first + (query + job.run) * query_step  # in the next run
         prefetch(<size_t>locations.data + 2 * index * locations.item_size)
+        prefetch(<size_t>locations.data + 2 * (index + each) * locations.item_size - 1)
         prefetch(<size_t>job.weights + index * sizeof(stored))
         for index in range(first + query * query_step, first + query * query_step + each):
             points.indices[i], points.weights[i] = index, to_real(job.weights[index])
@@ -158,6 +182,34 @@ cdef void locate_points(
             taps.rows[i] = query
             i += 1
     locate(taps, &level.lattice, i, with_slopes)
+
+
+cdef void pack_task(
+    const void* shared, Py_ssize_t first, Py_ssize_t last, char* scratch
+) noexcept nogil:
+    """An item is one pixel of the head."""
+    cdef const Job* job = <const Job*>shared
+    cdef Py_ssize_t pitch = whole_vectors(job.depth), pixel = job.packed_image * job.pixels + first
+    pack(
+        job.value + (pixel * job.heads + job.packed_head) * job.depth, head_steps(job), job.depth,
+        last - first, job.packed + first * pitch, pitch,
+    )
+
+
+cdef void run_blocks(Job job, Task task, int threads) noexcept nogil:
+    """Run a task whose items are those of `block_by_run`."""
+    cdef double size = <double>job.pixels * whole_vectors(job.depth) * sizeof(real)
+    cdef Py_ssize_t points = job.queries * job.levels * job.points, maps = job.images * job.heads
+    cdef Py_ssize_t number
+    cdef bint is_read_often = points >= max(MANY_POINTS_EACH * job.pixels, <Py_ssize_t>MANY_POINTS)
+    if job.heads == 1 or not is_read_often or size > SCRATCH_BYTES // 2:
+        run_tasks(job.call, task, &job, maps * job.runs, threads, rows_bytes(&job))
+        return
+    job.packed = <real*>allocate(job.call, size)
+    for number in range(maps if job.packed else 0):
+        job.packed_image, job.packed_head = number // job.heads, number % job.heads
+        run_tasks(job.call, pack_task, &job, job.pixels, threads, 0)
+        run_tasks(job.call, task, &job, job.runs, threads, rows_bytes(&job))
 
 
 # The forward pass
@@ -175,6 +227,7 @@ cdef void attend_task(
     cdef Taps taps
     for number in range(first, last):
         block, level = block_by_run(job, number), before_first_level(job)
+        prefetch_rows(job, job.y + first_row(job, block) * job.depth, block.queries, job.depth)
         memset(rows, 0, block.queries * pitch * sizeof(real))
         while next_level(&level):
             for part in range(job.parts):
@@ -198,8 +251,7 @@ cdef public void deformable_attention(
     Integers shapes,  # each level's height and width
     int threads,
 ) noexcept nogil:
-    cdef Job job = job_of(call, value, locations, weights, y, shapes)
-    run_tasks(call, attend_task, &job, job.images * job.heads * job.runs, threads, rows_bytes(&job))
+    run_blocks(job_of(call, value, locations, weights, y, shapes), attend_task, threads)
 
 
 # The gradients of the locations and weights
@@ -233,6 +285,7 @@ cdef void point_gradient_task(
     cdef const Job* job = <const Job*>shared
     cdef Py_ssize_t number, part, pitch = whole_vectors(job.depth)
     cdef real* rows = <real*>scratch
+    cdef const stored* dy
     cdef Products products
     cdef Level level
     cdef Block block
@@ -240,10 +293,9 @@ cdef void point_gradient_task(
     cdef Taps taps
     for number in range(first, last):
         block, level = block_by_run(job, number), before_first_level(job)
-        pack(
-            job.y + first_row(job, block) * job.depth, head_steps(job), job.depth, block.queries,
-            rows, pitch,
-        )
+        dy = job.y + first_row(job, block) * job.depth
+        pack(dy, head_steps(job), job.depth, block.queries, rows, pitch)
+        prefetch_rows(job, dy + job.run * head_steps(job).pixel, job.run, job.depth)
         while next_level(&level):
             for part in range(job.parts):
                 if is_stopped(job, level.number * job.parts + part):
@@ -280,11 +332,8 @@ cdef void fetch_rows(
     cdef const Job* job = (<const Level*>shared).job
     cdef Block block = block_by_head(job, number // job.parts)
     cdef const stored* dy = job.y + first_row(job, block) * job.depth + first_channel
-    cdef Py_ssize_t query, byte, step = head_steps(job).pixel * sizeof(stored)
     pack(dy, head_steps(job), channels, block.queries, rows, pitch)
-    for query in range(job.run, 2 * job.run):  # the next run's
-        for byte from 0 <= byte <= channels * <Py_ssize_t>sizeof(stored) by CACHE_LINE:
-            prefetch(<size_t>dy + query * step + byte)
+    prefetch_rows(job, dy + job.run * head_steps(job).pixel, job.run, channels)
 
 
 cdef public void deformable_attention_backward(
@@ -310,7 +359,7 @@ cdef public void deformable_attention_backward(
     job.dvalue, job.dweights = <stored*>dvalue.data, <stored*>dweights.data
     job.dlocations = dlocations
     if dlocations.data or dweights.data:
-        run_tasks(call, point_gradient_task, &job, maps * job.runs, threads, rows_bytes(&job))
+        run_blocks(job, point_gradient_task, threads)
     if dvalue.data:
         touch_pages(call, dvalue, threads)
         while next_level(&level):
