@@ -95,7 +95,7 @@ docs: .venv/built-native
 	$(BIN)/python docs/write_reference.py
 
 clean:
-	rm -rf .venv .venv-peers .venv-oldest build dist *.egg-info registry/cpu/_native/*.so
+	rm -rf .venv .venv-peers .venv-oldest build dist *.egg-info registry/core/*.so registry/cpu/_native/*.so
 
 .venv/created .venv-peers/created .venv-oldest/created:
 	$(PYTHON) -m venv $(@D)

@@ -53,7 +53,7 @@ def _built_in_kernels() -> dict[str, Any]:
     """Run opdeck's own build on a copy of it whose only family is the example's file."""
     source = Path(_folder().name, "opdeck")
     shutil.copytree(_ROOT, source, ignore=shutil.ignore_patterns(".*", "build", "*.so", "*.pyx"))
-    shutil.copy(_ROOT / "pyx/runtime/opdeck_runtime.pyx", source / "pyx/runtime")
+    shutil.copytree(_ROOT / "pyx/runtime", source / "pyx/runtime", dirs_exist_ok=True)
     shutil.copy(_EXAMPLE / "src/opdeck_example/cosine.pyx", source / "pyx")
     _run(source, "setup.py", "build_ext", "--inplace")
     name = f"kernels_{builds.current_build()}_float32"

@@ -13,7 +13,11 @@ from registry.setup_helpers._toolchain import THIS_MACHINE, Toolchain, windows_t
 from .platforms import OLDEST_PYTHON, PLATFORMS
 
 PACKAGE = "opdeck.cpu._native"
-RUNTIME = Path("pyx/runtime/opdeck_runtime.pyx")
+PYTHON_FACING = {
+    Path("pyx/runtime/opdeck_runtime.pyx"): PACKAGE,
+    Path("pyx/runtime/_plain_calls.pyx"): "opdeck.core",
+}
+"""The files that are modules of their own, each with its package. All the others are kernels."""
 SANITIZE = os.environ.get("OPDECK_SANITIZE") == "1"
 THREADS = os.environ.get("OPDECK_OPENMP") != "0"
 TARGET = PLATFORMS[name] if (name := os.environ.get("OPDECK_WHEEL")) else None
@@ -25,11 +29,12 @@ SANITIZERS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"] * SAN
 def extensions() -> list[Module]:
     """Describe every compiled module."""
     root = Path("pyx")
-    kernels = [Source(path, root) for path in sorted(root.rglob("*.pyx")) if path != RUNTIME]
-    runtime = Source(RUNTIME, root, module=f"{PACKAGE}.{RUNTIME.stem}")
+    paths = sorted(root.rglob("*.pyx"))
+    kernels = [Source(path, root) for path in paths if path not in PYTHON_FACING]
+    own = [Source(path, root, module=f"{home}.{path.stem}") for path, home in PYTHON_FACING.items()]
     machine = TARGET.machine if TARGET else THIS_MACHINE
     modules = [
-        Module(runtime.module, [runtime]),
+        *(Module(source.module, [source]) for source in own),
         *libraries(f"{PACKAGE}.kernels", kernels, machine),
     ]
     for module in modules:
@@ -86,4 +91,4 @@ class BuildOpdeck(BuildKernels):
         flags = [f"-I{headers}", "-DNPY_NO_DEPRECATED_API=NPY_1_7_API_VERSION", "-pthread"]
         flags += [f"-DOPDECK_THREADS={int(THREADS)}", *self._python_flags]
         source = self._translation(module.files[0]).output
-        return [self._compilation(source, self._objects / "runtime.o", *flags)]
+        return [self._compilation(source, self._objects / f"{source.stem}.o", *flags)]

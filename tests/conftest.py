@@ -18,7 +18,10 @@ from opdeck.core import catalogue
 from opdeck.core.backend import backends
 from opdeck.core.op import ops as op_catalogue
 from opdeck.cpu import builds
+from opdeck.lowering import import_families
 from opdeck.testing.emulator import compiler
+
+import_families("opdeck.cpu")  # Some tests list or replace its kernels.
 
 SANITIZED = "libasan" in os.environ.get("LD_PRELOAD", "")
 EMULATES = compiler.obstacle() is None and not SANITIZED

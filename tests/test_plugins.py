@@ -57,6 +57,27 @@ def test_importing_opdeck_loads_no_extra():
     assert not loaded & {"cupy", "dask", "matplotlib", "ml_dtypes", "onnx", "torch", "tqdm"}
 
 
+EACH_FAMILY_ALONE = """
+import sys, opdeck
+from opdeck.lowering import FAMILIES
+
+opdeck.ops.max_pool([[[1.0, 2.0]]], kernel_size=2)
+print(*(family for family in FAMILIES if f"opdeck.cpu.{family}" in sys.modules))
+for name in opdeck.ops.__all__:
+    definition = getattr(opdeck.ops, name)._definition
+    for each in filter(None, [definition.gradient and definition.gradient.backward, definition]):
+        opdeck.cpu.builds.backend._kernels.clear()
+        for module in [m for m in sys.modules if m.split(".")[:2] == ["opdeck", "cpu"]]:
+            if set(module.split(".")[2:3]) & set(FAMILIES):
+                del sys.modules[module]
+        assert opdeck.cpu.builds.backend._offers(each), each.name
+"""
+
+
+def test_an_op_finds_its_kernel_by_importing_only_its_own_family():
+    assert python("-c", EACH_FAMILY_ALONE) == "pooling"
+
+
 def test_another_plugins_kernel_serves_an_op_that_has_no_other(install):
     kernel = "mine.kernel('double')(lambda x, *, out: out.fill(7))"
     install("first", op_source("double"), ops=["double"])

@@ -1,8 +1,10 @@
 """Small calls that are repeated, and then skip the Python between plan and entry point."""
 
+import weakref
+
 import numpy as np
 import pytest
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 
 import opdeck
 from opdeck import registry
@@ -58,6 +60,18 @@ def test_forcing_threads_reaches_a_call_that_was_replayed():
         for _ in range(3):
             opdeck.ops.relu(np.ones(3))
         assert not has_shortcut()
+
+
+def test_a_replay_finds_each_weights_own_packed_form(rng):
+    x = rng.standard_normal((3, 8))
+    for _ in range(20):  # A new weight is likely to get the address of the last.
+        plain = rng.standard_normal((32, 8))
+        frozen = opdeck.freeze(plain)
+        for weight in (frozen, frozen, frozen[...], plain, frozen):
+            assert_allclose(opdeck.ops.linear(x, weight), x @ plain.T, atol=1e-12)
+        gone = weakref.ref(frozen.base.base)
+        del frozen, weight
+        assert gone() is None
 
 
 def test_a_preferred_kernel_gets_every_call(catalogues):

@@ -94,6 +94,32 @@ if __name__ == "__main__":
 
 @forks
 @pytest.mark.skipif(SANITIZED, reason="the sanitizer's allocator is not safe across such a fork")
+@pytest.mark.parametrize("module", ["cpu.elementwise", "_native.kernels"])
+def test_a_fork_while_another_thread_imports_a_kernel_does_not_hang(module):
+    source = f"""
+    import importlib.machinery, time
+    started = threading.Event()
+    def delayed(run):
+        def exec_module(self, module):
+            if {module!r} in module.__name__:
+                started.set()
+                time.sleep(0.3)
+            run(self, module)
+        return exec_module
+    for loader in (importlib.machinery.SourceFileLoader, importlib.machinery.ExtensionFileLoader):
+        loader.exec_module = delayed(loader.exec_module)
+    threading.Thread(target=ops.relu, args=[ones(3)]).start()
+    assert started.wait(60)
+    if os.fork() == 0:
+        signal.alarm(30)
+        os._exit(int(ops.relu(ones(3)).sum() != 3))
+    print(os.wait()[1])
+    """
+    assert run(source) == ["0"]
+
+
+@forks
+@pytest.mark.skipif(SANITIZED, reason="the sanitizer's allocator is not safe across such a fork")
 def test_a_fork_while_another_thread_is_in_a_kernel_does_not_hang():
     source = """
     opdeck.set_num_threads(3)

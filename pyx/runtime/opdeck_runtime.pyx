@@ -300,27 +300,70 @@ cdef class Kernel:
     cdef tuple names
 
     def __call__(self, *positional, **keywords):
-        cdef Py_ssize_t given = len(positional), count = self.entry.parameter_count, i
+        cdef Py_ssize_t given = len(positional)
+        if given + len(keywords) != self.entry.parameter_count:
+            raise TypeError(f"the kernel {self.entry.name.decode()} takes {', '.join(self.names)}")
+        cdef list values = list(positional)
+        for name in self.names[given:]:
+            values.append(keywords[name])
+        self.run(values)
+
+    cdef int run(self, list values) except -1:
         cdef Argument[MOST_PARAMETERS] arguments
         cdef list scratch = [], errors = []
+        cdef Py_ssize_t i
         cdef Frame frame
-        if given + len(keywords) != count:
-            raise TypeError(f"the kernel {self.entry.name.decode()} takes {', '.join(self.names)}")
         if (entered := current_trace()) is not None:
-            named = dict(zip(self.names, positional)) | keywords
-            entered.append((self, {name: named[name] for name in self.names}))
-            return
+            entered.append((self, dict(zip(self.names, values))))
+            return 0
         frame.call = Call(allocate, run_tasks, should_stop, defer_signals, refuse)
         frame.scratch, frame.errors, frame.words_used = <PyObject*>scratch, <PyObject*>errors, 0
         frame.in_loop = False
         start_watching(&frame.interruption, handle_signals, main_thread)
-        for i in range(count):
-            value = positional[i] if i < given else keywords[self.names[i]]
-            convert(&frame, value, &self.entry.parameters[i], &arguments[i])
+        for i in range(self.entry.parameter_count):
+            convert(&frame, values[i], &self.entry.parameters[i], &arguments[i])
         self.entry.run(&frame.call, arguments)
         if errors:
             scratch.clear()  # The traceback would keep it.
             raise errors.pop(0)
+        return 0
+
+
+@cython.final
+cdef class Replay:
+    """A kernel's call that can be made again. It takes new arrays, and returns a new result.
+
+    Args:
+        kernel: What to call.
+        constants: Its arguments, of which those below are replaced.
+        allocate: Returns an empty result.
+        arrays: For each array argument, its position, its place among the new arrays or -1 for the
+            result, and None or a function to pass it through.
+        threads: The position of that argument, and None or a function that returns it.
+    """
+
+    cdef Kernel kernel
+    cdef tuple constants, arrays
+    cdef object allocate, count_threads
+    cdef Py_ssize_t threads_at
+
+    def __cinit__(self, Kernel kernel not None, constants, allocate, arrays, threads):
+        self.kernel, self.constants, self.allocate = kernel, tuple(constants), allocate
+        self.arrays = tuple(arrays)
+        self.threads_at, self.count_threads = threads
+
+    @cython.boundscheck(True)
+    def __call__(self, given):
+        cdef list values = list(self.constants)
+        cdef Py_ssize_t position, place
+        result = self.allocate()
+        for position, place, find in self.arrays:
+            array = result if place < 0 else given[place]
+            values[position] = array if find is None else find(array)
+        if self.count_threads is not None:
+            values[self.threads_at] = min(values[self.threads_at], self.count_threads())
+        self.kernel.run(values)
+        return result
 
 
 def kernels_of(library):

@@ -126,6 +126,7 @@ class BuiltInBackend(Backend):
         name: As for `Backend`.
         device: Likewise.
         replay: Makes its kernels quicker for calls that are repeated, with any arrays and `out`.
+        load: Registers its kernel for a built-in op, when that is first looked for.
 
     Attributes:
         screens: For a call of each op named, makes a quick form of the op's `check_values`. That
@@ -133,11 +134,23 @@ class BuiltInBackend(Backend):
         checked_first: The ops whose kernels must not start before their screen has passed.
     """
 
-    def __init__(self, name: str, *, device: str, replay: Replay | None = None) -> None:
+    def __init__(
+        self,
+        name: str,
+        *,
+        device: str,
+        replay: Replay | None = None,
+        load: Callable[[Definition], None] | None = None,
+    ) -> None:
         super().__init__(name, device=device, api=API_VERSION)
         self.screens: dict[str, Callable[[AbstractCall], Screen]] = {}
         self.checked_first: set[str] = set()
-        self._replay = replay
+        self._replay, self._load = replay, load
+
+    def _offers(self, definition: Definition) -> list[Offer]:
+        if self._load and definition.built_in and definition.qualified_name not in self._kernels:
+            self._load(definition)
+        return super()._offers(definition)
 
     def kernel(
         self,

@@ -166,11 +166,11 @@ class Op(Generic[P, R]):
             return library.call(self, arrays, out, options)
         if model := plan_cache.similar(form):
             plan = model.reshaped(arrays, options)
-            plan_cache.remember(form, plan, as_model=False)
+            plan_cache.remember_reshaped(form, plan)
             with entering(plan.place):
                 return plan.run(arrays, out)
         plan, intake = self._plan(arrays, options)
-        plan_cache.remember(form, plan, as_model=True)
+        plan_cache.remember(form, plan)
         with entering(plan.place):
             result = plan.run(intake.on_device(), out)
             for value, target in intake.updated:

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 from numpy import ndarray
 
 from . import modes
+from ._plain_calls import describe
 from .arrays import is_cupy, is_misaligned, is_number
 from .backend import backends
 from .definition import Arguments
@@ -23,6 +24,7 @@ GENERATION = 512  # Several networks' worth of layers, in about a megabyte.
 # Each step is one operation of a dict, so with no GIL, threads that race at worst plan again.
 recent: dict[Form, Plan] = {}
 _older: dict[Form, Plan] = {}
+_seen_once: set[int] = set()  # The hashes of forms.
 
 _modes = modes.current.get
 _PLAIN = frozenset({bool, float, int, str, type(None)})
@@ -30,6 +32,8 @@ _PLAIN = frozenset({bool, float, int, str, type(None)})
 
 def form_of(op: object, arrays: Sequence[Any], options: Arguments) -> Form:
     """Return the form of a call, as far as it can be told quickly. `search` completes it."""
+    if plain := describe(arrays, options):
+        return (op, backends.state, _modes(), *plain)
     try:
         # Unlike the values, their bytes tell 2 from 2.0 and 0.0 from -0.0, and are hashable.
         # Later versions of the format depend on reference counts.
@@ -81,12 +85,25 @@ def similar(form: Form) -> Plan | None:
     return _recall(_shapeless(form))
 
 
-def remember(form: Form, plan: Plan, as_model: bool) -> None:
+def remember(form: Form, plan: Plan) -> None:
     """Keep a plan for later calls, if it can serve them, and perhaps for `similar` too."""
     if form and plan.reusable:
         _keep(form, plan)
-        if as_model and plan.reshapable:
+        if plan.reshapable:
             _keep(_shapeless(form), plan)
+
+
+def remember_reshaped(form: Form, plan: Plan) -> None:
+    """Keep a reshaped plan if its form has come before.
+
+    Many never come again, and keeping a plan until it is evicted costs as much as reshaping one.
+    """
+    seen = hash(form)
+    if seen in _seen_once and plan.reusable:
+        _keep(form, plan)
+    elif len(_seen_once) >= 2 * GENERATION:
+        _seen_once.clear()
+    _seen_once.add(seen)
 
 
 def _shapeless(form: Form) -> Form:
@@ -119,6 +136,7 @@ def _keep(form: Form, plan: Plan) -> None:
 def _forget() -> None:
     recent.clear()
     _older.clear()
+    _seen_once.clear()
 
 
 # Plans hold their choice of kernels.

@@ -5,18 +5,17 @@ arguments of one entry point from shapes and options. Such a kernel is run once 
 arrays, and the arguments that it gives are kept.
 """
 
-import operator
-from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ..core.abstract_eval import AbstractCall
-from ..core.arrays import Array, Spec
+from ..core.arrays import Spec
 from ..core.backend import Kernel, Repeat
 from ..lowering.elementwise import MOST_AXES
 from .builds import runtime
-from .packing import Deferred, packed_form
+from .packing import Deferred
 from .threads import get_num_threads, unlimited
 
 
@@ -27,7 +26,7 @@ def replay(kernel: Kernel, call: AbstractCall, threaded: bool = False) -> Repeat
     as they are or through `packed_form`. It is excused from that for an empty array, or one with
     very many axes. Only if `threaded` is a call replayed that could use several threads.
     """
-    shape, dtype, empty = call.outputs.shape, call.outputs.dtype, np.empty
+    shape, dtype = call.outputs.shape, call.outputs.dtype
     *arrays, out = specs = [*call.specs.values(), Spec(shape, dtype)]
     if any(spec and not (spec.size and spec.ndim <= MOST_AXES) for spec in specs):
         return None
@@ -38,30 +37,20 @@ def replay(kernel: Kernel, call: AbstractCall, threaded: bool = False) -> Repeat
     if most_threads > 1 and not threaded:
         return None
 
-    arguments = tuple(named.values())
-    places = {id(spec): place for place, spec in enumerate(specs) if spec}
-    pick = operator.itemgetter(
-        *(places.get(id(a), len(specs) + i) for i, a in enumerate(arguments))
+    places = {id(spec): place for place, spec in enumerate(arrays) if spec} | {id(out): -1}
+    replaced = [
+        (position, places[id(a.array)], a.finder())
+        if type(a) is Deferred
+        else (position, places[id(a)], None)
+        for position, a in enumerate(named.values())
+        if type(a) is Deferred or id(a) in places
+    ]
+    # Their number can change from one call to the next.
+    threads = threads_at, get_num_threads if most_threads > 1 else None
+    repeat: Repeat = runtime.Replay(
+        entry, named.values(), partial(np.empty, shape, dtype), replaced, threads
     )
-
-    def repeat(given: Sequence[Array]) -> Array:
-        result = empty(shape, dtype)
-        entry(*pick((*given, result, *arguments)))
-        return result
-
-    deferred = [(i, places[id(a.array)], a) for i, a in enumerate(arguments) if type(a) is Deferred]
-
-    def repeat_with_look_ups(given: Sequence[Array]) -> Array:
-        result = empty(shape, dtype)
-        picked = list(pick((*given, result, *arguments)))
-        for position, place, (_, pack, settings) in deferred:
-            picked[position] = packed_form(given[place], pack, *settings)
-        if most_threads > 1:  # Their number can change from one call to the next.
-            picked[threads_at] = min(most_threads, get_num_threads())
-        entry(*picked)
-        return result
-
-    return repeat_with_look_ups if deferred or most_threads > 1 else repeat
+    return repeat
 
 
 def replayed(*ops: str) -> dict[str, dict[str, Any]]:
