@@ -11,6 +11,8 @@ from opdeck import ops
 from opdeck.core import plan_cache
 from opdeck.core._plain_calls import describe
 
+from .conftest import python
+
 X = np.zeros((2, 3), np.float32)
 
 
@@ -71,6 +73,20 @@ def test_other_options_are_left_to_python(option):
 )
 def test_other_arrays_are_left_to_python(array):
     assert describe([X, array], {}) is None
+
+
+def test_importing_another_family_keeps_the_plans():
+    source = """
+from opdeck import ops
+from opdeck.core.plan_cache import recent
+import numpy as np
+
+ops.relu(np.ones(3))
+before = dict(recent)
+ops.softmax(np.ones(3))
+print(len(before) > 0, before.items() <= recent.items())
+"""
+    assert python("-c", source) == "True True"
 
 
 def test_a_plan_for_new_shapes_is_kept_once_they_come_again():

@@ -94,8 +94,15 @@ if __name__ == "__main__":
 
 @forks
 @pytest.mark.skipif(SANITIZED, reason="the sanitizer's allocator is not safe across such a fork")
-@pytest.mark.parametrize("module", ["cpu.elementwise", "_native.kernels"])
-def test_a_fork_while_another_thread_imports_a_kernel_does_not_hang(module):
+@pytest.mark.parametrize(
+    ("module", "call"),
+    [
+        ("cpu.elementwise", "ops.relu(ones(3))"),
+        ("_native.kernels", "ops.relu(ones(3))"),
+        ("lowering.elementwise", "registry.get('relu', backend='cupy')"),
+    ],
+)
+def test_a_fork_while_another_thread_imports_a_kernel_does_not_hang(module, call):
     source = f"""
     import importlib.machinery, time
     started = threading.Event()
@@ -108,7 +115,7 @@ def test_a_fork_while_another_thread_imports_a_kernel_does_not_hang(module):
         return exec_module
     for loader in (importlib.machinery.SourceFileLoader, importlib.machinery.ExtensionFileLoader):
         loader.exec_module = delayed(loader.exec_module)
-    threading.Thread(target=ops.relu, args=[ones(3)]).start()
+    threading.Thread(target=lambda: {call}).start()
     assert started.wait(60)
     if os.fork() == 0:
         signal.alarm(30)

@@ -351,6 +351,8 @@ cdef class Replay:
         self.kernel, self.constants, self.allocate = kernel, tuple(constants), allocate
         self.arrays = tuple(arrays)
         self.threads_at, self.count_threads = threads
+        if len(self.constants) != len(kernel.names):
+            raise TypeError(f"the kernel takes {', '.join(kernel.names)}")
 
     @cython.boundscheck(True)
     def __call__(self, given):

@@ -26,6 +26,7 @@ from simd.vector cimport ceil_divide, prefetch, real, whole_vectors
 cdef enum:
     PARTS_BETWEEN_STOPS = 64
     MOST_SUMS = 1 << 16  # In the rows of a run of queries, unless one row has more.
+    MOST_PACKED_SUMS = 1 << 12
     # Packing a head pays from so many points for each of its pixels, and so many in all.
     MANY_POINTS_EACH = 4
     MANY_POINTS = 1 << 14
@@ -44,8 +45,12 @@ cdef struct Job:
     Py_ssize_t points  # of a query's head, on each level
     Py_ssize_t run, runs  # queries in a block, and blocks for an image's
     Py_ssize_t parts  # of a block
-    real* packed  # One head of one image, or NULL if all are read where they lie.
+
+    # One head of one image, or NULL if all are read where they lie. The rest is set only with it.
+    real* packed
     Py_ssize_t packed_image, packed_head
+    Task task
+    int threads
 
 
 cdef struct Level:
@@ -196,20 +201,40 @@ cdef void pack_task(
     )
 
 
+cdef void packed_blocks_task(
+    const void* shared, Py_ssize_t first, Py_ssize_t last, char* scratch
+) noexcept nogil:
+    """Its rows are on the stack, since a loop within a task would need the GIL for scratch."""
+    cdef real[MOST_PACKED_SUMS] rows
+    (<const Job*>shared).task(shared, first, last, <char*>rows)
+
+
+cdef void heads_task(
+    const void* shared, Py_ssize_t first, Py_ssize_t last, char* scratch
+) noexcept nogil:
+    """An item is one head of one image. As loops within a task, its two leave the GIL alone."""
+    cdef Job job = (<const Job*>shared)[0]
+    cdef Py_ssize_t number
+    for number in range(first, last):
+        job.packed_image, job.packed_head = number // job.heads, number % job.heads
+        run_tasks(job.call, pack_task, &job, job.pixels, job.threads, 0)
+        run_tasks(job.call, packed_blocks_task, &job, job.runs, job.threads, 0)
+
+
 cdef void run_blocks(Job job, Task task, int threads) noexcept nogil:
     """Run a task whose items are those of `block_by_run`."""
-    cdef double size = <double>job.pixels * whole_vectors(job.depth) * sizeof(real)
-    cdef Py_ssize_t points = job.queries * job.levels * job.points, maps = job.images * job.heads
-    cdef Py_ssize_t number
-    cdef bint is_read_often = points >= max(MANY_POINTS_EACH * job.pixels, <Py_ssize_t>MANY_POINTS)
-    if job.heads == 1 or not is_read_often or size > SCRATCH_BYTES // 2:
+    cdef Py_ssize_t pitch = whole_vectors(job.depth), maps = job.images * job.heads
+    cdef Py_ssize_t points = job.queries * job.levels * job.points
+    cdef double size = <double>job.pixels * pitch * sizeof(real)
+    cdef bint pays = (
+        job.heads > 1 and job.runs >= 2 * threads
+        and points >= max(MANY_POINTS_EACH * job.pixels, <Py_ssize_t>MANY_POINTS)
+    )
+    if pays and size <= SCRATCH_BYTES // 2 and job.run * pitch <= MOST_PACKED_SUMS:
+        job.packed, job.task, job.threads = <real*>allocate(job.call, size), task, threads
+        run_tasks(job.call, heads_task, &job, maps, 1, 0)
+    else:
         run_tasks(job.call, task, &job, maps * job.runs, threads, rows_bytes(&job))
-        return
-    job.packed = <real*>allocate(job.call, size)
-    for number in range(maps if job.packed else 0):
-        job.packed_image, job.packed_head = number // job.heads, number % job.heads
-        run_tasks(job.call, pack_task, &job, job.pixels, threads, 0)
-        run_tasks(job.call, task, &job, job.runs, threads, rows_bytes(&job))
 
 
 # The forward pass

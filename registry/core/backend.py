@@ -51,6 +51,8 @@ class Backend:
             only the calls and options that this version had.
     """
 
+    _load: Callable[[Definition], None] | None = None
+
     def __init__(self, name: str, *, device: str, api: int) -> None:
         module = sys._getframe(1).f_globals.get("__name__", "__main__")
         self._built_in = is_built_in(module)
@@ -89,8 +91,11 @@ class Backend:
                 for op in catalogue.declared(qualified_name):
                     if fault := misfit(op._definition, function, self._api):
                         raise TypeError(f"{self.name}'s kernel for {op.name} {fault}")
+            # A kernel that is loaded when first looked for has never been found to be missing.
+            was_awaited = self._load is not None and qualified_name not in self._kernels
             self._kernels[qualified_name] = Offer(function, self._api, **terms)
-            backends.changed()
+            if not was_awaited:
+                backends.changed()
             return function
 
         return register

@@ -2,7 +2,6 @@
 
 import importlib
 import os
-import threading
 from importlib.util import find_spec
 from types import SimpleNamespace
 from typing import Any
@@ -13,7 +12,7 @@ from ..core.backend import BuiltInBackend, backends
 from ..core.definition import Definition
 from ..core.dtypes import DType
 from ..core.errors import DispatchError
-from ..lowering import FAMILIES
+from ..lowering import FAMILIES, import_before_forks
 
 BUILDS = ("baseline", "neon", "avx2", "avx512")
 ANY_DTYPE = np.dtype(np.float32)
@@ -21,26 +20,12 @@ ANY_DTYPE = np.dtype(np.float32)
 
 _NATIVE = f"{__package__}._native"
 
-# A child would wait for ever for a module that another thread was importing, so a fork waits first.
-_importing = threading.RLock()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_importing.acquire,
-        after_in_parent=_importing.release,
-        after_in_child=_importing.release,
-    )
-
-
-def _import(module: str) -> Any:
-    with _importing:
-        return importlib.import_module(module)
-
 
 def _import_family(definition: Definition) -> None:
     """Importing all the families at the start would take a quarter as long as NumPy's import."""
     _, _, family, *_ = (definition.forward or definition).function.__module__.split(".")
     if family in FAMILIES:
-        _import(f"{__package__}.{family}")
+        import_before_forks(f"{__package__}.{family}")
 
 
 backend = BuiltInBackend("cython", device="cpu", load=_import_family)
@@ -111,7 +96,7 @@ def select_build(name: str | None) -> None:
 
 class _Kernels(dict[DType, SimpleNamespace]):
     def __missing__(self, dtype: DType) -> SimpleNamespace:
-        library = _import(f"{_NATIVE}.kernels_{current_build()}_{dtype.name}")
+        library = import_before_forks(f"{_NATIVE}.kernels_{current_build()}_{dtype.name}")
         return self.setdefault(dtype, SimpleNamespace(**runtime.kernels_of(library)))
 
 

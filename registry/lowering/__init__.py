@@ -6,6 +6,9 @@ that class, writes the primitives, and calls `bind`.
 """
 
 import importlib
+import os
+import threading
+from typing import Any
 
 FAMILIES = (
     "attention",
@@ -26,8 +29,25 @@ FAMILIES = (
     "sequences",
 )
 
+_importing = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_importing.acquire,
+        after_in_parent=_importing.release,
+        after_in_child=_importing.release,
+    )
+
+
+def import_before_forks(module: str) -> Any:
+    """Import a back end's module, and hold up any fork meanwhile.
+
+    A child would wait for ever for a module that another thread had been importing.
+    """
+    with _importing:
+        return importlib.import_module(module)
+
 
 def import_families(package: str) -> None:
     """Import a back end's module for each family, which gives the back end its kernels."""
     for family in FAMILIES:
-        importlib.import_module(f"{package}.{family}")
+        import_before_forks(f"{package}.{family}")

@@ -1,6 +1,5 @@
 """`resize` on spatial chunks, whose kernels can fill a window of the result from one of `x`."""
 
-import importlib
 import math
 import operator
 from collections.abc import Callable, Sequence
@@ -14,6 +13,7 @@ from ... import ops
 from ...core.arrays import Array, Spec, as_array, densify, device_of, entering, place_of
 from ...core.definition import Definition
 from ...core.dispatch import DEFAULTS
+from ...lowering import import_before_forks
 from ...lowering.common import scalings
 from ...lowering.resizing import filtering_of, resampling
 from ...ops.common.layout import split_shape
@@ -70,7 +70,7 @@ def _resize_tile(
             axes = [(scalings.interpolation(*own), s.pixels, s.results) for own, s in each]
             planes, channels = (len(x), x.shape[-1]) if is_last else (math.prod(x.shape[:2]), 1)
             folder = "cpu" if device_of(x) == "cpu" else "gpu"
-            family = importlib.import_module(f"...{folder}.resizing", __package__)
+            family = import_before_forks(f"opdeck.{folder}.resizing")
             plan = resampling(axes, planes, channels, adjoint=False)
             family.primitives.resample(densify(x, y.dtype), out, plan)
         return out
