@@ -109,8 +109,12 @@ class Toolchain:
     """
 
     def __init__(self, compiler: Sequence[str], python_headers: Path) -> None:
-        self.version = subprocess.check_output([*compiler, "--version"], text=True)
-        self._is_clang, self._is_zig = "clang" in self.version, Path(compiler[0]).stem == "zig"
+        self._is_zig = Path(compiler[0]).stem == "zig"
+        with tempfile.TemporaryDirectory() as folder:  # zig leaves an empty a.o where it is asked.
+            self.version = subprocess.check_output(
+                [*compiler, "--version"], text=True, cwd=folder if self._is_zig else None
+            )
+        self._is_clang = "clang" in self.version
         self.compile = [*compiler, *_COMPILE, *(_CLANG if self._is_clang else _GCC)]
         self.compile += ["-DNDEBUG", "-fwrapv", "-fPIC"] * self._is_zig  # As Python's own has.
         self.compile += [f"-I{get_include()}", f"-I{python_headers}"]
