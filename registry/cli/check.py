@@ -30,7 +30,7 @@ def run(arguments: argparse.Namespace) -> bool:
     flaws = _flaws(arguments.backend)
     if not arguments.json:
         for flaw in flaws:
-            print(f"note  {flaw.detail}: {flaw.remedy}")
+            print(f"note  {flaw}")
     results = []
     for name in with_progress(chosen_ops(arguments.ops, arguments.backend)):
         results.append(_result(name, arguments.backend))
@@ -38,7 +38,7 @@ def run(arguments: argparse.Namespace) -> bool:
             tqdm.write(_line(results[-1]))
     failed = sum(not result["ok"] for result in results)
     if arguments.json:
-        notes = [f"{flaw.detail}: {flaw.remedy}" for flaw in flaws]
+        notes = list(map(str, flaws))
         print(json.dumps({"ok": not failed, "results": results, "notes": notes}, indent=2))
     else:
         print(f"{len(results) - failed} passed, {failed} failed")

@@ -124,8 +124,8 @@ def _plugins() -> Iterator[Finding]:
     for problem in problems:
         yield Finding("plugins", "fault", str(problem), "mend, upgrade or uninstall its package")
     flaws = [flaw for backend in loadable_backends() for flaw in flaws_of(backend)]
-    for detail, remedy, has_op, _ in flaws:
-        yield Finding("plugins", "fault" if has_op else "note", detail, remedy)
+    for flaw in flaws:
+        yield Finding("plugins", "fault" if flaw.has_op else "note", flaw.detail, flaw.remedy)
     if not problems and not any(flaw.has_op for flaw in flaws):
         origins = {c.origin(name) for c in (ops, backends) for name in c.names()} - {"opdeck"}
         yield Finding("plugins", "ok", ", ".join(sorted(origins)) or "none installed")

@@ -20,6 +20,9 @@ class Flaw(NamedTuple):
     meant: str | None = None
     """The op whose name is nearest, if it has none."""
 
+    def __str__(self) -> str:
+        return f"{self.detail}: {self.remedy}"
+
 
 def flaws_of(backend: Backend) -> Iterator[Flaw]:
     """Yield a flaw for each kernel that has no op, or that its op cannot call."""
@@ -50,7 +53,7 @@ def faults_around(op_name: str) -> Iterator[PluginError]:
         for flaw in flaws_of(backend) if backend._api >= STRICT_API else ():
             is_near = flaw.meant in (bare, bare + BACKWARD)
             if is_near and not backend._offers(ops.find(str(flaw.meant))._definition):
-                yield PluginError(f"{flaw.detail}: {flaw.remedy}")
+                yield PluginError(str(flaw))
 
 
 def _without_an_op(backend: Backend, qualified_name: str) -> Flaw:

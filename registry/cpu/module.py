@@ -1,6 +1,5 @@
 """`CpuModule`: a plugin's compiled kernels, in the build that suits this processor."""
 
-import importlib
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ from ..core.arrays import DType
 from ..core.backend import backends
 from ..core.dtypes import FLOAT_TYPES
 from ..core.errors import Decline, PluginError
+from ..lowering import import_before_forks
 from .builds import BUILDS, current_build, is_installed, requested_build, runtime
 from .threads import threads_for
 
@@ -66,7 +66,7 @@ class CpuModule:
         name = f"{self._name}_{self._build()}_{dtype.name}"
         if dtype.name not in FLOAT_TYPES or not is_installed(name):
             return {}
-        library = importlib.import_module(name)
+        library = import_before_forks(name)
         if library.abi_version > runtime.ABI_VERSION:
             raise PluginError(
                 f"{self._name} was built for version {library.abi_version} of the interface to "
@@ -85,13 +85,14 @@ class CpuModule:
                 f"{name} has no libraries: install its package, whose setup.py must give that name "
                 "to kernel_extensions"
             )
-        if not set(built) & set(supported):
+        runnable = [build for build in built if build in supported]
+        if not runnable:
             raise PluginError(
                 f"this processor can run the builds {', '.join(supported)}, but {self._name} has "
                 f"{', '.join(built)}: install its package again, with OPDECK_BUILDS unset"
             )
-        runnable = [build for build in built if build in supported]
-        no_faster = [b for b in runnable if BUILDS.index(b) <= BUILDS.index(current_build())]
+        fastest = BUILDS.index(current_build())
+        no_faster = [build for build in runnable if BUILDS.index(build) <= fastest]
         if requested_build() and not no_faster:
             raise PluginError(
                 f"OPDECK_CPU is {requested_build()!r}, but {name} has only {', '.join(built)}: "

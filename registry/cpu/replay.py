@@ -38,13 +38,11 @@ def replay(kernel: Kernel, call: AbstractCall, threaded: bool = False) -> Repeat
         return None
 
     places = {id(spec): place for place, spec in enumerate(arrays) if spec} | {id(out): -1}
-    replaced = [
-        (position, places[id(a.array)], a.finder())
-        if type(a) is Deferred
-        else (position, places[id(a)], None)
-        for position, a in enumerate(named.values())
-        if type(a) is Deferred or id(a) in places
-    ]
+    replaced = []
+    for position, value in enumerate(named.values()):
+        array, find = (value.array, value.finder()) if type(value) is Deferred else (value, None)
+        if id(array) in places:
+            replaced.append((position, places[id(array)], find))
     # Their number can change from one call to the next.
     threads = threads_at, get_num_threads if most_threads > 1 else None
     repeat: Repeat = runtime.Replay(

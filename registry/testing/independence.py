@@ -57,9 +57,10 @@ def check_independence(
     batched = _batched(definition, arguments)
     if not batched:
         return
-    if not all(spec.ndim for spec in leaves(outputs_of(definition, arguments))):
+    specs = outputs_of(definition, arguments)
+    if not all(spec.ndim for spec in leaves(specs)):
         raise MismatchError("the result has no axis 0, which per_sample says is the batch")
-    outputs = floating_outputs(outputs_of(definition, arguments))
+    outputs = floating_outputs(specs)
     if any(None in spec.shape for spec in leaves(outputs)):
         backward = None
     incoming = backward and map_leaves(
@@ -80,7 +81,7 @@ def check_independence(
             raise MismatchError(f"it is declared per_sample, but a sample's {part} changes {words}")
 
     results, gradients = run(arguments, incoming)
-    made = len(leaves(outputs_of(definition, arguments)))
+    made = len(leaves(specs))
     for batch in _other_batches(definition, arguments, batched, larger=exact):
         pick = functools.partial(_rows_of, rows=batch.rows, kept=batch.kept_rows)
         other_results, other_gradients = run(batch.arguments, map_leaves(pick, incoming))

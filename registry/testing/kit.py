@@ -148,7 +148,7 @@ def pinned(definition: Definition, backend: Backend | None, device: str) -> Op[.
     if not choices:
         raise DispatchError(f"{definition.name} has no {device} kernel to check")
     if backend and (reason := obstacle(backend, definition, backend.device)):
-        hints = "".join(f". {f.detail}: {f.remedy}" for f in flaws_of(backend) if not f.has_op)
+        hints = "".join(f". {flaw}" for flaw in flaws_of(backend) if not flaw.has_op)
         raise DispatchError(f"{definition.name} is pinned to {backend.name}, but {reason}{hints}")
     return Op(definition, choices[0].device, choices[0])
 

@@ -1,12 +1,13 @@
 """An evaluator that optimises its graph before it runs it."""
 
 import os
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 from onnx.reference import ReferenceEvaluator
 
+from ...core.tree import leaves
 from ._graph import Graph, Step, Values, step_of
 from ._idioms import fuse_idioms
 from ._layers import fuse_layers
@@ -45,12 +46,6 @@ def _owner(value: Any) -> int:
     return id(value)
 
 
-def _tensors(values: Iterable[Any]) -> Iterator[Any]:
-    """Yield values, with each sequence's items in its place."""
-    for value in values:
-        yield from _tensors(value) if isinstance(value, list) else (value,)
-
-
 def _assigns_once(nodes: Iterable[Any], given: Iterable[str]) -> bool:
     """Tell whether each name has one value. ONNX demands that, but its evaluator does not."""
     seen = set(given)
@@ -80,7 +75,7 @@ class _Plan:
         self.schedule.reverse()
         self._outputs = outputs
         self._constants = {name: value for name, value in constants.items() if name in live}
-        self._owners = set(map(_owner, _tensors(self._constants.values())))
+        self._owners = set(map(_owner, leaves(list(self._constants.values()))))
         written = {name for step in graph.steps() for name in step.outputs}
         self.inputs = live - written - self._constants.keys()
 
